@@ -1,0 +1,57 @@
+// The interface between a compiled module and the scheduler, which all modules share.
+#pragma once
+
+namespace cuda_host {
+
+struct Pointer {
+  void* address;
+  template <class T> operator T*() const { return (T*)address; }
+};
+
+// One argument of a packed call, laid out as the installed TVM does.
+struct Argument {
+#if !CUDA_HOST_RELAY
+  long long type;
+#endif
+  union {
+    long long integer;
+    double real;
+    Pointer pointer;
+  };
+};
+
+#if CUDA_HOST_RELAY
+#define CUDA_HOST_PARAMETERS const cuda_host::Argument *args, int*, int, void*, int*, void*
+#else
+#define CUDA_HOST_PARAMETERS void*, const cuda_host::Argument *args, int, void*
+#endif
+#define CUDA_HOST_PACKED(name, symbol)        \
+  int name(CUDA_HOST_PARAMETERS) asm(symbol); \
+  int name(CUDA_HOST_PARAMETERS)
+
+struct Launch {
+  const char* name;
+  void (*thread)(const Argument*);
+  const Argument* args;
+  long long extents[6];  // The grid's x, y and z, then the block's.
+  long long shared_bytes;
+  bool fibers;
+};
+
+struct Index {
+  unsigned x, y, z;
+};
+
+// Returns 0, or -1 with TVM's last error set.
+int launch(const Launch&);
+
+extern Index blockIdx, threadIdx, gridDim, blockDim;
+extern unsigned char dynamic_shared[];
+
+// For the running thread of a launch with fibers.
+int lane();
+void barrier();
+unsigned converge(int line);
+unsigned long long exchange(unsigned mask, unsigned long long value, int source_lane);
+
+}  // namespace cuda_host
