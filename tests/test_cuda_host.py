@@ -1,12 +1,13 @@
 """The stand-in GPU against NumPy, on whichever TVM is installed."""
 
-import cuda_host
 import ml_dtypes
 import numpy as np
 import pytest
 import tvm
-from cuda_host.host import RELAY
 from tvm import te
+
+import cuda_host
+from cuda_host.host import RELAY
 
 if RELAY:
     from tvm import relay, tir

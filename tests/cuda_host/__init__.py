@@ -18,7 +18,7 @@ from . import host, module
 from .module import allow_empty_launches
 from .toolchain import nvcc_compile
 
-__all__ = ["HAS_NVCC", "TARGET", "allow_empty_launches", "install", "nvcc_compile", "sources"]
+__all__ = ["HAS_NVCC", "TARGET", "allow_empty_launches", "install", "nvcc_compile", "sources", "target"]
 
 HAS_NVCC = shutil.which("nvcc") is not None
 
@@ -41,6 +41,11 @@ def install():
     generate = host.code_generator()
     host.register("target.build.cuda", lambda mod, target: module.build(_record(generate(mod, target)), mod))
     return True
+
+
+def target():
+    """`TARGET` on the host, or the GPU's own."""
+    return TARGET if install() else tvm.target.Target.from_device(tvm.cuda(0)).with_host("llvm")
 
 
 def _record(source):

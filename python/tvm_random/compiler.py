@@ -1,0 +1,91 @@
+"""Compiling a module, and calling a traced function on NumPy arrays."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import tvm
+
+from .hosts import host
+from .ops.base import Graph
+
+
+def as_target(target: Any) -> Any:
+    """None is this CPU. Bare `llvm` would be the oldest of its family, with narrow vectors."""
+    return tvm.target.Target(
+        {"kind": "llvm", "mcpu": tvm.target.codegen.llvm_get_system_cpu()} if target is None else target
+    )
+
+
+def compile(mod: Any, target: Any = None) -> Any:
+    """What `tvm.compile` or `relay.build` returns, with draws fused into their users. None is this CPU.
+
+    A Relay module with control flow or run-time shapes gives what `relay.vm.compile` returns. Warns of reused keys.
+    """
+    if not isinstance(mod, tvm.IRModule):
+        if not isinstance(mod, tvm.ir.BaseFunc):
+            raise TypeError(
+                f"compile: mod must be an IRModule or a function of the graph IR, got {type(mod).__name__}."
+            )
+        mod = tvm.IRModule.from_expr(mod.with_attr("global_symbol", "main"))
+    return host.compile(mod, as_target(target))
+
+
+def _flatten(result: Any, leaves: list[Graph]) -> Callable[[Iterator[np.ndarray]], Any]:
+    """Adds the tensors in `result` to `leaves`, and returns the function that puts arrays in their places."""
+    if isinstance(result, dict):
+        parts = {name: _flatten(item, leaves) for name, item in result.items()}
+        return lambda arrays: {name: part(arrays) for name, part in parts.items()}
+    fields = result if isinstance(result, (tuple, list)) else host.fields(result)
+    if fields is None:
+        if not host.is_graph(result):
+            raise TypeError(f"jit: fn must return tensors of the graph, or tuples or dicts of them, got {result!r}.")
+        leaves.append(result)
+        return next
+    items = [_flatten(item, leaves) for item in fields]
+    return lambda arrays: tuple(item(arrays) for item in items)
+
+
+def jit(fn: Callable[..., Any], target: Any = None) -> Callable[..., Any]:
+    """`fn`, from and to NumPy arrays. It is traced and compiled once for each set of shapes and dtypes.
+
+    `fn` takes tensors and returns one, or nested tuples or dicts of them. Threads may share the result.
+    """
+    target, lock, own = as_target(target), threading.Lock(), threading.local()
+
+    @functools.cache
+    def build(positional: int, signature: tuple[tuple[str, tuple[int, ...], str], ...]) -> tuple[Any, Callable]:
+        variables = [host.variable(f"arg{n}", shape, dtype) for n, (_, shape, dtype) in enumerate(signature)]
+        named = {name: var for (name, _, _), var in zip(signature[positional:], variables[positional:], strict=True)}
+        rebuilders = []
+
+        def trace() -> list[Graph]:
+            leaves: list[Graph] = []
+            rebuilders.append(_flatten(fn(*variables[:positional], **named), leaves))
+            return leaves
+
+        return compile(host.module(variables, trace), target), rebuilders[0]
+
+    @functools.wraps(fn)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        arrays = {name: _as_array(name, x) for name, x in [*((str(n), x) for n, x in enumerate(args)), *kwargs.items()]}
+        signature = tuple((name, array.shape, array.dtype.name) for name, array in arrays.items())
+        if signature not in vars(own).setdefault("runners", {}):
+            with lock:
+                compiled, rebuild = build(len(args), signature)
+                own.runners[signature] = host.Runner(compiled, target), rebuild
+        runner, rebuild = own.runners[signature]
+        return rebuild(iter(runner({f"arg{n}": array for n, array in enumerate(arrays.values())})))
+
+    return run
+
+
+def _as_array(name: str, given: Any) -> np.ndarray:
+    array = np.asarray(host.unwrap(given))
+    if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
+        raise TypeError(f"jit: argument {name} must be a number or an array of numbers, got {given!r}.")
+    return np.asarray(array, array.dtype.newbyteorder("="), order="C")

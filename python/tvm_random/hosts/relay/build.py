@@ -1,0 +1,69 @@
+"""Compiling and running Relay modules."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tvm
+from tvm import relay
+from tvm.contrib.graph_executor import GraphModule
+from tvm.runtime.vm import Executable, VirtualMachine
+
+from ...ops.base import Graph
+from .exprs import to_device, to_numpy
+
+
+def module(parameters: Sequence[Graph], results: Any) -> Any:
+    """`results` is a function that gives the list of outputs."""
+    return tvm.IRModule.from_expr(relay.Function(list(parameters), relay.Tuple(results())))
+
+
+def _needs_vm(mod: Any) -> bool:
+    found = []
+
+    def visit(node: Graph) -> None:
+        is_call = isinstance(node, relay.Call)
+        if isinstance(node, (relay.If, relay.Match, relay.RefCreate)) or (
+            is_call and not isinstance(node.op, tvm.ir.Op)
+        ):
+            found.append(node)
+        elif (is_call or isinstance(node, relay.Var)) and relay.ty.is_dynamic(node.checked_type):
+            found.append(node)
+
+    relay.analysis.post_order_visit(relay.transform.InferType()(mod)["main"], visit)
+    return bool(found)
+
+
+def compile(mod: Any, target: Any) -> Any:
+    # With no context of its own, Relay would try to download tuning logs.
+    tuned = not isinstance(tvm.autotvm.DispatchContext.current, tvm.autotvm.FallbackContext)
+    with tvm.autotvm.utils.EmptyContext() if tuned else tvm.autotvm.apply_history_best([]):
+        return (relay.vm.compile if _needs_vm(mod) else relay.build)(mod, target=target)
+
+
+class Runner:
+    """Calls a compiled `main` on NumPy arrays, from one thread at a time."""
+
+    def __init__(self, compiled: Any, target: Any) -> None:
+        self.device = tvm.device(target.get_target_device_type(), 0)
+        if isinstance(compiled, Executable):
+            self._vm, self._graph = VirtualMachine(compiled, self.device), None
+        else:
+            self._vm, self._graph = None, GraphModule(compiled["default"](self.device))
+
+    def __call__(self, arrays: dict[str, np.ndarray]) -> list[np.ndarray]:
+        """`arrays` has every parameter, in order."""
+        tensors = {name: to_device(array, self.device) for name, array in arrays.items()}
+        if self._graph is None:
+            return _flat(self._vm.invoke("main", *tensors.values()))
+        for name, tensor in tensors.items():
+            if self._graph.get_input_index(name) >= 0:
+                self._graph.set_input(name, tensor)
+        self._graph.run()
+        return [to_numpy(self._graph.get_output(n)) for n in range(self._graph.get_num_outputs())]
+
+
+def _flat(result: Any) -> list[np.ndarray]:
+    return [to_numpy(result)] if isinstance(result, tvm.nd.NDArray) else [x for field in result for x in _flat(field)]

@@ -1,0 +1,104 @@
+"""From what users pass to a call of an operator."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Collection, Iterable
+from typing import Any
+
+import ml_dtypes  # noqa: F401 (it teaches NumPy the name bfloat16)
+import numpy as np
+
+from topi_kernels._tvm import is_expr, tir
+from topi_kernels.extents import extent
+
+from ..hosts import host
+from .base import Call, Graph, Op
+
+_NO_SHAPE: Any = object()
+
+
+def apply(op: Op, shape: Any = _NO_SHAPE, *, optional: Collection[str] = (), **arguments: Any) -> Graph:
+    """Check what can be checked so far, and make the call. An option, or an `optional` operand, that is None is left out."""
+    call, tensors = Call(op, {}), {}
+    for name, given in arguments.items():
+        if name in op.operands and (given is not None or name not in optional):
+            tensors |= _operand(call, name, given)
+        elif given is not None:
+            call.options[name] = dtype_name(op.name, given) if name == "dtype" else _plain(call, name, given)
+    if shape is not _NO_SHAPE:
+        call.shape = dimensions(op.name, shape)
+    op.constants(call)
+
+    types = {name: host.type_of(op.name, name, tensor) for name, tensor in tensors.items()}
+    call.types = {name: found for name, found in types.items() if found}
+    typed = len(call.types) == len(types)
+    result = host.call(call, tensors, op.infer if typed else None)
+    return host.like(result, arguments.values())
+
+
+def dtype_name(op: str, dtype: Any) -> str:
+    """From a string, a NumPy type or TVM's own."""
+    try:
+        return np.dtype(dtype if isinstance(dtype, (type, np.dtype)) else str(dtype)).name
+    except TypeError:
+        raise ValueError(f"{op}: dtype must name a type, such as 'float32', got {dtype!r}.") from None
+
+
+def _plain(call: Call, name: str, value: Any) -> Any:
+    value = value.item() if isinstance(value, np.generic) else value.value if isinstance(value, tir.IntImm) else value
+    if not isinstance(value, (int, float, tuple)) and not (isinstance(value, str) and value.isidentifier()):
+        call.fail(f"{name} must be a plain number or name, known when the graph is built, got {value!r}.", TypeError)
+    return value
+
+
+def _operand(call: Call, name: str, given: Any) -> dict[str, Graph]:
+    """Files a number under the options, and returns anything else as a tensor."""
+    given = host.unwrap(given)
+    if isinstance(given, (tir.IntImm, tir.FloatImm)):
+        given = given.value
+    always_tensor = name in ("key", "like", "x")
+    if isinstance(given, numbers.Real) and not always_tensor:
+        call.options[name] = int(given) if isinstance(given, numbers.Integral) else float(given)
+        return {}
+    value = host.constant_value(given) if host.is_graph(given) else _array(call, name, given)
+    if value is None:
+        return {name: given}
+    if value.ndim == 0 and not always_tensor:
+        call.options[name] = value.item()
+        return {}
+    call.arrays[name] = value.astype("float64") if "float" in value.dtype.name else value
+    return {name: given if host.is_graph(given) else host.constant(value)}
+
+
+def _array(call: Call, name: str, given: Any) -> np.ndarray:
+    if isinstance(given, (np.ndarray, np.generic, list, tuple, range, numbers.Real)):
+        try:
+            array = np.asarray(given)
+        except ValueError:
+            call.fail(f"{name} must be rectangular, got {given!r}.")
+        if array.dtype.kind in "biuf" or array.dtype.name == "bfloat16":
+            return array
+    if name == "key" and call.op.key:
+        call.fail(f"key must be a tensor, got {type(given).__name__}. {call.op.key.remedy}", TypeError)
+    call.fail(f"{name} must be a number, an array or a tensor of the graph, got {given!r}.", TypeError)
+
+
+def dimensions(op: str, shape: Any, *, declaring: bool = False) -> tuple[Any, ...]:
+    """From a size or a sequence of sizes. Only a parameter that is being declared may have Relay's `Any`."""
+    shape = host.dimensions(op, host.unwrap(shape))
+    single = is_expr(shape) or host.is_graph(shape) or isinstance(shape, str) or not isinstance(shape, Iterable)
+    sizes = [shape] if single or getattr(shape, "ndim", 1) == 0 else list(shape)
+    return tuple(extent(n) if declaring and is_expr(n) else _dimension(op, n) for n in sizes)
+
+
+def _dimension(op: str, size: Any) -> Any:
+    known = host.constant_value(size) if host.is_graph(size) else size
+    size = known.item() if isinstance(known, np.ndarray) and known.ndim == 0 else size
+    if isinstance(size, (numbers.Integral, tir.IntImm)) and not isinstance(size, bool):
+        if int(size) < 0:
+            raise ValueError(f"{op}: a count, or a dimension of shape, must be 0 or more, got {int(size)}.")
+        return int(size)
+    if not host.is_dimension(size):
+        raise TypeError(f"{op}: a count, or a dimension of shape, must be an integer, got {size!r}. {host.SYMBOLIC}")
+    return extent(size) if is_expr(size) else size

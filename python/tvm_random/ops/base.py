@@ -1,0 +1,177 @@
+"""An operator, and one use of it."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal, NoReturn, TypeAlias
+
+import numpy as np
+
+from topi_kernels import extents, stage
+from topi_kernels._tvm import Expr, Tensor, tir
+from topi_kernels.extents import Extent, Shape
+from topi_kernels.kernel import Kernel
+
+Graph: TypeAlias = Any  # An expression of the host's graph IR.
+
+FLOATS = ("float16", "bfloat16", "float32", "float64")
+UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
+INTEGERS = ("int8", "int16", "int32", "int64", *UNSIGNED)
+MOST_ELEMENTS = 2**44  # What one GPU launch can cover.
+
+OPS: dict[str, Op] = {}
+
+
+@dataclass(frozen=True)
+class Type:
+    shape: Shape
+    dtype: str
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+@dataclass
+class Call:
+    """Each argument is in `options` if it is a constant, and in `types` if it is a tensor."""
+
+    op: Op
+    options: dict[str, Any]
+    types: dict[str, Type] = field(default_factory=dict)
+    shape: Shape = ()  # The shape that was asked for, if the operator takes one.
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)  # The values of those tensors that are known.
+    checks: list[tuple[Expr, str]] = field(default_factory=list)  # What must wait for the symbolic dimensions.
+
+    def fail(self, message: str, error: type[Exception] = ValueError) -> NoReturn:
+        raise error(f"{self.op.name}: {message}")
+
+    def known(self, name: str) -> Any:
+        """The value of an argument, or None if that is not known until run time."""
+        return self.options.get(name, self.arrays.get(name))
+
+    def require(self, name: str, holds: Callable[[Any], Any], what: str) -> None:
+        """A known argument must be `what`."""
+        value = self.known(name)
+        if value is not None and not np.all(good := holds(value)):
+            self.fail(f"{name} must be {what}, got {value if np.ndim(value) == 0 else value[~good][0]}.")
+
+    def choose(self, name: str, choices: Collection[Any]) -> Any:
+        if self.options.get(name) not in choices:
+            self.fail(f"{name} must be one of {', '.join(map(str, choices))}, got {self.options.get(name)!r}.")
+        return self.options[name]
+
+    def expect(self, name: str, dtypes: Collection[str], *, rank: int = 0) -> Type:
+        """The argument must be a tensor of one of these types, with at least `rank` axes."""
+        found = self.types.get(name)
+        if found is None or len(found.shape) < rank:
+            self.fail(f"{name} must be a tensor with {rank} or more axes, got {found or self.known(name)}.", TypeError)
+        if found.dtype not in dtypes:
+            self.fail(f"{name} must hold one of {', '.join(dtypes)}, got {found}. Cast it first.", TypeError)
+        return found
+
+    def assume(self, condition: bool | Expr, message: str) -> None:
+        """A condition on dimensions: checked now if they are known, else when the kernel starts."""
+        if not isinstance(condition, bool):
+            self.checks.append((condition, f"{self.op.name}: {message}"))
+        elif not condition:
+            self.fail(message)
+
+    def match(self, size: Extent, wanted: Extent, message: str, *, or_one: bool = False) -> None:
+        if extents.same(size, wanted) or (or_one and extents.is_exactly(size, 1)):
+            return
+        equal = False if extents.known(size, wanted) else tir.EQ(extents.expr(size), extents.expr(wanted))
+        self.assume(
+            tir.Or(equal, tir.EQ(size, extents.expr(1))) if or_one and not extents.known(size) else equal, message
+        )
+
+    def broadcasts(self, name: str, shape: Shape) -> None:
+        """If the argument is a tensor, it must broadcast to `shape`."""
+        if name in self.types:
+            own = self.types[name].shape
+            message = f"{name} must broadcast to the shape {list(shape)}, but has the shape {list(own)}."
+            self.assume(len(own) <= len(shape), message)
+            for size, wanted in zip(reversed(own), reversed(shape), strict=False):
+                self.match(size, wanted, message, or_one=True)
+
+    def stage(self, kernel: Kernel, tensors: dict[str, Tensor], result: Type, size: Extent = 0) -> Tensor:
+        return stage(kernel, tensors, result.shape, result.dtype, size=size, checks=self.checks)
+
+
+@dataclass(frozen=True)
+class KeyType:
+    dtype: str
+    width: int
+    remedy: str
+
+    def check(self, call: Call, name: str = "key") -> None:
+        found = call.types.get(name)
+        if not (
+            found and found.dtype == self.dtype and found.shape and extents.is_exactly(found.shape[-1], self.width)
+        ):
+            got = found or repr(call.known(name))
+            call.fail(f"{name} must be {self.dtype}[..., {self.width}], got {got}. {self.remedy}", TypeError)
+
+
+NATIVE = KeyType("uint64", 10, "Make one with threefry_key(seed) or key_input().")
+
+
+def batch_of(call: Call) -> Shape:
+    return call.types["key"].shape[:-1]
+
+
+def line_up(call: Call, name: str, *, spare: int = 0) -> None:
+    """A batch of keys must match the leading axes of this tensor, and leave its last `spare` axes alone."""
+    batch, shape = batch_of(call), call.types[name].shape
+    message = f"the batch of keys {list(batch)} must match the leading axes of {name}, whose shape is {list(shape)}."
+    call.assume(len(batch) + spare <= len(shape), message)
+    for size, wanted in zip(batch, shape, strict=False):
+        call.match(size, wanted, message)
+
+
+@dataclass(frozen=True, eq=False)
+class Op(ABC):
+    """The name, and the order of `operands`, are stored in users' graphs and so can never change."""
+
+    name: str
+    operands: tuple[str, ...]  # The arguments that may be tensors.
+    key: KeyType | None = field(default=NATIVE, kw_only=True)
+    constants: Callable[[Call], None] = field(default=lambda call: None, kw_only=True)  # Checks the known arguments.
+
+    kind: ClassVar[Literal["draw", "key", "routine"]]
+
+    def __post_init__(self) -> None:
+        from ..hosts import host  # The hosts are written in terms of this module.
+
+        OPS[self.name] = self
+        host.register(self)
+
+    @abstractmethod
+    def shape(self, call: Call) -> Shape:
+        """The result's shape. Relay also asks at run time, when it knows the operands' shapes but not their dtypes."""
+
+    @abstractmethod
+    def dtype(self, call: Call) -> str:
+        """The result's dtype, once the operands' types have been checked."""
+
+    @abstractmethod
+    def compute(self, call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor:
+        """The result as a TE stage."""
+
+    def gradient(self, call: Call, arguments: dict[str, Graph], grad: Graph) -> dict[str, Graph | None]:
+        """For each operand that has one, in the result's shape. None stands for one that exists but is not known."""
+        return {}
+
+    def infer(self, call: Call) -> Type:
+        self.constants(call)
+        if self.key:
+            self.key.check(call)
+        dtype, shape = self.dtype(call), self.shape(call)
+        if extents.product(size for size in shape if extents.known(size)) > MOST_ELEMENTS:
+            call.fail(f"the shape {list(shape)} has more than 2**44 elements. Draw it in shards, with offset.")
+        return Type(shape, dtype)
+
+    def lower(self, options: dict[str, Any], tensors: dict[str, Tensor], shape: Shape) -> Tensor:
+        call = Call(self, options, {n: Type(extents.shape_of(t), str(t.dtype)) for n, t in tensors.items()}, shape)
+        return self.compute(call, tensors, self.infer(call))

@@ -1,0 +1,30 @@
+"""Derivatives of draws by their parameters. Each draws its noise again from the key, so that none is stored."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .apply import apply
+from .base import Call, Graph
+from .kinds import DrawOp
+
+
+def replayed(call: Call, arguments: dict[str, Graph], **changes: Any) -> Graph:
+    """The same draw with other parameters, marked so that it is not taken for reuse of its key."""
+    shape = [call.shape] if "shape" in call.op.operands else []
+    return apply(call.op, *shape, **{**call.options, **arguments, **changes, "replay": True})
+
+
+def _parameters(call: Call) -> list[str]:
+    assert isinstance(call.op, DrawOp)
+    return call.op.parameters
+
+
+def location_scale(call: Call, arguments: dict[str, Graph], grad: Graph) -> dict[str, Graph | None]:
+    location, scale = _parameters(call)
+    return {location: grad, scale: grad * replayed(call, arguments, **{location: 0.0, scale: 1.0})}
+
+
+def between(call: Call, arguments: dict[str, Graph], grad: Graph) -> dict[str, Graph | None]:
+    by_high = grad * replayed(call, arguments, low=0.0, high=1.0)
+    return {"low": grad - by_high, "high": by_high}

@@ -1,0 +1,33 @@
+"""What the operators that give indices have in common."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from topi_kernels import extents
+from topi_kernels._tvm import Tensor
+from topi_kernels.distributions import integers
+from topi_kernels.engines import Words
+from topi_kernels.kernel import Draw
+
+from .base import Call, Type
+from .native import Rule, not_negative, rule, rules
+
+
+def words(call: Call, key: Tensor, shape: extents.Shape) -> Tensor:
+    return call.stage(
+        Draw(integers.bits, source=Words(call.options["engine"], 64)), {"key": key}, Type(shape, "uint64")
+    )
+
+
+def check_length(call: Call, name: str, length: extents.Extent, *, least: int = 1) -> None:
+    """Indices are int32."""
+    for holds in (length >= least, length < 2**31):
+        call.assume(holds, f"{name} must have from {least} to 2**31 - 1 entries to choose from, got {length}.")
+
+
+def check_weights(name: str) -> Rule:
+    def has_mass(weights: np.ndarray) -> np.ndarray | bool:
+        return np.ndim(weights) == 0 or np.broadcast_to(weights.any(-1, keepdims=True), weights.shape)
+
+    return rules(not_negative(name), rule(name, has_mass, "above 0 somewhere in each row"))

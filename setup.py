@@ -1,0 +1,9 @@
+"""The two packages live under different roots, which pyproject.toml cannot search at once with a mapping."""
+
+from setuptools import find_packages, setup
+
+setup(
+    packages=find_packages("python") + find_packages(include=["topi_kernels*"]),
+    package_dir={"tvm_random": "python/tvm_random", "topi_kernels": "topi_kernels"},
+    package_data={"": ["py.typed"], "tvm_random": ["vectors/*.json"]},
+)

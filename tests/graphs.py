@@ -1,0 +1,118 @@
+"""Building, compiling and running graphs in the same words on either host."""
+
+import functools
+import re
+
+import numpy as np
+import pytest
+import tvm
+
+import tvm_random as tr
+from topi_kernels._tvm import LEGACY, tir
+from tvm_random.compiler import as_target
+from tvm_random.hosts import host
+
+if LEGACY:
+    from tvm import relay
+
+    op = relay
+else:
+    from tvm import relax
+
+    op = relax.op
+
+relay_only = pytest.mark.skipif(not LEGACY, reason="needs Relay, in TVM 0.19")
+relax_only = pytest.mark.skipif(LEGACY, reason="needs Relax, in current TVM")
+
+KEY = tr.key_data(0xDEADBEEF_FFFFFFFF_80000000_00000001_FEDCBA98_76543210)
+FLOATS = ["float16", "bfloat16", "float32", "float64"]
+ENGINES = ["threefry", "philox"]
+
+var = host.variable
+
+
+def const(value, dtype="float32"):
+    return host.constant(np.asarray(value, dtype))
+
+
+def symbol(name="n"):
+    return tir.Any() if LEGACY else tir.Var(name, "int64")
+
+
+def cast(x, dtype):
+    return relay.cast(x, dtype) if LEGACY else op.astype(x, dtype)
+
+
+def transpose(x):
+    return relay.transpose(x) if LEGACY else op.permute_dims(x)
+
+
+def dense(x, w):
+    return relay.nn.dense(x, w) if LEGACY else op.linear(x, w)
+
+
+def module(fn, *parameters):
+    """`main` returns a tuple of the tensors that `fn` does."""
+
+    def results():
+        result = fn(*parameters)
+        return list(result) if isinstance(result, (tuple, list)) else host.fields(result) or [result]
+
+    return host.module(parameters, results)
+
+
+def like(*arrays):
+    return [var(f"x{n}", np.shape(array), np.asarray(array).dtype.name) for n, array in enumerate(arrays)]
+
+
+def runner(compiled, mod, target=None):
+    names = [p.name_hint if LEGACY else p.name for p in mod["main"].params]
+    run = host.Runner(compiled, as_target(target))
+    return lambda *arrays: run(dict(zip(names, map(np.asarray, arrays), strict=True)))
+
+
+def built(mod, target=None):
+    return runner(tr.compile(mod, target), mod, target)
+
+
+def stock(mod, target=None, opt_level=3):
+    """Compiled with no help from `tr.compile`. Relax then fuses no draw, and nor does Relay at level 0."""
+    with tvm.transform.PassContext(opt_level=opt_level):
+        compiled = (relay.build if LEGACY else tvm.compile)(mod, target=as_target(target))
+    return runner(compiled, mod, target)
+
+
+def run(fn, *arrays, target=None):
+    return tr.jit(fn, target)(*arrays)
+
+
+def values(draw, *args, target=None, key=KEY, **kwargs):
+    """What a draw gives, with constant arguments and a run-time key."""
+    return run(lambda key: draw(key, *args, **kwargs)[1], key, target=target)
+
+
+def kernels(mod, target=None):
+    """The final TIR of each function that computes something, as text."""
+    found = {}
+
+    @tvm.instrument.pass_instrument
+    class Watcher:
+        def run_before_pass(self, mod, info):
+            if info.name.endswith("MakePackedAPI") or info.name.endswith("SplitHostDevice"):
+                for name, function in mod.functions_items():
+                    found.setdefault(name.name_hint, function.script())
+
+    with tvm.transform.PassContext(instruments=[Watcher()]):
+        tr.compile(mod, target)
+    return [text for name, text in found.items() if re.search("fused|tvm_random", name) or not LEGACY]
+
+
+def same(got, want):
+    got, want = np.asarray(got), np.asarray(want)
+    assert (got.dtype, got.shape) == (want.dtype, want.shape)
+    if got.dtype.name == "bfloat16":
+        got, want = got.astype("float32"), want.astype("float32")
+    np.testing.assert_array_equal(got, want)
+
+
+refused = functools.partial(pytest.raises, (TypeError, ValueError))

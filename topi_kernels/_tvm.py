@@ -1,0 +1,143 @@
+"""All that differs between TVM 0.19 and current TVM, below the graph IR."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import tvm
+from tvm import te
+
+LEGACY = tvm.__version__.startswith("0.19")
+
+Expr: TypeAlias = Any
+Stmt: TypeAlias = Any
+Buffer: TypeAlias = Any
+Tensor: TypeAlias = Any
+Target: TypeAlias = Any
+
+if LEGACY:
+    from tvm import tir
+    from tvm.arith import Analyzer
+else:
+    import tvm_ffi
+    from tvm import s_tir
+    from tvm import tirx as tir
+    from tvm.sym import Analyzer
+
+__all__ = ["Analyzer", "tir"]
+
+PREFIX = "tir" if LEGACY else "tirx"
+
+
+def dtype_of(expr: Expr) -> str:
+    return str(expr.dtype if LEGACY else expr.ty.dtype)
+
+
+def is_expr(thing: object) -> bool:
+    """Whether `thing` is a scalar expression, such as a symbolic dimension."""
+    return isinstance(thing, tvm.ir.PrimExpr) if LEGACY else bool(tvm.ir.is_prim_expr(thing))
+
+
+def equal(a: Any, b: Any) -> bool:
+    return bool((tvm.ir if LEGACY else tvm_ffi).structural_equal(a, b))
+
+
+def new_buffer(shape: Sequence[Any], dtype: str, name: str, scope: str = "global") -> Buffer:
+    extra = {} if LEGACY else {"layout": None}
+    return tir.decl_buffer(tuple(shape), dtype, name, scope=scope, **extra)
+
+
+def sequence(statements: Sequence[Stmt]) -> Stmt:
+    flat = [part for s in statements for part in (s.seq if isinstance(s, tir.SeqStmt) else [s])]
+    return tir.SeqStmt(flat) if len(flat) > 1 else flat[0] if flat else tir.Evaluate(tir.const(0, "int32"))
+
+
+def allocate(buffers: Sequence[Buffer], body: Stmt) -> Stmt:
+    def notes(buffer: Buffer) -> dict[str, Any]:
+        # Without this a local array comes from the workspace pool, and LLVM cannot keep it in registers.
+        return {"disable_lower_builtin": tir.const(True, "bool")} if buffer.scope() == "local" else {}
+
+    if not LEGACY:
+        return sequence([*(tir.AllocBuffer(buffer, notes(buffer)) for buffer in buffers), body])
+    always = tir.const(True, "bool")
+    for buffer in reversed(buffers):
+        body = tir.Allocate(buffer.data, buffer.dtype, buffer.shape, always, body, notes(buffer))
+    return body
+
+
+def flat_view(buffer: Buffer, size: Expr, dtype: str) -> tuple[Buffer, Stmt | None]:
+    """A one-dimensional alias of `buffer`, and the statement that declares it, if one is needed."""
+    if LEGACY:
+        return tir.decl_buffer((size,), dtype, buffer.name, data=buffer.data), None
+    view = new_buffer((size,), dtype, buffer.name + "_flat")
+    return view, tir.DeclBuffer(view, data=buffer.data)
+
+
+def assertion(condition: Expr, message: str) -> Stmt:
+    if LEGACY:
+        return tir.AssertStmt(condition, tir.StringImm(message), tir.Evaluate(0))
+    return tir.AssertStmt(condition, tvm.ir.StringImm("ValueError"), [tvm.ir.StringImm(message)])
+
+
+def llvm_call(dtype: str, name: str, *args: Expr) -> Expr:
+    count = [tir.const(len(args), "uint32")] if LEGACY else []
+    return tir.call_llvm_pure_intrin(dtype, name, *count, *args)
+
+
+def register_intrinsic(name: str, lowerings: dict[str, Callable[[Expr], Expr]]) -> Any:
+    """A pure op that the simplifier cannot see into, lowered last by the rule for the target's kind."""
+    name = f"{PREFIX}.tvm_random_{name}"
+    tvm.ir.register_op_attr(name, "TCallEffectKind", tir.IntImm("int32", 1) if LEGACY else 1)
+    for kind, lower in lowerings.items():
+        tvm.ir.register_op_attr(name, f"{kind}.FLowerIntrinsic", lower)
+    return tvm.ir.Op.get(name)
+
+
+def rewrite(expr: Expr, on_load: Callable[[Any, list[Expr]], Expr], on_var: Callable[[Expr], Expr]) -> Expr:
+    """`expr` with its variables replaced, and then its reads of tensors or buffers, innermost first."""
+
+    def variable(var: Expr) -> Expr:
+        return on_var(var) if is_expr(var) else var
+
+    if LEGACY:
+
+        def visit(node: Expr) -> Expr:
+            return on_load(node.producer, list(node.indices)) if isinstance(node, tir.ProducerLoad) else variable(node)
+
+        return tir.stmt_functor.ir_transform(tir.Evaluate(expr), None, visit, ["tir.ProducerLoad", "tir.Var"]).value
+
+    def call(node: Expr) -> Expr:
+        is_load = isinstance(node.op, tvm.ir.Op) and node.op.name == "te.tensor_load"
+        return on_load(node.args[0], list(node.args[1:])) if is_load else node
+
+    rules = [
+        (tvm.ir.Var, variable),
+        (tvm.ir.Call, call),
+        (tvm.ir.TensorLoad, lambda node: on_load(node.source, list(node.indices))),
+    ]
+    return tvm_ffi.structural_map(expr, rules)
+
+
+def prim_func(params: Sequence[Any], body: Stmt) -> Any:
+    """A function that TVM's own schedulers leave alone."""
+    if not LEGACY:  # Relax's analyses insist on a root block.
+        body = s_tir.SBlockRealize([], True, s_tir.SBlock([], [], [], "root", body))
+    function = tir.PrimFunc(list(params), body)
+    function = function.with_attr(f"{PREFIX}.noalias", True).with_attr(f"{PREFIX}.is_scheduled", True)
+    return function if LEGACY else function.with_attr("s_tir", True)
+
+
+def schedule_from(
+    output: Tensor, buffer: Buffer, inputs: Sequence[Tensor], buffers: Sequence[Buffer], body: Stmt
+) -> Any:
+    """A `te.Schedule`, which is all that a Relay strategy may return, that runs `body` to fill `output`.
+
+    `output` is an argument of the lowered function but no stage of the schedule: `body` writes it through a binding.
+    """
+    region = [bound for extent in buffer.shape for bound in (tir.const(0, extent.dtype), extent)]
+    bound = tir.AttrStmt(
+        [buffer, output], "buffer_bind_scope", tir.call_intrin("handle", "tir.tvm_tuple", *region), body
+    )
+    done = te.extern([(1,)], list(inputs), lambda *_: bound, dtype="int8", in_buffers=list(buffers), name="done")
+    return te.create_schedule(done.op)

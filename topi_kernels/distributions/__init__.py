@@ -1,0 +1,1 @@
+"""Distributions: each is a function from an element's raw values, and its parameters, to the element."""

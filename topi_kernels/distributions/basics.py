@@ -1,0 +1,77 @@
+"""What distributions share: words as fractions, the normal pair, location and scale, and rejection."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..elementary import log, polar, quick_sqrt
+from ..engines import Words, substream
+from ..extents import Extent
+from ..kernel import Blocks, Element
+from ..lang import Cell, Operand, Value, any_lane, const, repeat_while, select, widest
+
+# Every sampler accepts an attempt with probability 0.4 or more, so an element gives up with less than 2**-90.
+_MOST_ATTEMPTS = 128
+
+
+def unit(word: Value) -> Value:
+    """In [0, 1), from the top 24 or 53 bits."""
+    digits = 24 if word.bits == 32 else 53
+    return (word >> word.bits - digits).to(f"int{word.bits}").to(f"float{word.bits}") * 2.0**-digits
+
+
+def open_unit(word: Value) -> Value:
+    """In (0, 1], and as fine near 0 as the word allows."""
+    return word.to(f"float{word.bits}") * 2.0**-word.bits + 2.0 ** -(word.bits + 1)
+
+
+def box_muller(size: Value, turn: Value) -> tuple[Value, Value]:
+    return polar(quick_sqrt((log(open_unit(size)) * -2).stored()).stored(), turn)
+
+
+@dataclass(frozen=True)
+class Normals(Words):
+    """Standard normal values, each pair made from the two words whose places it takes."""
+
+    def values(self, state: Any, blocks: Blocks, size: Extent) -> Sequence[Value]:
+        words = [word.stored() for word in super().values(state, blocks, size)]
+        return [z for n in range(0, len(words), 2) for z in box_muller(*words[n : n + 2])]
+
+
+def is_constant(operand: Operand, number: float) -> bool:
+    return not isinstance(operand, Value) and operand == number
+
+
+def valid_if(condition: Value, x: Value) -> Value:
+    return select(condition, x, math.nan)
+
+
+def scaled(element: Element, x: Value, scale: Operand, loc: Operand = 0) -> Value:
+    """loc + scale * x, or NaN if the scale is negative."""
+    if not is_constant(scale, 1):
+        factor = element.real(scale)
+        x = x * (valid_if(factor >= 0, factor).stored() if isinstance(scale, Value) else factor)
+    return x if is_constant(loc, 0) else x + element.real(loc)
+
+
+def fresh_words(element: Element, attempt: Value, count: int, bits: int) -> list[Value]:
+    """`count` words for one attempt, from as many successive blocks of the element's substream as they need."""
+    blocks = -(-count * bits // 128)
+    return [word.stored() for n in range(blocks) for word in substream(element, attempt * blocks + n, bits)][:count]
+
+
+def first_accepted(
+    propose: Callable[[Value], Sequence[tuple[Value, Value]]], wanted: Value, otherwise: Value, lanes: int
+) -> Value:
+    """Where `wanted`, the first accepted of the (accepted, value) pairs from `propose(0)`, `propose(1)`, ..."""
+    lanes = max(lanes, widest(wanted, otherwise))
+    result, waiting, attempt = Cell(otherwise, lanes), Cell(wanted, lanes), Cell(const(0, "uint32"))
+    with repeat_while(lambda: any_lane(waiting.peek()) & (attempt.peek() < _MOST_ATTEMPTS)):
+        for accepted, value in propose(attempt.get()):
+            result.set(select(waiting.peek() & accepted, value, result.peek()))
+            waiting.set(waiting.peek() & ~accepted)
+        attempt.set(attempt.peek() + 1)
+    return result.peek()

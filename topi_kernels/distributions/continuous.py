@@ -1,0 +1,76 @@
+"""Real-valued distributions that take one word, or one normal value, for each element."""
+
+from __future__ import annotations
+
+import math
+
+from ..elementary import exp, log, log1p
+from ..kernel import Element
+from ..lang import Operand, Value, const, maximum, minimum, select
+from ..lang.floats import (
+    FRACTION_BITS,
+    LARGEST,
+    NARROW,
+    absolute,
+    flip_sign,
+    is_finite,
+    is_nan,
+    next_below,
+    round_down,
+    round_nearest,
+    round_up,
+    truncate,
+)
+from .basics import is_constant, open_unit, scaled, unit, valid_if
+
+
+def _exact(bound: Operand, dtype: str) -> Value:
+    """A bound as a float that is wide enough for itself and for `dtype`."""
+    if not isinstance(bound, Value):
+        return const(bound, "float64").stored()
+    return bound if bound.dtype == "float32" and dtype != "float64" else bound.to("float64").stored()
+
+
+def uniform(element: Element, low: Operand, high: Operand) -> Value:
+    u, dtype = unit(element.raw), element.dtype
+    if is_constant(low, 0) and is_constant(high, 1):
+        return truncate(u, dtype)
+    start, end = element.real(low), element.real(high)
+    first = round_up(_exact(low, dtype), dtype).stored()
+    last = next_below(minimum(round_nearest(end, dtype), math.inf).stored(), dtype).stored()
+    shrink = select(is_finite(end - start), const(1, u.dtype), 0.5).stored()  # Halved, no two bounds overflow.
+    x = ((u * (end * shrink - start * shrink) + start * shrink) * (1 / shrink)).stored()
+    x = round_down(x, dtype) if dtype in NARROW else x
+    valid = (first <= last) & (absolute(start) <= LARGEST[dtype]) & (absolute(end) <= LARGEST[dtype])
+    return minimum(maximum(x, first), valid_if(valid, last).stored())
+
+
+def normal(element: Element, mean: Operand, scale: Operand) -> Value:
+    return scaled(element, element.raw, scale, mean)
+
+
+def lognormal(element: Element, mean: Operand, scale: Operand) -> Value:
+    x = normal(element, mean, scale).stored()
+    return select(is_nan(x), x, exp(x))
+
+
+def _unit_exponential(word: Value) -> Value:
+    return absolute(log(open_unit(word)))
+
+
+def exponential(element: Element, rate: Operand) -> Value:
+    """-ln(u) / rate, with u in (0, 1] so that the result is finite."""
+    rate = element.real(rate)
+    return _unit_exponential(element.raw) * valid_if(rate > 0, 1 / rate).stored()
+
+
+def gumbel(element: Element, loc: Operand, scale: Operand) -> Value:
+    """-ln(-ln(1 - u)): the long tail comes from small u, which are the finest."""
+    u = open_unit(element.raw)
+    u = minimum(u, 1 - 2.0 ** -(FRACTION_BITS[u.dtype] + 1))
+    return scaled(element, -log(-log1p((-u).stored())), scale, loc)
+
+
+def laplace(element: Element, loc: Operand, scale: Operand) -> Value:
+    word = element.raw
+    return scaled(element, flip_sign(_unit_exponential(word | 1), word << word.bits - 1), scale, loc)

@@ -1,0 +1,100 @@
+"""Poisson and binomial counts, in float64: by inversion for a mean under 10, else by Hoermann's (1993) rejection."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from ..elementary import exp, log, log1p, polynomial, sqrt
+from ..kernel import Element
+from ..lang import Cell, Operand, Value, any_lane, cast, const, maximum, minimum, override, repeat_while, select
+from ..lang.floats import absolute, floor
+from .basics import first_accepted, fresh_words, open_unit, unit
+
+# The largest rate and number of trials: the count must fit the type, and a float64.
+LARGEST_RATE = {"int32": 2**30, "int64": 2**50}
+MOST_TRIALS = {"int32": 2**31 - 1, "int64": 2**50}
+
+_SMALL = 10
+_FARTHEST = 80  # With a mean under 10, a count this large is rarer than 2**-100.
+
+
+def _search(word: Value, wanted: Value, first: Value, ratio: Callable[[Value], Value]) -> Value:
+    """The count whose share of [0, 1) holds the word. `first` is P(0), and `ratio(k)` is P(k) / P(k - 1)."""
+    left, term = Cell(select(wanted, unit(word) - first, -1)), Cell(first, word.lanes)
+    count, k = Cell(const(0, "float64"), word.lanes), Cell(const(1, "float64"))
+    with repeat_while(lambda: any_lane(left.peek() >= 0) & (k.peek() < _FARTHEST)):
+        term.set(term.peek() * ratio(k.get()))
+        # Rounding can leave a sliver of [0, 1) past the last term that counts.
+        count.set(select((left.peek() >= 0) & (term.peek() > 2.0**-60), k.peek(), count.peek()))
+        left.set(left.peek() - term.peek())
+        k.set(k.peek() + 1)
+    return count.peek()
+
+
+def _log_poisson(k: Value, rate: Value) -> Value:
+    """ln(P(k) sqrt(2 pi (k + 1))) by Stirling's series, in a form where nothing large cancels."""
+    x = (k + 1).stored()
+    inverse, excess = (1 / x).stored(), (x - rate).stored()
+    series = inverse * polynomial(inverse * inverse, (1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12))
+    correction = select(x < 2, 0.08106146679532726, select(x < 3, 0.04134069595540929, series))
+    return excess - k * log1p((excess / rate).stored()) - correction
+
+
+def _hat(element: Element, attempt: Value, a: Value, b: Value, centre: Value) -> tuple[Value, Value]:
+    """A proposed count, and a uniform height under the hat there."""
+    position, height = fresh_words(element, attempt, 2, 64)
+    u = (unit(position) - 0.5).stored()
+    inverse = (1 / maximum(0.5 - absolute(u), 2.0**-54)).stored()
+    return floor((a * 2 * inverse + b) * u + centre).stored(), open_unit(height) / (a * inverse * inverse + b)
+
+
+def _count(element: Element, valid: Value, mean: Value, small: Callable[[Value], Value], large: Callable) -> Value:
+    lanes, few = element.raw.lanes, (valid & (mean < _SMALL)).stored()
+    [count] = override([const(-1, "float64").spread(lanes)], few, lambda: [small(few)])
+    return first_accepted(lambda attempt: [large(attempt)], valid & ~few, count, lanes)
+
+
+def poisson(element: Element, rate: Operand) -> Value:
+    """-1 for a rate that is negative, NaN or too large."""
+    mean = cast(rate, "float64").stored()
+
+    def small(wanted: Value) -> Value:
+        return _search(element.raw, wanted, exp(-mean).stored(), lambda k: mean * (1 / k))
+
+    def large(attempt: Value) -> tuple[Value, Value]:
+        b = (sqrt(mean) * 2.53 + 0.931).stored()
+        k, height = _hat(element, attempt, (b * 0.02483 - 0.059).stored(), b, mean + 0.43)
+        height = height * (1.1328 / (b - 3.4) + 1.1239) * sqrt((k + 1) * math.tau)
+        return (k >= 0) & (log(height.stored()) <= _log_poisson(k, mean)), k
+
+    return _count(element, (mean >= 0) & (mean <= LARGEST_RATE[element.dtype]), mean, small, large).to(element.dtype)
+
+
+def binomial(element: Element, n: Operand, p: Operand) -> Value:
+    """-1 for a p outside [0, 1], or an n that is negative, fractional or too large."""
+    trials, chance = cast(n, "float64").stored(), cast(p, "float64").stored()
+    valid = (chance >= 0) & (chance <= 1) & (trials >= 0) & (trials <= MOST_TRIALS[element.dtype])
+    valid = (valid & (floor(trials) >= trials)).stored()
+    rarer = minimum(chance, 1 - chance).stored()
+    mean = (trials * rarer).stored()
+
+    def small(wanted: Value) -> Value:
+        odds = (rarer / (1 - rarer)).stored()
+        first = exp(trials * log1p((-rarer).stored())).stored()
+        return _search(element.raw, wanted, first, lambda k: maximum(trials - k + 1, 0) * odds * (1 / k))
+
+    def weight(k: Value) -> tuple[Value, Value]:
+        """(w, v) with P(k) in proportion to exp(w) / sqrt(v): a binomial is two Poisson counts with a given sum."""
+        return _log_poisson(k, mean) + _log_poisson((trials - k).stored(), trials - mean), (k + 1) * (trials - k + 1)
+
+    def large(attempt: Value) -> tuple[Value, Value]:
+        deviation = sqrt(mean * (1 - rarer)).stored()
+        b = (deviation * 2.53 + 1.15).stored()
+        k, height = _hat(element, attempt, (b * 0.0248 + rarer * 0.01 - 0.0873).stored(), b, mean + 0.5)
+        (w, v), (w_mode, v_mode) = weight(k), weight(floor((trials + 1) * rarer).stored())
+        height = height * ((5.1 / b + 2.83) * deviation) * sqrt(v * (1 / v_mode))
+        return (k >= 0) & (k <= trials) & (log(height.stored()) <= w - w_mode), k
+
+    count = _count(element, valid, mean, small, large)
+    return select(valid & (chance > 0.5), trials - count, count).to(element.dtype)

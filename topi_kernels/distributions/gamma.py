@@ -1,0 +1,75 @@
+"""The gamma distribution, after Marsaglia and Tsang (2000), and those made from it."""
+
+from __future__ import annotations
+
+import math
+
+from .. import extents
+from ..elementary import exp, log, log1p, polynomial, sqrt
+from ..kernel import Element
+from ..lang import Memory, Operand, Value, const, current, maximum, override, select
+from ..lang.floats import LARGEST, absolute, is_nan, round_nearest
+from ..schedules.team import Column, adding
+from .basics import box_muller, first_accepted, fresh_words, open_unit, scaled, valid_if
+
+_STREAM = 1024  # Attempts set aside for each gamma variate of an element. The last serves its boost.
+
+
+def _remainder(y: Value) -> Value:
+    """ln(1 + y) less the first three terms of its series, which would cancel."""
+    series = y * y * y * y * polynomial(y, (1 / 9, -1 / 8, 1 / 7, -1 / 6, 1 / 5, -1 / 4))
+    return select(absolute(y) < 2.0**-5, series, log1p(y) - y * polynomial(y, (1 / 3, -1 / 2, 1)))
+
+
+def _variate(element: Element, alpha: Value, stream: int = 0) -> tuple[Value, Value]:
+    """(g, b), where g exp(b) is the variate: for a small alpha the product would underflow. g is NaN for a bad alpha."""
+    bits, lanes = alpha.bits, element.raw.lanes
+    valid, small = ((alpha > 0) & (alpha < math.inf)).stored(), (alpha < 1).stored()
+    d = (select(small, alpha + 1, alpha) - 1 / 3).stored()
+    c = (1 / (sqrt(d) * 3)).stored()
+
+    def judged(z: Value, word: Value) -> tuple[Value, Value]:
+        y = (z * c).stored()
+        root = (y + 1).stored()
+        return (root > 0) & (log(open_unit(word)) < _remainder(y) * 3 * d), root * root * root * d
+
+    def propose(attempt: Value) -> list[tuple[Value, Value]]:
+        size, turn, *tests = fresh_words(element, attempt + stream * _STREAM, 4, bits)
+        return [judged(z, word) for z, word in zip(box_muller(size, turn), tests, strict=True)]
+
+    def boost() -> list[Value]:
+        word = fresh_words(element, const((stream + 1) * _STREAM - 1, "uint32"), 4, bits)[0]
+        return [maximum(log(open_unit(word)) / alpha, -LARGEST[alpha.dtype])]
+
+    g = first_accepted(propose, valid, const(math.nan, alpha.dtype), lanes)
+    return g, override([const(0, alpha.dtype).spread(lanes)], small, boost)[0]
+
+
+def gamma(element: Element, alpha: Operand, scale: Operand) -> Value:
+    alpha = element.real(alpha)
+    g, boost = _variate(element, alpha)
+    return scaled(element, override([g], alpha < 1, lambda: [g * exp(boost)])[0], scale)
+
+
+def beta(element: Element, alpha: Operand, beta: Operand) -> Value:
+    (a, boost_a), (b, boost_b) = (_variate(element, element.real(p), n) for n, p in enumerate((alpha, beta)))
+    return 1 / (b / a * exp(boost_b - boost_a) + 1)
+
+
+def log_gamma(element: Element, alpha: Operand) -> Value:
+    g, boost = _variate(element, element.real(alpha))
+    return valid_if(g > 0, log(g) + boost)
+
+
+def softmax(out: Memory, logs: Memory) -> None:
+    """Makes rows of `log_gamma` variates Dirichlet. One NaN makes its row NaN."""
+    with current().machine.teams(extents.product(out.shape[:-1]), out.shape[-1]) as team:
+        [top] = team.reduce(lambda column: [column.load(logs)], (maximum, const(-math.inf, logs.dtype)))
+
+        def share(column: Column) -> Value:
+            x = column.load(logs)
+            return select(is_nan(x), x, exp(x - top))
+
+        [total] = team.reduce(lambda column: [share(column).to("float64")], adding("float64"))
+        factor = (1 / total).to(logs.dtype).stored()
+        team.visit(lambda column: column.store(out, round_nearest(share(column) * factor, out.dtype)))

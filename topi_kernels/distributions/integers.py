@@ -1,0 +1,81 @@
+"""Raw bits, Bernoulli trials and uniform integers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..elementary import high_product
+from ..kernel import Element
+from ..lang import Operand, Value, cast, const, maximum, minimum, override, select
+from ..lang.floats import round_even
+from ..lang.value import bits_of
+from .basics import first_accepted, fresh_words, valid_if
+
+
+def bits(element: Element) -> Value:
+    return (element.raw >> element.raw.bits - bits_of(element.dtype)).to(element.dtype)
+
+
+def bernoulli(element: Element, p: Operand) -> Value:
+    """word < round(p * 2**32), whose right side needs 33 bits."""
+    p = p if isinstance(p, Value) and p.dtype == "float32" else cast(p, "float64")
+    limit = round_even(maximum(p, 0) * 2.0**32).stored()
+    below = minimum(limit, 2.0**32 - (256 if p.bits == 32 else 1)).to("uint32").stored()
+    return (element.raw < below) | (limit >= 2.0**32).stored()
+
+
+def dropout(element: Element, x: Value, rate: Operand) -> Value:
+    dropped = bernoulli(element, rate)
+    if not isinstance(rate, Value):
+        return select(dropped, 0, x / element.real(1 - rate))
+    rate = rate if rate.dtype in (x.dtype, "float64") else rate.to("float64")
+    valid = ((rate >= 0) & (rate <= 1)).stored()
+    return select(dropped & valid, 0, x / valid_if(valid, 1 - rate).to(x.dtype).stored())
+
+
+def below(element: Element, span: Value) -> Value:
+    """Uniform on [0, span), by Lemire's multiplication. All are uint64, and a span of 0 stands for 2**64."""
+    word = element.raw
+    scaled, fraction = high_product(word, span).stored(), (word * span).stored()
+
+    def exactly() -> list[Value]:
+        surplus = ((0 - span) % maximum(span, 1)).stored()
+
+        def propose(attempt: Value) -> list[tuple[Value, Value]]:
+            return [(w * span >= surplus, high_product(w, span)) for w in fresh_words(element, attempt, 2, 64)]
+
+        return [first_accepted(propose, fraction < surplus, scaled, word.lanes)]
+
+    return select(span > 0, override([scaled], fraction < span, exactly)[0], word)
+
+
+@dataclass(frozen=True)
+class _Integer:
+    """Any int64 or uint64, so that the two kinds can be compared."""
+
+    negative: Value
+    word: Value
+
+    @classmethod
+    def of(cls, number: Operand, less: int = 0) -> _Integer:
+        if not isinstance(number, Value):
+            return cls(const(number < less, "bool"), const(int(number) - less, "uint64"))
+        return cls((number < less).stored(), (number.to("uint64") - less).stored())
+
+    def __le__(self, other: _Integer) -> Value:
+        ordered = self.word <= other.word
+        return select(self.negative, ~other.negative | ordered, ~other.negative & ordered)
+
+
+def randint(element: Element, low: Operand, high: Operand) -> Value:
+    """`low` itself if the range is empty or does not fit the type."""
+    limits, first, last = np.iinfo(element.dtype), _Integer.of(low), _Integer.of(high, 1)
+    valid = (_Integer.of(limits.min) <= first) & (first <= last) & (last <= _Integer.of(limits.max))
+    return (first.word + below(element, select(valid, last.word - first.word + 1, 1).stored())).to(element.dtype)
+
+
+def swap_target(element: Element) -> Value:
+    """Element i is uniform on 0 to i."""
+    return below(element, (element.number() + 1).stored()).to(element.dtype)

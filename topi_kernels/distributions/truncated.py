@@ -1,0 +1,89 @@
+"""The truncated normal distribution, for any bounds."""
+
+from __future__ import annotations
+
+import math
+
+from ..elementary import exp, expm1, log, log1p, polynomial
+from ..kernel import Element
+from ..lang import Operand, Value, maximum, minimum, select
+from ..lang.floats import absolute, round_down, round_up
+from .basics import first_accepted, fresh_words, open_unit, scaled, unit, valid_if
+
+# fmt: off
+# The upper tail Q(x) = t exp(-x**2 / 2) P(2 t - 1), with t = 1 / (1 + x / 4), for x from 0 to 12.
+_TAIL = {
+    32: (0.000120723846, -0.000428389104, -0.000906650424, 0.00190356267, 0.0151034794, 0.0466275005, 0.0967842115,
+         0.151974274, 0.188821283),
+    64: (3.825734221170783e-09, -2.19408144351858e-08, 3.1715824268582906e-08, 7.24646395040134e-08,
+         -2.5310223327160716e-07, -1.6034773794635595e-07, 1.479931058059907e-06, 1.8007916163288892e-07,
+         -8.786282834064476e-06, -4.77230086457462e-07, 5.7773764950503376e-05, 3.333609643814694e-05,
+         -0.00040770461807121644, -0.0008699230930706914, 0.0018850472418899273, 0.01509914372277859,
+         0.04663046448990934, 0.09678435018555295, 0.15197416049297305, 0.18882128260393788),
+}
+# Its inverse is (1 - 2 q) P(y). With w = -ln(4 q (1 - q)) from 0 to _REACH, y is ln(1 + w / 4) mapped to [-1, 1].
+_REACH = {32: 25, 64: 47}
+_QUANTILE = {
+    32: (0.0134147026, -0.0122555001, -0.0577101401, 0.0651172078, 0.0973882568, -0.15767751, -0.05580299, 0.223363279,
+         -0.0870401372, -0.160074227, 0.250686924, -0.0216558452, 0.449450492, 2.86592701, 3.4456721),
+    64: (-0.0019075130306170634, -0.003933558168413414, 0.025906206982559223, 0.03886341732180327, -0.1622943689168781,
+         -0.17051270729039356, 0.6224793501555552, 0.42310175862241134, -1.6306840005351746, -0.5918251071810356,
+         3.067115490697198, 0.2449610787584911, -4.202699221343092, 0.8060673462332817, 4.093214162224392,
+         -2.003972994589679, -2.5272591645226017, 2.3544953772783983, 0.4866018097275086, -1.4723509567269855,
+         0.6360310365642459, 0.1308530695822746, -0.35545108535835734, 0.48439784124716273, -0.5101520230010377,
+         -0.010672095907390008, 0.795914276586151, -0.7919421508026275, -0.19501926435336375, 0.9574689811278255,
+         -0.5796725252726829, -0.3438134768811719, 0.7146976548625658, -0.33466994345302703, -0.19016693762496098,
+         0.38549516208941476, -0.2723494600701382, 0.12915736846466405, 0.2854983179920059, 0.8499515415268094,
+         4.027718055740827, 4.299714983567789),
+}
+# fmt: on
+
+
+def upper_tail(x: Value) -> Value:
+    size = minimum(absolute(x), 12).stored()
+    t = (4 / (size + 4)).stored()
+    tail = (t * exp(size * size * -0.5) * polynomial(t * 2 - 1, _TAIL[x.bits])).stored()
+    return select(x < 0, 1 - tail, tail).stored()
+
+
+def _inverse_tail(q: Value) -> Value:
+    """For q up to 1/2."""
+    y = log(log(q * (1 - q) * 4) * -0.25 + 1) * (2 / math.log1p(_REACH[q.bits] / 4)) - 1
+    return (1 - q * 2) * polynomial(y, _QUANTILE[q.bits])
+
+
+def _by_inversion(word: Value, low: Value, high: Value) -> Value:
+    """Each tail is measured from its own end, where floats are fine."""
+    below, above = upper_tail(-low), upper_tail(high)
+    mass = (1 - below - above).stored()
+    left, right = (open_unit(word) * mass + below).stored(), (open_unit(~word) * mass + above).stored()
+    size = _inverse_tail(minimum(left, right).stored()).stored()
+    return select(left < right, -size, size)
+
+
+def _by_rejection(element: Element, low: Value, high: Value, wanted: Value, otherwise: Value) -> Value:
+    """Proposes from an exponential distribution that starts at the bound nearer 0 and is cut off at the other."""
+
+    def propose(attempt: Value) -> list[tuple[Value, Value]]:
+        mirrored = (low + high < 0).stored()
+        start = select(mirrored, -high, low).stored()
+        rate = maximum(start, 1).stored()
+        mass = expm1((low - high) * rate).stored()
+        size, test = fresh_words(element, attempt, 2, low.bits)
+        step = (log1p((unit(size) * mass).stored()) / -rate).stored()
+        distance = (step + (start - rate)).stored()
+        return [(log(open_unit(test)) * -2 >= distance * distance, select(mirrored, -(start + step), start + step))]
+
+    return first_accepted(propose, wanted, otherwise, element.raw.lanes)
+
+
+def truncated_normal(element: Element, low: Operand, high: Operand, mean: Operand, scale: Operand) -> Value:
+    low, high = element.real(low), element.real(high)
+    valid = (low < high).stored()
+    central = ((low <= 1) & (high >= -1) & (high - low >= 0.5)).stored()
+    z = _by_rejection(element, low, high, valid & ~central, _by_inversion(element.raw, low, high))
+    first, last = (scaled(element, bound, scale, mean).stored() for bound in (low, high))
+    x = scaled(element, z, scale, mean).stored()
+    first, last = round_up(first, element.dtype).stored(), round_down(last, element.dtype).stored()
+    # Written so that a bound of NaN, which is 0 * inf, clamps nothing.
+    return valid_if(valid, select(x < first, first, select(x > last, last, x)))

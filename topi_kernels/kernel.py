@@ -1,0 +1,109 @@
+"""The three kinds of kernel. Each says what to compute; `schedules/` decides how."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from .extents import Extent
+from .lang import Operand, Value, cast
+from .lang.floats import carrier
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where a stream puts the `runs * pack` values of a block.
+
+    Blocks form groups of `stride`. Value r * pack + p of the group's block b is its element (r * stride + b) * pack + p.
+    """
+
+    runs: int = 1
+    stride: Extent = 1
+    pack: int = 1
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """The blocks that a vector or a thread is to compute, as uint64."""
+
+    group: Value
+    lane: Value  # Within the group.
+    number: Value  # group * stride + lane
+
+
+class Source(ABC):
+    """A stream of raw values, such as words, made a block at a time."""
+
+    widen: ClassVar[float] = 1  # Times the usual lanes: more keep a CPU busy, and fewer wait less for a rejected lane.
+
+    @abstractmethod
+    def layout(self, size: Extent) -> Layout:
+        """The layout of a draw of `size` elements."""
+
+    def start(self, key: list[Value], size: Extent) -> Any:
+        """What all blocks share, computed once a thread."""
+        return key
+
+    @abstractmethod
+    def values(self, state: Any, blocks: Blocks, size: Extent) -> Sequence[Value]:
+        """The blocks' values in layout order. A stream with several for each element gives one list after another."""
+
+
+@dataclass(frozen=True)
+class Element:
+    """What a distribution is given to make an element from."""
+
+    raws: list[Value]
+    dtype: str
+    source: Any
+    number: Callable[[], Value]  # uint64: its place in the stream
+    derive: Callable[[Callable[[list[Value]], Any]], Any]  # Applies a function to the key, once a thread.
+
+    @property
+    def raw(self) -> Value:
+        return self.raws[0]
+
+    def real(self, parameter: Operand) -> Value:
+        """A parameter in the type that the element is computed in."""
+        return cast(parameter, carrier(self.dtype)).stored()
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """`function` gets each of its parameters by name: from `constants`, or else from the tensor of that name."""
+
+    function: Callable[..., Any]
+    constants: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Draw(Kernel):
+    """Elementwise and fusible: `function(element, **parameters)`. Takes the tensor `key`, and maybe `offset`."""
+
+    source: Source
+    offset: int = 0
+    loops: bool = False  # The function holds a loop, so the schedule must not copy it for each value of a block.
+
+
+@dataclass(frozen=True)
+class Row:
+    """What a key function is given to make one key from."""
+
+    key: list[Value]  # Empty if the kernel takes no tensor `key`.
+    number: Value  # uint64: which of the new keys of one parent this is
+    size: Extent  # The number of elements in the draw that the key is to move past.
+
+
+@dataclass(frozen=True, kw_only=True)
+class KeyFunction(Kernel):
+    """`function(row, **parameters)` gives the words of a key. It is computed inside the kernel that uses the key."""
+
+    fans_out: bool = False  # The result has one more axis, before its words, than the key has.
+    rows: tuple[str, ...] = ()  # Parameters that are, like the key, a list of words for each row.
+
+
+@dataclass(frozen=True)
+class Routine(Kernel):
+    """`function(out, **parameters)` makes its own launches, on tensors in memory."""

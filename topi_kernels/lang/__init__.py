@@ -1,0 +1,29 @@
+"""The language that kernels are written in: Python that emits TIR, the same on both TVM versions."""
+
+from .builder import current
+from .control import any_lane, fold, in_slices, loop, otherwise, override, repeat_while, when
+from .memory import Memory
+from .value import Cell, Operand, Value, cast, const, index, maximum, minimum, select, widest
+
+__all__ = [
+    "Cell",
+    "Memory",
+    "Operand",
+    "Value",
+    "any_lane",
+    "cast",
+    "const",
+    "current",
+    "fold",
+    "in_slices",
+    "index",
+    "loop",
+    "maximum",
+    "minimum",
+    "otherwise",
+    "override",
+    "repeat_while",
+    "select",
+    "when",
+    "widest",
+]

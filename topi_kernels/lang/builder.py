@@ -1,0 +1,76 @@
+"""Collects the statements of one kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from .. import _tvm
+from .._tvm import Buffer, Stmt
+
+if TYPE_CHECKING:
+    from ..schedules.machine import Machine
+
+
+@dataclass
+class Scope:
+    """A run of statements. `frame` is the scope that allocates its variables: a thread's or a task's outermost."""
+
+    frame: Scope | None
+    statements: list[Stmt] = field(default_factory=list)
+    buffers: list[Buffer] = field(default_factory=list)
+
+    def finish(self) -> Stmt:
+        return _tvm.allocate(self.buffers, _tvm.sequence(self.statements))
+
+
+class Builder:
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
+        self.top = self.scope = Scope(None)
+        self._names = 0
+
+    def emit(self, statement: Stmt) -> None:
+        self.scope.statements.append(statement)
+
+    def allocate(self, size: Any, dtype: str, storage: str = "local") -> Buffer:
+        self._names += 1
+        buffer = _tvm.new_buffer((size,), dtype, f"v{self._names}", storage)
+        (self.scope.frame or self.scope).buffers.append(buffer)
+        return buffer
+
+    @contextmanager
+    def at(self, scope: Scope) -> Iterator[Scope]:
+        """Emit into `scope`. If it encloses the present one, that puts statements before the loops still open."""
+        outer, self.scope = self.scope, scope
+        try:
+            yield scope
+        finally:
+            self.scope = outer
+
+    def nested(self, *, frame: bool = False) -> Any:
+        return self.at(Scope(None if frame else self.scope.frame or self.scope))
+
+
+_CURRENT: ContextVar[Builder] = ContextVar("builder")
+
+
+def current() -> Builder:
+    try:
+        return _CURRENT.get()
+    except LookupError:
+        raise RuntimeError(
+            "Values exist only while a kernel is built: call this from the function of a Kernel."
+        ) from None
+
+
+@contextmanager
+def building(machine: Machine) -> Iterator[Builder]:
+    token = _CURRENT.set(Builder(machine))
+    try:
+        yield current()
+    finally:
+        _CURRENT.reset(token)

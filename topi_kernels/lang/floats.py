@@ -1,0 +1,111 @@
+"""Rounding to the float types. float16 and bfloat16 are carried as the float32 of the same value."""
+
+from __future__ import annotations
+
+import math
+
+from .. import _tvm
+from .._tvm import Expr, tir
+from .builder import current
+from .value import Value, combine, const, select, vector_type
+
+NARROW = ("float16", "bfloat16")
+FRACTION_BITS = {"float16": 10, "bfloat16": 7, "float32": 23, "float64": 52}
+SMALLEST_NORMAL = {"float16": 2.0**-14, "bfloat16": 2.0**-126, "float32": 2.0**-126, "float64": 2.0**-1022}
+LARGEST = {name: (2 - 2.0**-bits) * (2 / SMALLEST_NORMAL[name]) for name, bits in FRACTION_BITS.items()}
+
+
+def carrier(dtype: str) -> str:
+    """The type of the Values that stand for `dtype`."""
+    return "float32" if dtype in NARROW else dtype
+
+
+def through(x: Value, dtype: str) -> Value:
+    """`x` converted to `dtype` and back."""
+    there, back = vector_type(dtype, x.lanes), vector_type(x.dtype, x.lanes)
+    return combine(lambda expr: tir.Cast(back, tir.Cast(there, expr)), x.dtype, x)
+
+
+def round_nearest(x: Value, dtype: str) -> Value:
+    """The nearest value of `dtype`, ties to even. Other types than floats are only converted."""
+    x = x.to(carrier(dtype))
+    if dtype == "bfloat16":
+        bits = x.view("uint32")
+        nearest = (bits + ((bits >> 16) & 1) + 0x7FFF) & 0xFFFF0000
+        return select(is_nan(x), math.nan, nearest.view("float32"))
+    return through(x, dtype) if dtype == "float16" else x
+
+
+def round_down(x: Value, dtype: str) -> Value:
+    """The largest value of `dtype` that is not above `x`."""
+    if x.dtype == "float64" and dtype != "float64":
+        near = x.to("float32")
+        x = select(near.to("float64") > x, next_below(near, "float32"), near)
+    if dtype not in NARROW:
+        return x.to(dtype)
+    bits, dropped = x.view("uint32"), (1 << 23 - FRACTION_BITS[dtype]) - 1
+    result = (select(x < 0, bits + dropped, bits) & ~dropped).view("float32")
+    if dtype == "float16":  # Its subnormals are multiples of 2**-24.
+        result = select(absolute(x) < 2.0**-14, floor(x * 2.0**24) * 2.0**-24, result)
+    return result
+
+
+def round_up(x: Value, dtype: str) -> Value:
+    return -round_down(-x, dtype)
+
+
+def truncate(x: Value, dtype: str) -> Value:
+    """`round_down` for a multiple of 2**-24 in [0, 1), where it is one instruction."""
+    if dtype not in NARROW:
+        return x
+    return (x.view("uint32") & -(1 << 23 - FRACTION_BITS[dtype])).view("float32")
+
+
+def next_below(x: Value, dtype: str) -> Value:
+    """The value of `dtype` before `x`, which is one of its values."""
+    word = f"uint{x.bits}"
+    bits = x.view(word)
+    before = select(x > 0, bits - 1, select(x < 0, bits + 1, const((1 << x.bits - 1) + 1, word)))
+    return round_down(before.view(x.dtype), dtype)
+
+
+def next_above(x: Value, dtype: str) -> Value:
+    return -next_below(-x, dtype)
+
+
+def absolute(x: Value) -> Value:
+    return (x.view(f"uint{x.bits}") & (1 << x.bits - 1) - 1).view(x.dtype)
+
+
+def flip_sign(x: Value, word: Value) -> Value:
+    """`-x` where the top bit of `word` is set."""
+    return (x.view(word.dtype) ^ (word & 1 << x.bits - 1)).view(x.dtype)
+
+
+def is_nan(x: Value) -> Value:
+    return ~(x <= math.inf)
+
+
+def is_finite(x: Value) -> Value:
+    return absolute(x) < math.inf
+
+
+def floor(x: Value) -> Value:
+    return combine(tir.floor, x.dtype, x)
+
+
+def round_even(x: Value) -> Value:
+    return combine(tir.nearbyint, x.dtype, x)
+
+
+def unfused(x: Value) -> Value:
+    """`x` rounded here and now: a product that goes in is not contracted with the sum that follows."""
+    kind = current().machine.kind
+
+    def fence(expr: Expr) -> Expr:
+        if kind == "cuda":
+            name = "__fmul_rn" if x.bits == 32 else "__dmul_rn"
+            return tir.call_pure_extern(x.dtype, name, expr, const(1, x.dtype).expr)
+        return _tvm.llvm_call(vector_type(x.dtype, x.lanes), "llvm.arithmetic.fence", expr)
+
+    return combine(fence, x.dtype, x) if x.dtype.startswith("float") and kind in ("cuda", "llvm") else x

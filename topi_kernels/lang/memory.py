@@ -1,0 +1,79 @@
+"""Tensors in memory, addressed by their row-major flat index."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from .. import _tvm, extents
+from .._tvm import Buffer, Expr, tir
+from ..extents import Extent, Shape
+from .builder import current
+from .floats import carrier
+from .value import Value, from_storage, index, run_of, to_storage, vector_type
+
+# TVM's passes for these two types do not follow a second view of a buffer.
+_STORED_AS = {"bool": "int8", "bfloat16": "uint16"}
+
+
+@dataclass(frozen=True, eq=False)
+class Memory:
+    buffer: Buffer
+    shape: Shape
+    dtype: str
+
+    @classmethod
+    def of(cls, buffer: Buffer) -> Memory:
+        """An argument of the kernel."""
+        shape, dtype, builder = extents.shape_of(buffer), str(buffer.dtype), current()
+        view, declaration = _tvm.flat_view(buffer, extents.expr(extents.product(shape)), _STORED_AS.get(dtype, dtype))
+        if declaration is not None:
+            builder.top.statements.insert(0, declaration)
+        return cls(view, shape, dtype)
+
+    @classmethod
+    def temporary(cls, shape: Sequence[Extent], dtype: str) -> Memory:
+        """Workspace that lasts until the kernel's last launch has ended."""
+        size = extents.expr(extents.larger(extents.product(shape), 1))
+        with current().at(current().top):
+            return cls(current().allocate(size, _STORED_AS.get(dtype, dtype), "global"), tuple(shape), dtype)
+
+    @property
+    def size(self) -> Extent:
+        return extents.product(self.shape)
+
+    @property
+    def carrier(self) -> str:
+        return carrier(self.dtype)
+
+    def read(self, position: Expr, lanes: int = 1) -> Value:
+        """A load as a bare expression, which emits no statement."""
+        expr, word = tir.BufferLoad(self.buffer, [position]), vector_type("uint32", lanes)
+        if self.dtype == "bfloat16":
+            shift = index(16).to("uint32").spread(lanes).expr
+            expr = tir.reinterpret(vector_type("float32", lanes), tir.shift_left(tir.Cast(word, expr), shift))
+        elif self.dtype == "float16":
+            expr = tir.Cast(vector_type("float32", lanes), expr)
+        return from_storage(expr, self.carrier, lanes)
+
+    def write(self, position: Expr, value: Value) -> None:
+        """Store a value that is already rounded to this tensor's type."""
+        value = value.to(self.carrier)
+        expr = to_storage((value.view("uint32") >> 16).to("uint16") if self.dtype == "bfloat16" else value)
+        if self.dtype == "float16":
+            expr = tir.Cast(vector_type("float16", value.lanes), expr)
+        current().emit(tir.BufferStore(self.buffer, expr, [position]))
+
+    def __getitem__(self, position: Value | int) -> Value:
+        at = index(position)
+        return self.read(at.expr, at.lanes).stored()
+
+    def __setitem__(self, position: Value | int, value: Value) -> None:
+        at = index(position)
+        self.write(at.expr, value.spread(at.lanes))
+
+    def load_run(self, start: Value, lanes: int) -> Value:
+        return self.read(run_of(start.expr, lanes), lanes).stored()
+
+    def store_run(self, start: Value, value: Value) -> None:
+        self.write(run_of(start.expr, value.lanes), value)

@@ -1,0 +1,238 @@
+"""A number inside a kernel: one scalar, or one for each lane of a vector."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .. import _tvm
+from .._tvm import Buffer, Expr, tir
+from .builder import current
+
+Number: TypeAlias = "int | float | bool"
+Operand: TypeAlias = "Value | int | float | bool"
+
+# TVM's analyzer expands shared subexpressions and `Let`s, so a hash as one expression never finishes compiling.
+# An expression past this many nodes goes through a local variable, which the back end turns into a register.
+_LARGEST_EXPRESSION = 8
+
+
+def bits_of(dtype: str) -> int:
+    return 8 * np.dtype(dtype).itemsize
+
+
+def vector_type(dtype: str, lanes: int) -> str:
+    return dtype if lanes == 1 else f"{dtype}x{lanes}"
+
+
+def _wrapping(node: Any) -> Callable[[Expr, Expr], Expr]:
+    """Unsigned arithmetic that wraps. TVM marks its own `nuw`, which makes wrapping undefined on LLVM."""
+
+    def in_double_width(call: Expr) -> Expr:
+        # This cannot overflow, and LLVM narrows it to the plain instruction.
+        narrow = _tvm.dtype_of(call)
+        bits, x, lanes = narrow.removeprefix("uint").partition("x")
+        wide = f"{'int' if node is tir.Sub else 'uint'}{2 * int(bits)}{x}{lanes}"
+        return tir.Cast(narrow, node(*(tir.Cast(wide, operand) for operand in call.args)))
+
+    lowerings = dict.fromkeys(("llvm", "nvptx", "rocm"), in_double_width)
+    op = _tvm.register_intrinsic(node.__name__.lower(), {**lowerings, "default": lambda call: node(*call.args)})
+    return lambda a, b: tir.call_intrin(_tvm.dtype_of(a), op, a, b)
+
+
+_WRAPPING = {node: _wrapping(node) for node in (tir.Add, tir.Sub, tir.Mul)}
+
+
+def _operator(node: Any, *, swap: bool = False, result: str | None = None) -> Callable[[Value, Any], Value]:
+    def apply(self: Value, other: Operand) -> Value:
+        make = _WRAPPING.get(node, node) if self.dtype.startswith("uint") else node
+        operands = [self, like(other, self)]
+        return combine(make, result or self.dtype, *(operands[::-1] if swap else operands))
+
+    return apply
+
+
+def _logical(on_bools: Any, on_bits: Any) -> Callable[[Value, Any], Value]:
+    return lambda self, other: combine(
+        on_bools if self.dtype == "bool" else on_bits, self.dtype, self, like(other, self)
+    )
+
+
+class Value:
+    """Has Python's operators. A Python number takes the type of the Value beside it, and unsigned types wrap.
+
+    `//` and `%` are for operands that are not negative. 16-bit floats are carried as float32.
+    """
+
+    __slots__ = ("buffer", "dtype", "expr", "lanes", "size")
+
+    def __init__(self, expr: Expr, dtype: str, lanes: int = 1, size: int = 1, buffer: Buffer = None) -> None:
+        self.expr, self.dtype, self.lanes, self.size, self.buffer = expr, dtype, lanes, size, buffer
+
+    __add__ = __radd__ = _operator(tir.Add)
+    __mul__ = __rmul__ = _operator(tir.Mul)
+    __sub__, __rsub__ = _operator(tir.Sub), _operator(tir.Sub, swap=True)
+    __truediv__, __rtruediv__ = _operator(tir.Div), _operator(tir.Div, swap=True)
+    __rfloordiv__, __rmod__ = _operator(tir.Div, swap=True), _operator(tir.Mod, swap=True)
+    __lshift__, __rshift__ = _operator(tir.shift_left), _operator(tir.shift_right)
+    __and__ = __rand__ = _logical(tir.And, tir.bitwise_and)
+    __or__ = __ror__ = _logical(tir.Or, tir.bitwise_or)
+    __xor__ = __rxor__ = _operator(tir.bitwise_xor)
+    __lt__, __gt__ = _operator(tir.LT, result="bool"), _operator(tir.LT, swap=True, result="bool")
+    __le__, __ge__ = _operator(tir.LE, result="bool"), _operator(tir.LE, swap=True, result="bool")
+    eq = _operator(tir.EQ, result="bool")
+
+    def __floordiv__(self, other: Operand) -> Value:
+        if isinstance(other, int) and other.bit_count() == 1:
+            return self >> (other.bit_length() - 1) if other > 1 else self
+        return combine(tir.Div, self.dtype, self, like(other, self))
+
+    def __mod__(self, other: Operand) -> Value:
+        if isinstance(other, int) and other.bit_count() == 1:
+            return self & (other - 1)
+        return combine(tir.Mod, self.dtype, self, like(other, self))
+
+    def __neg__(self) -> Value:
+        return self * -1 if self.dtype.startswith("float") else 0 - self
+
+    def __invert__(self) -> Value:
+        # Stored first, because TVM rewrites `not a < b` as `b <= a`, which NaN refutes.
+        return combine(tir.Not, "bool", self.stored()) if self.dtype == "bool" else self ^ -1
+
+    def __bool__(self) -> bool:
+        raise TypeError("A Value is not known while the kernel is built: use select() or when().")
+
+    @property
+    def bits(self) -> int:
+        return bits_of(self.dtype)
+
+    def to(self, dtype: str) -> Value:
+        """The same number in another type."""
+        if dtype == self.dtype:
+            return self
+        if self.dtype == "bool":
+            return select(self, const(1, dtype), 0)
+        return combine(lambda x: tir.Cast(vector_type(dtype, self.lanes), x), dtype, self)
+
+    def view(self, dtype: str) -> Value:
+        """The same bits in another type."""
+        return combine(lambda x: tir.reinterpret(vector_type(dtype, self.lanes), x), dtype, self)
+
+    def spread(self, lanes: int) -> Value:
+        return self if lanes == self.lanes else Value(tir.Broadcast(self.expr, lanes), self.dtype, lanes, self.size)
+
+    def stored(self) -> Value:
+        """This value, computed here and held in a local variable."""
+        return self if self.buffer is not None else Cell(self).peek()
+
+    def lane(self, index: Expr) -> Value:
+        """One lane of a stored value. A scalar stands for all lanes."""
+        return self if self.lanes == 1 else from_storage(tir.BufferLoad(self.buffer, [index]), self.dtype, 1)
+
+
+def storage_type(dtype: str) -> str:
+    return "int8" if dtype == "bool" else dtype
+
+
+def to_storage(value: Value) -> Expr:
+    return tir.Cast(vector_type("int8", value.lanes), value.expr) if value.dtype == "bool" else value.expr
+
+
+def from_storage(expr: Expr, dtype: str, lanes: int, buffer: Buffer = None) -> Value:
+    if dtype == "bool":
+        expr = tir.NE(expr, const(0, "int8").spread(lanes).expr)
+    return Value(expr, dtype, lanes, buffer=buffer)
+
+
+def run_of(start: Expr, lanes: int) -> Expr:
+    """The index of `lanes` consecutive elements."""
+    return start if lanes == 1 else tir.Ramp(start, tir.const(1, _tvm.dtype_of(start)), lanes)
+
+
+class Cell:
+    """A variable that loops and branches may assign to."""
+
+    def __init__(self, initial: Value, lanes: int | None = None) -> None:
+        self.dtype, self.lanes = initial.dtype, lanes or initial.lanes
+        self.buffer = current().allocate(self.lanes, storage_type(self.dtype))
+        self._all = [run_of(tir.const(0, "int32"), self.lanes)]
+        self.set(initial)
+
+    def set(self, value: Operand) -> None:
+        stored = to_storage(like(value, self).spread(self.lanes))
+        current().emit(tir.BufferStore(self.buffer, stored, self._all))
+
+    def set_lanes(self, start: Expr, value: Value) -> None:
+        current().emit(tir.BufferStore(self.buffer, to_storage(value), [run_of(start, value.lanes)]))
+
+    def peek(self) -> Value:
+        """The content, for use before the next `set` only."""
+        return from_storage(tir.BufferLoad(self.buffer, self._all), self.dtype, self.lanes, self.buffer)
+
+    def get(self) -> Value:
+        return Cell(self.peek()).peek()
+
+
+def const(number: Number, dtype: str) -> Value:
+    """`number` as `dtype`. Integers wrap."""
+    if dtype.startswith("float"):
+        # As bits, because TVM 0.19 prints a float to seven digits in C, and folds a division by 0.0 into an error.
+        word = f"uint{bits_of(dtype)}"
+        with np.errstate(over="ignore"):
+            pattern = int(np.array(number, dtype).view(word))
+        # Through a variable if it is 0, which current TVM would take for a null pointer.
+        bits = const(pattern, word) if pattern else const(0, word).stored()
+        return Value(tir.call_intrin(dtype, f"{_tvm.PREFIX}.reinterpret", bits.expr), dtype)
+    if dtype != "bool":
+        size = 1 << bits_of(dtype)
+        lowest = 0 if dtype.startswith("uint") else -size // 2
+        number = (int(number) - lowest) % size + lowest
+        if number == -(2**63):  # TVM's analyzer reads this literal as minus infinity.
+            return const(number, "uint64").stored().to(dtype)
+    return Value(tir.const(number, dtype), dtype)
+
+
+def cast(operand: Operand, dtype: str) -> Value:
+    return operand.to(dtype) if isinstance(operand, Value) else const(operand, dtype)
+
+
+def like(operand: Operand, model: Value | Cell) -> Value:
+    if isinstance(operand, Value) and operand.dtype != model.dtype:
+        raise TypeError(f"cannot combine {model.dtype} with {operand.dtype}: convert one with .to()")
+    return cast(operand, model.dtype)
+
+
+def index(extent: Any) -> Value:
+    """A size or a position, be it a Python int, a TIR expression or a Value, as int64."""
+    if isinstance(extent, (int, Value)):
+        return cast(extent, "int64")
+    return Value(extent, _tvm.dtype_of(extent), size=1 if isinstance(extent, tir.Var) else 4).to("int64")
+
+
+def widest(*values: Operand) -> int:
+    return max(value.lanes if isinstance(value, Value) else 1 for value in values)
+
+
+def combine(make: Callable[..., Expr], dtype: str, *operands: Value) -> Value:
+    lanes = widest(*operands)
+    size = 1 + sum(operand.size for operand in operands)
+    result = Value(make(*(operand.spread(lanes).expr for operand in operands)), dtype, lanes, size)
+    return result.stored() if size > _LARGEST_EXPRESSION else result
+
+
+def select(condition: Value, yes: Operand, no: Operand) -> Value:
+    model = yes if isinstance(yes, Value) else no
+    assert isinstance(model, Value), "one side must be a Value, to give the type"
+    return combine(tir.Select, model.dtype, condition, like(yes, model), like(no, model))
+
+
+def minimum(a: Value, b: Operand) -> Value:
+    """The smaller, or `b` if either is NaN, on every target."""
+    return select(a < b, a, b)
+
+
+def maximum(a: Value, b: Operand) -> Value:
+    """The larger, or `b` if either is NaN, on every target."""
+    return select(a > b, a, b)

@@ -1,0 +1,127 @@
+"""The tensors of one fused function: which are in memory, and how to compute an element or a key of the others."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from .. import _tvm, extents
+from .._tvm import Expr, Tensor, tir
+from ..extents import Extent
+from ..kernel import KeyFunction, Row
+from ..lang import Memory, Value, current, index, widest
+from ..lang.control import lanewise
+from ..lang.floats import carrier
+from .graph import identity, is_formula, node_of
+
+
+def converted(expr: Expr, dtype: str) -> Expr:
+    return expr if _tvm.dtype_of(expr) == dtype else tir.Cast(dtype, expr)
+
+
+def substitute(expr: Expr, axes: Sequence[Expr], values: Sequence[Expr], on_load: Any = None) -> Expr:
+    table = dict(zip(axes, values, strict=True))
+
+    def on_var(var: Expr) -> Expr:
+        return converted(table[var], _tvm.dtype_of(var)) if var in table else var
+
+    return _tvm.rewrite(expr, on_load or (lambda tensor, indices: tensor(*indices)), on_var)
+
+
+def broadcast(coordinates: Sequence[Any], shape: Sequence[Extent], zero: Any) -> list[Any]:
+    """The coordinates in a tensor of `shape` that NumPy's broadcasting gives for these."""
+    own = coordinates[len(coordinates) - len(shape) :]
+    return [zero if extents.is_exactly(extent, 1) else at for at, extent in zip(own, shape, strict=True)]
+
+
+class Group:
+    """`hopeful` takes unrelated symbolic dimensions that meet in a broadcast for equal, and lists them in `hopes`."""
+
+    def __init__(self, memories: dict[Hashable, Memory], fill: Callable[[Group, Tensor, Memory], None], hopeful: bool):
+        self._memories, self._fill, self._hopeful = dict(memories), fill, hopeful
+        self.hopes: list[Expr] = []
+
+    def in_memory(self, tensor: Tensor) -> bool:
+        return identity(tensor) in self._memories
+
+    def memory(self, tensor: Tensor) -> Memory:
+        """`tensor` in memory. One that is not there yet is computed by launches before the present one."""
+        if not self.in_memory(tensor):
+            memory = Memory.temporary(extents.shape_of(tensor), str(tensor.dtype))
+            with current().at(current().top):
+                self._fill(self, tensor, memory)
+            self._memories[identity(tensor)] = memory
+        return self._memories[identity(tensor)]
+
+    def same(self, a: Extent, b: Extent) -> bool:
+        if extents.same(a, b):
+            return True
+        if not self._hopeful or extents.known(a, b):
+            return False
+        self.hopes.append(tir.EQ(extents.expr(a), extents.expr(b)))
+        return True
+
+    def element(self, tensor: Tensor, indices: Sequence[Expr]) -> Expr:
+        """One element as a bare expression, in the tensor's own type."""
+        shape = extents.shape_of(tensor)
+        indices = [converted(at, "int64") for at in indices]
+        # In Relay, a symbolic dimension that turns out to be 1 broadcasts.
+        indices = [at if extents.known(n) else tir.Min(at, n - 1) for at, n in zip(indices, shape, strict=True)]
+        if is_formula(tensor) and not self.in_memory(tensor):
+            axes = [axis.var for axis in tensor.op.axis]
+            return substitute(tensor.op.body[tensor.value_index], axes, indices, self.element)
+        position = extents.expr(0)
+        for at, extent in zip(indices, shape, strict=True):
+            position = position * extents.expr(extent) + at
+        return converted(self.memory(tensor).read(position).expr, str(tensor.dtype))
+
+    def read(self, tensor: Tensor, coordinates: Sequence[Value]) -> Value:
+        """The element at these coordinates, in each lane."""
+        dtype = carrier(str(tensor.dtype))
+
+        def element(_: Expr, *indices: Expr) -> Expr:
+            return converted(self.element(tensor, indices), dtype)
+
+        return lanewise(element, dtype, coordinates, widest(0, *coordinates), "serial")
+
+
+class Keys:
+    """Computes keys where they are needed, each once. Use one for each scope."""
+
+    def __init__(self, group: Group) -> None:
+        self._group, self._zero = group, index(0)
+        self._known: dict[Hashable, tuple[list[Value], Sequence[Value]]] = {}
+
+    def row(self, tensor: Tensor, coordinates: Sequence[Value]) -> list[Value]:
+        """The words along the last axis of `tensor`, at coordinates that broadcast to its other axes."""
+        # A loop down the chain of parents and one back up: a fused chain can be longer than Python's stack is deep.
+        chain, words = [], []
+        while True:
+            coordinates = broadcast(coordinates, extents.shape_of(tensor)[:-1], self._zero)
+            name = (identity(tensor), *map(id, coordinates))
+            node = None if self._group.in_memory(tensor) else node_of(tensor)
+            if name in self._known:
+                words = self._known[name][0]
+                break
+            if node is None or not isinstance(node.kernel, KeyFunction):
+                words = [self._group.read(tensor, [*coordinates, index(w)]) for w in range(int(tensor.shape[-1]))]
+                self._known[name] = words, coordinates
+                break
+            chain.append((name, node, node.kernel, coordinates))
+            if "key" not in node.tensors:
+                break
+            tensor, coordinates = node.tensors["key"], coordinates[:-1] if node.kernel.fans_out else coordinates
+
+        for name, node, kernel, coordinates in reversed(chain):
+            parameters = {
+                label: self.row(source, coordinates)
+                if label in kernel.rows
+                else self._group.read(source, broadcast(coordinates, extents.shape_of(source), self._zero))
+                for label, source in node.tensors.items()
+                if label != "key"
+            }
+            number = (coordinates[-1] if kernel.fans_out else self._zero).to("uint64")
+            made = kernel.function(Row(words, number, node.size), **kernel.constants, **parameters)
+            words = [word.stored() for word in made]
+            self._known[name] = words, coordinates  # Holding the coordinates keeps their ids unique.
+        return words
