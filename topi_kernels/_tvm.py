@@ -53,16 +53,23 @@ def sequence(statements: Sequence[Stmt]) -> Stmt:
     return tir.SeqStmt(flat) if len(flat) > 1 else flat[0] if flat else tir.Evaluate(tir.const(0, "int32"))
 
 
-def allocate(buffers: Sequence[Buffer], body: Stmt) -> Stmt:
-    def notes(buffer: Buffer) -> dict[str, Any]:
-        # Without this a local array comes from the workspace pool, and LLVM cannot keep it in registers.
-        return {"disable_lower_builtin": tir.const(True, "bool")} if buffer.scope() == "local" else {}
+def allocate(buffers: Sequence[Buffer], body: Stmt, *, on_stack: bool) -> Stmt:
+    """On a CPU, TVM would take a local array from its workspace pool, where LLVM cannot keep it in registers."""
 
+    def stack_space(buffer: Buffer) -> Expr | None:
+        if on_stack and buffer.scope() == "local":
+            return tir.tvm_stack_alloca("shape", -(-int(buffer.shape[0]) * tvm.DataType(str(buffer.dtype)).bits // 64))
+        return None
+
+    spaces = [(buffer, stack_space(buffer)) for buffer in buffers]
     if not LEGACY:
-        return sequence([*(tir.AllocBuffer(buffer, notes(buffer)) for buffer in buffers), body])
-    always = tir.const(True, "bool")
-    for buffer in reversed(buffers):
-        body = tir.Allocate(buffer.data, buffer.dtype, buffer.shape, always, body, notes(buffer))
+        declarations = [tir.AllocBuffer(b) if space is None else tir.DeclBuffer(b, data=space) for b, space in spaces]
+        return sequence([*declarations, body])
+    for buffer, space in reversed(spaces):
+        if space is None:
+            body = tir.Allocate(buffer.data, buffer.dtype, buffer.shape, tir.const(True, "bool"), body)
+        else:
+            body = tir.LetStmt(buffer.data, space, body)
     return body
 
 
@@ -89,6 +96,7 @@ def register_intrinsic(name: str, lowerings: dict[str, Callable[[Expr], Expr]]) 
     """A pure op that the simplifier cannot see into, lowered last by the rule for the target's kind."""
     name = f"{PREFIX}.tvm_random_{name}"
     tvm.ir.register_op_attr(name, "TCallEffectKind", tir.IntImm("int32", 1) if LEGACY else 1)
+    tvm.ir.register_op_attr(name, "TScriptPrinterName", name.partition(".")[2])
     for kind, lower in lowerings.items():
         tvm.ir.register_op_attr(name, f"{kind}.FLowerIntrinsic", lower)
     return tvm.ir.Op.get(name)

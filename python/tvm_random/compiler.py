@@ -16,9 +16,14 @@ from .ops.base import Graph
 
 def as_target(target: Any) -> Any:
     """None is this CPU. Bare `llvm` would be the oldest of its family, with narrow vectors."""
-    return tvm.target.Target(
-        {"kind": "llvm", "mcpu": tvm.target.codegen.llvm_get_system_cpu()} if target is None else target
-    )
+    if target is None:
+        target = {"kind": "llvm", "mcpu": tvm.target.codegen.llvm_get_system_cpu()}
+    try:
+        return tvm.target.Target(target)
+    except (ValueError, RuntimeError) as error:
+        reason = str(error).strip().splitlines()[-1]
+        example = '{"kind": "cuda", "arch": "sm_90"}'
+        raise ValueError(f"target {target!r} is not one that TVM knows ({reason}). Try llvm, or {example}.") from None
 
 
 def compile(mod: Any, target: Any = None) -> Any:

@@ -24,7 +24,7 @@ class Scope:
     buffers: list[Buffer] = field(default_factory=list)
 
     def finish(self) -> Stmt:
-        return _tvm.allocate(self.buffers, _tvm.sequence(self.statements))
+        return _tvm.allocate(self.buffers, _tvm.sequence(self.statements), on_stack=not current().machine.gpu)
 
 
 class Builder:
