@@ -1,0 +1,60 @@
+"""Compile an ONNX model to a shared library whose first input is the key."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import io
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from .. import compiler
+from ..frontend import from_onnx
+from ..frontend.errors import summary
+
+
+def _shape(text: str) -> tuple[str, list[int]]:
+    name, _, sizes = text.rpartition("=")
+    if not name or not all(size.isdecimal() for size in sizes.split(",")):
+        raise argparse.ArgumentTypeError(f"expected a name and sizes, such as x=1,3,224,224, got {text!r}")
+    return name, [int(size) for size in sizes.split(",")]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, help="the ONNX file")
+    parser.add_argument("-o", "--output", type=Path, required=True, help="the library to write: a .so or a .tar")
+    parser.add_argument("--target", help="a TVM target, by name or as JSON (default: this CPU)")
+    parser.add_argument(
+        "--shape", type=_shape, action="append", default=[], metavar="NAME=N,...", help="fix the shape of an input"
+    )
+    parser.add_argument("--engine", default="threefry", help="threefry (the default) or philox")
+
+
+def _check_output(output: Path, model: Path) -> None:
+    if output.is_dir() or not output.parent.is_dir():
+        raise ValueError(f"cannot write {output}. Name a file in a directory that exists.")
+    if output.exists() and model.exists() and output.samefile(model):
+        raise ValueError(f"the output {output} is the model itself. Name another file.")
+
+
+def _export(compiled: Any, path: Path) -> None:
+    # Relay's virtual machine keeps its bytecode and its kernels together in `mod`.
+    (compiled if hasattr(compiled, "export_library") else compiled.mod).export_library(str(path))
+
+
+def run(args: argparse.Namespace) -> int:
+    target, output = compiler.as_target(args.target), args.output.resolve()
+    _check_output(output, args.model)
+    with contextlib.redirect_stdout(io.StringIO()):  # Relax's importer prints whole expressions when it fails.
+        mod = from_onnx(args.model, dict(args.shape), engine=args.engine)
+    # Beside the output, since only a rename within one file system is atomic.
+    with tempfile.TemporaryDirectory(prefix=".tvm-random-", dir=output.parent) as folder:
+        draft = Path(folder, args.output.name)
+        try:
+            _export(compiler.compile(mod, target), draft)
+        except Exception as error:  # TVM's passes, and the linker, raise types of every kind.
+            raise ValueError(f"TVM cannot build {args.model} for {target.kind.name}: {summary(error)}") from error
+        os.replace(draft, output)
+    return 0

@@ -1,0 +1,76 @@
+"""What the importers need of a graph IR, and the draws that they build alike."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .. import draws
+from ..hosts import host
+from ..ops.base import Graph
+
+
+class Builder(ABC):
+    op: Any  # The host's operators. Only those that Relay and Relax spell alike are used through it.
+
+    @abstractmethod
+    def bind(self, x: Graph) -> Graph:
+        """`x`, in a form whose type is known."""
+
+    @abstractmethod
+    def dtype(self, x: Graph) -> str: ...
+
+    @abstractmethod
+    def shape(self, x: Graph) -> list[Any]:
+        """In the form that a draw takes."""
+
+    @abstractmethod
+    def cast(self, x: Graph, dtype: str) -> Graph: ...
+
+    def widened(self, x: Graph) -> Graph:
+        """As float32, unless it is float64."""
+        return x if self.dtype(x) in ("float32", "float64") else self.cast(x, "float32")
+
+    def ones_like(self, x: Graph, dtype: str) -> Graph:
+        return self.cast(self.op.ones_like(self.cast(x, "float32")), dtype)
+
+
+def scalar(value: Any, dtype: str) -> Graph:
+    return host.constant(np.asarray(value, dtype))
+
+
+@dataclass(frozen=True)
+class Stream:
+    """The key of one node of a model, which makes one draw from it."""
+
+    builder: Builder
+    key: Graph
+    engine: str
+
+    def draw(self, function: Any, *args: Any, **kwargs: Any) -> Graph:
+        return self.builder.bind(function(self.key, *args, engine=self.engine, **kwargs)[1])
+
+    def uniform(self, model: Any, dtype: str, low: float, high: float) -> Graph:
+        """`model` is a shape or a tensor. ONNX and torch allow a range of no width, which `uniform` does not."""
+        if low == high:
+            return self.normal(model, dtype, low, 0.0)
+        return self.draw(draws.uniform_like if host.is_graph(model) else draws.uniform, model, dtype, low, high)
+
+    def normal(self, model: Any, dtype: str, mean: Any, scale: Any) -> Graph:
+        return self.draw(draws.normal_like if host.is_graph(model) else draws.normal, model, dtype, mean, scale)
+
+    def bernoulli(self, like: Graph, dtype: str, p: Any) -> Graph:
+        return self.builder.cast(self.draw(draws.bernoulli, self.builder.shape(like), p), dtype)
+
+    def dropout(self, x: Graph, rate: Any, *, with_mask: bool) -> list[Graph]:
+        """The output, and if asked the mask of the elements kept. One draw serves both, so no key is used twice."""
+        if not with_mask:
+            return [self.draw(draws.dropout, x, rate)]
+        builder, op, wide = self.builder, self.builder.op, self.builder.widened(x)
+        zero = scalar(0, builder.dtype(wide))
+        scale = self.draw(draws.dropout, builder.bind(op.ones_like(wide)), rate)
+        mask = builder.bind(op.not_equal(scale, zero))
+        return [builder.cast(op.where(mask, op.multiply(wide, scale), zero), builder.dtype(x)), mask]

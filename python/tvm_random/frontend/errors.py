@@ -1,0 +1,43 @@
+"""Errors that say where in a model they arose."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class ModelError(ValueError):
+    """A model that is not valid."""
+
+
+class UnsupportedModel(NotImplementedError):
+    """A model that may be valid, but cannot be imported."""
+
+
+def summary(error: BaseException) -> str:
+    """One line, without the C++ stack that TVM 0.19 puts first."""
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [""]
+    return lines[-1] if lines[0].startswith("Traceback") else " ".join(lines)[:500]
+
+
+@contextmanager
+def blaming(place: str) -> Iterator[None]:
+    """Adds the place to an operator's complaint about its arguments."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        raise ModelError(f"{place}: {summary(error)}") from error
+
+
+@contextmanager
+def host_importer(name: str) -> Iterator[None]:
+    """TVM's importers report what they cannot do with exceptions of any type, assertions included."""
+    try:
+        yield
+    except (ModelError, UnsupportedModel):
+        raise
+    except Exception as error:
+        raise UnsupportedModel(
+            f"{name}: TVM cannot import this model ({type(error).__name__}: {summary(error)}). "
+            "Export it with fixed shapes, or without the operator at fault."
+        ) from error

@@ -1,0 +1,105 @@
+"""Reads an ONNX model into one graph that is safe to edit."""
+
+from __future__ import annotations
+
+import numbers
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx.inliner
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
+
+from .errors import ModelError, summary
+
+STANDARD = ("", "ai.onnx")
+
+
+def read(source: Any, shapes: Mapping[str, Sequence[int]]) -> Any:
+    """A copy of the model, with its functions inlined and the given shapes fixed."""
+    if isinstance(source, onnx.ModelProto):
+        model, name = onnx.ModelProto(), "the model"
+        model.CopyFrom(source)
+    elif isinstance(source, (str, os.PathLike)):
+        model, name = _load(os.fspath(source)), os.fspath(source)
+    else:
+        raise TypeError(f"from_onnx: model must be an onnx.ModelProto or a path, got {type(source).__name__}.")
+    # A file that is cut off between two fields still parses.
+    if not model.graph.output or not any(entry.domain in STANDARD for entry in model.opset_import):
+        raise ModelError(f"from_onnx: {name} has no outputs or names no ONNX opset. If it is truncated, copy it again.")
+    if model.functions:
+        model = _inlined(model)
+    for node in nodes(model.graph):
+        _spell_as_tensor(node)
+    _fix_shapes(model.graph, shapes)
+    return model
+
+
+def opset(model: Any) -> int:
+    return next(entry.version for entry in model.opset_import if entry.domain in STANDARD)
+
+
+def subgraphs(node: Any) -> list[Any]:
+    """An If's then-branch comes first, in whichever order the file has the two."""
+    attributes = sorted(node.attribute, key=lambda attribute: attribute.name != "then_branch")
+    return [attribute.g for attribute in attributes if attribute.HasField("g")]
+
+
+def nodes(graph: Any) -> Iterator[Any]:
+    """Those of its subgraphs too."""
+    for node in graph.node:
+        yield node
+        for inner in subgraphs(node):
+            yield from nodes(inner)
+
+
+def _load(path: str) -> Any:
+    if not os.path.isfile(path):
+        raise FileNotFoundError(f"from_onnx: there is no file {path}. Pass the path of an ONNX model.")
+    try:
+        return onnx.load(path, format="protobuf")
+    except DecodeError:
+        raise ModelError(f"from_onnx: {path} is truncated, or is not an ONNX model. Copy or export it again.") from None
+    except (onnx.checker.ValidationError, ValueError) as error:
+        raise ModelError(
+            f"from_onnx: cannot read the weights of {path} ({summary(error)}). Keep its data files whole and beside it."
+        ) from None
+
+
+def _inlined(model: Any) -> Any:
+    # The inliner ignores the defaults of a function's attributes, so each call spells them out.
+    defaults = {(f.domain, f.name, f.overload): f.attribute_proto for f in model.functions}
+    for call in (node for body in (model.graph, *model.functions) for node in nodes(body)):
+        given = {attribute.name for attribute in call.attribute}
+        call.attribute.extend(
+            a for a in defaults.get((call.domain, call.op_type, call.overload), ()) if a.name not in given
+        )
+    try:
+        return onnx.inliner.inline_local_functions(model, convert_version=True)
+    except (onnx.checker.ValidationError, RuntimeError) as error:
+        raise ModelError(f"from_onnx: cannot inline the model's functions ({summary(error)}).") from None
+
+
+def _spell_as_tensor(node: Any) -> None:
+    """A function passes an attribute on as `Constant(value_float=...)`, a form that TVM does not read."""
+    dtypes = {"value_float": "float32", "value_floats": "float32", "value_int": "int64", "value_ints": "int64"}
+    for attribute in node.attribute:
+        if node.op_type == "Constant" and attribute.name in dtypes:
+            value = np.array(onnx.helper.get_attribute_value(attribute), dtypes[attribute.name])
+            attribute.CopyFrom(onnx.helper.make_attribute("value", onnx.numpy_helper.from_array(value)))
+
+
+def _fix_shapes(graph: Any, shapes: Mapping[str, Sequence[int]]) -> None:
+    weights = {tensor.name for tensor in graph.initializer}
+    inputs = {value.name: value.type.tensor_type for value in graph.input if value.name not in weights}
+    for name, shape in shapes.items():
+        if name not in inputs:
+            raise ValueError(f"from_onnx: shapes names {name!r}, but the model's inputs are {list(inputs)}.")
+        if not isinstance(shape, Sequence) or not all(isinstance(n, numbers.Integral) and n > 0 for n in shape):
+            raise ValueError(f"from_onnx: shapes[{name!r}] must be a sequence of positive integers, got {shape!r}.")
+        if inputs[name].HasField("shape") and len(shape) != (rank := len(inputs[name].shape.dim)):
+            raise ValueError(f"from_onnx: shapes[{name!r}] must have the input's {rank} dimensions, got {shape!r}.")
+        fixed = onnx.helper.make_tensor_type_proto(inputs[name].elem_type, [int(n) for n in shape])
+        inputs[name].CopyFrom(fixed.tensor_type)

@@ -1,0 +1,83 @@
+"""Relay's ONNX importer, with one more operator."""
+
+from __future__ import annotations
+
+import importlib.util
+import sys
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import ModuleType
+from typing import Any
+from unittest import mock
+
+import onnx
+import tvm
+from tvm import relay
+from tvm.relay.frontend import common
+from tvm.relay.frontend import onnx as stock
+
+from ..ops.base import Graph
+from .builder import Builder
+from .errors import host_importer
+from .onnx_rewrite import DRAW, Keyed
+
+_LOCK = threading.Lock()  # The importer keeps its state in globals.
+
+
+class _RelayBuilder(Builder):
+    op = relay
+
+    def bind(self, x: Graph) -> Graph:
+        return x
+
+    def dtype(self, x: Graph) -> str:
+        return common.infer_type(x).checked_type.dtype
+
+    def shape(self, x: Graph) -> list[Any]:
+        sizes = relay.shape_of(x, "int64")
+        return [
+            n if isinstance(n, int) else relay.take(sizes, relay.const(at))
+            for at, n in enumerate(common.infer_shape(x))
+        ]
+
+    def cast(self, x: Graph, dtype: str) -> Graph:
+        return x if self.dtype(x) == dtype else relay.cast(x, dtype)
+
+
+@contextmanager
+def _type_table() -> Iterator[None]:
+    """The importer reads dtypes from `onnx.mapping`, which current onnx no longer has."""
+    if importlib.util.find_spec("onnx.mapping"):
+        yield
+        return
+    table = {code: onnx.helper.tensor_dtype_to_np_dtype(code) for code in onnx.helper.get_all_tensor_dtypes()}
+    sys.modules["onnx.mapping"] = ModuleType("onnx.mapping")
+    vars(sys.modules["onnx.mapping"]).update(TENSOR_TYPE_TO_NP_TYPE=table)
+    try:
+        yield
+    finally:
+        del sys.modules["onnx.mapping"]
+
+
+def convert(model: Keyed) -> Any:
+    def draw(inputs: list[Graph], attributes: dict[str, Any], _: Any) -> Graph:
+        outputs = model.sites[attributes["site"]].build(_RelayBuilder(), list(inputs))
+        return outputs[0] if len(outputs) == 1 else relay.TupleWrapper(relay.Tuple(outputs), len(outputs))
+
+    with _LOCK:
+        converters = {**stock._get_convert_map(model.opset), DRAW: draw}
+        with (
+            host_importer("from_onnx"),
+            _type_table(),
+            # Each subgraph gets an importer of the stock class, so a subclass would not reach it.
+            mock.patch.object(stock, "_get_convert_map", lambda _: converters),
+            # Adding a span copies a variable, and the key inside a loop would no longer be the parameter.
+            tvm.transform.PassContext(config={"relay.frontend.fill_span": False}),
+            warnings.catch_warnings(),
+            stock.GraphProto({}, {}, freeze_params=True, op_type_dict={}) as importer,
+        ):
+            warnings.filterwarnings("ignore", "Input .* has unknown dimension shapes")
+            mod, _ = importer.from_onnx(model.graph, model.opset)
+            return relay.transform.DynamicToStatic()(mod)

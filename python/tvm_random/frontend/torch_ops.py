@@ -1,0 +1,107 @@
+"""What torch's random operators mean. In-place forms arrive here as their functional twins."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from tvm import relax
+
+from topi_kernels._tvm import is_expr
+
+from .. import distributions, draws, orders, sampling
+from ..hosts import host
+from ..ops.base import INTEGERS, Graph
+from .builder import Builder, Stream, scalar
+
+
+@dataclass(frozen=True)
+class Use:
+    """One random node."""
+
+    arguments: dict[str, Any]  # By their names in the operator's schema, defaults included.
+    dtype: str  # Of the first result.
+    results: int  # One past the last result that is used.
+
+    def shape(self, builder: Builder) -> list[Any]:
+        return self.arguments["size"] if "size" in self.arguments else builder.shape(self.arguments["self"])
+
+
+def _uniform(use: Use, stream: Stream) -> Graph:
+    low, high = use.arguments.get("from", 0.0), use.arguments.get("to", 1.0)
+    return stream.uniform(use.shape(stream.builder), use.dtype, low, high)
+
+
+def _normal(use: Use, stream: Stream) -> Graph:
+    mean, std = use.arguments.get("mean", 0.0), use.arguments.get("std", 1.0)
+    tensors = [stream.builder.shape(x) for x in (mean, std) if host.is_graph(x)]
+    if not tensors:
+        return stream.normal(use.shape(stream.builder), use.dtype, mean, std)
+    # Left unused, the sum serves only to have Relax broadcast the two shapes.
+    both = relax.op.add(relax.op.zeros(tensors[0], "int8"), relax.op.zeros(tensors[-1], "int8"))
+    return stream.normal(stream.builder.shape(both), use.dtype, mean, std)
+
+
+def _exponential(use: Use, stream: Stream) -> Graph:
+    return stream.draw(distributions.exponential, use.shape(stream.builder), use.dtype, rate=use.arguments["lambd"])
+
+
+def _randint(use: Use, stream: Stream) -> Graph:
+    builder = stream.builder
+
+    def bound(n: Any) -> Any:
+        return builder.bind(relax.op.reshape(relax.op.arange(n, n + 1, dtype="int64"), ())) if is_expr(n) else n
+
+    low, high = bound(use.arguments.get("low", 0)), bound(use.arguments["high"])
+    dtype = use.dtype if use.dtype in INTEGERS else "int64"
+    return builder.cast(stream.draw(draws.randint, use.shape(builder), dtype, low=low, high=high), use.dtype)
+
+
+def _bernoulli(use: Use, stream: Stream) -> Graph:
+    return stream.bernoulli(use.arguments["self"], use.dtype, use.arguments.get("p", use.arguments["self"]))
+
+
+def _randperm(use: Use, stream: Stream) -> Graph:
+    return stream.builder.cast(stream.draw(orders.permutation, use.arguments["n"]), use.dtype)
+
+
+def _multinomial(use: Use, stream: Stream) -> Graph:
+    builder, op = stream.builder, relax.op
+    weights, count = use.arguments["self"], use.arguments["num_samples"]
+    if use.arguments["replacement"] or (isinstance(count, int) and count == 1):
+        return builder.cast(stream.draw(sampling.multinomial, weights, count), use.dtype)
+    if not isinstance(count, int):
+        raise ValueError("without replacement, num_samples must be a constant. Export it as a fixed size.")
+    # The classes with the largest log-weight plus Gumbel noise are distributed as successive draws are.
+    weights = builder.widened(weights)
+    real = builder.dtype(weights)
+    zero, lowest = scalar(0, real), scalar(-math.inf, real)
+    fine = op.logical_and(op.greater_equal(weights, zero), op.less(weights, scalar(math.inf, real)))
+    row_is_fine = op.greater(op.min(op.astype(fine, real), axis=-1, keepdims=True), zero)
+    scores = op.add(op.log(weights), stream.draw(distributions.gumbel, builder.shape(weights), real))
+    best = builder.bind(op.topk(op.where(row_is_fine, scores, lowest), count, dtype=use.dtype))
+    return builder.bind(op.where(op.greater(best[0], lowest), best[1], scalar(-1, use.dtype)))
+
+
+def _dropout(use: Use, stream: Stream) -> list[Graph]:
+    return stream.dropout(use.arguments["input"], use.arguments["p"], with_mask=use.results == 2)
+
+
+CONVERTERS: dict[str, Callable[[Use, Stream], Any]] = {
+    "rand": _uniform,
+    "rand_like": _uniform,
+    "uniform": _uniform,
+    "randn": _normal,
+    "randn_like": _normal,
+    "normal": _normal,
+    "normal_functional": _normal,
+    "exponential": _exponential,
+    "randint": _randint,
+    "randint_like": _randint,
+    "bernoulli": _bernoulli,
+    "randperm": _randperm,
+    "multinomial": _multinomial,
+    "native_dropout": _dropout,
+}
