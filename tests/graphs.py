@@ -77,7 +77,7 @@ def built(mod, target=None):
 
 def stock(mod, target=None, opt_level=3):
     """Compiled with no help from `tr.compile`. Relax then fuses no draw, and nor does Relay at level 0."""
-    with tvm.transform.PassContext(opt_level=opt_level):
+    with tvm.transform.PassContext(opt_level, instruments=tvm.transform.PassContext.current().instruments):
         compiled = (relay.build if LEGACY else tvm.compile)(mod, target=as_target(target))
     return runner(compiled, mod, target)
 
@@ -91,20 +91,20 @@ def values(draw, *args, target=None, key=KEY, **kwargs):
     return run(lambda key: draw(key, *args, **kwargs)[1], key, target=target)
 
 
-def kernels(mod, target=None):
+def kernels(mod, target=None, build=built):
     """The final TIR of each function that computes something, as text."""
     found = {}
 
     @tvm.instrument.pass_instrument
     class Watcher:
         def run_before_pass(self, mod, info):
-            if info.name.endswith("MakePackedAPI") or info.name.endswith("SplitHostDevice"):
+            if info.name.endswith(("SplitHostDevice", "AnnotateDeviceRegions")):
                 for name, function in mod.functions_items():
                     found.setdefault(name.name_hint, function.script())
 
     with tvm.transform.PassContext(instruments=[Watcher()]):
-        tr.compile(mod, target)
-    return [text for name, text in found.items() if re.search("fused|tvm_random", name) or not LEGACY]
+        build(mod, target)
+    return [text for name, text in found.items() if "shape_func" not in name and not re.match("vm_mod_fused_(prod|multiply)(_\\d+)?$", name)]
 
 
 def same(got, want):

@@ -8,7 +8,6 @@ from .blocks import threefry
 from .kernel import Row
 from .lang import Operand, Value, cast, const, override, select
 
-WORDS = 10
 FRESH = (0, 0, 0, 0, 1 << 63, 0)  # Words 4 to 9 of a key at the root of its tree.
 
 # What a block is for. The tag goes in the top two bits of the draw count.

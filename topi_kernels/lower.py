@@ -52,10 +52,14 @@ def schedule(output: Tensor, target: Target) -> Any:
     return _tvm.schedule_from(output, out, inputs, buffers, body)
 
 
-def finish(output: Tensor, target: Target) -> Tensor:
-    """The stage `output` with loops of its own, for when another operator's schedule is put in charge of its group."""
+def finish(output: Tensor, shape: Sequence[Expr], target: Target) -> Tensor:
+    """The stage `output` with loops of its own, for when another operator's schedule is put in charge of its group.
+
+    Such schedules fail on a mix of index types, so constant dimensions are taken from `shape`.
+    """
     inputs = _leaves(output, lambda tensor: node_of(tensor) is not None and "finished" not in tensor.op.attrs)
-    buffers, out = [_buffer(t) for t in inputs], _buffer(output)
+    sizes = [given if isinstance(given, tir.IntImm) else own for given, own in zip(shape, output.shape, strict=True)]
+    buffers, out = [_buffer(t) for t in inputs], _tvm.new_buffer(sizes, str(output.dtype), "out")
     body = _body(output, out, list(zip(inputs, buffers, strict=True)), target)
     return _extern(buffers, inputs, out, body, {**dict(output.op.attrs), "finished": True})
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import threading
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,6 +13,7 @@ import tvm
 
 from .hosts import host
 from .ops.base import Graph
+from .reuse import KeyReuse, KeyReuseWarning, Ledger
 
 
 def as_target(target: Any) -> Any:
@@ -26,17 +28,35 @@ def as_target(target: Any) -> Any:
         raise ValueError(f"target {target!r} is not one that TVM knows ({reason}). Try llvm, or {example}.") from None
 
 
+def _as_module(op: str, mod: Any) -> Any:
+    if isinstance(mod, tvm.IRModule):
+        return mod
+    if not isinstance(mod, tvm.ir.BaseFunc):
+        raise TypeError(f"{op}: mod must be an IRModule or a function of the graph IR, got {type(mod).__name__}.")
+    return tvm.IRModule.from_expr(mod.with_attr("global_symbol", "main"))
+
+
+def check_keys(mod: Any) -> list[KeyReuse]:
+    """Each place where a key is consumed a second time, through tuples, lets and calls. The list is empty if all is well.
+
+    A draw or a split consumes its key. `fold_in` clashes only with one of the same data, and a gradient with nothing.
+    """
+    mod = _as_module("check_keys", mod)
+    found: dict[Any, KeyReuse] = {}
+    for name in sorted(mod.get_global_vars(), key=lambda name: name.name_hint != "main"):
+        host.trace(mod, name, ledger := Ledger())
+        found = ledger.findings() | found
+    return list(found.values())
+
+
 def compile(mod: Any, target: Any = None) -> Any:
     """What `tvm.compile` or `relay.build` returns, with draws fused into their users. None is this CPU.
 
     A Relay module with control flow or run-time shapes gives what `relay.vm.compile` returns. Warns of reused keys.
     """
-    if not isinstance(mod, tvm.IRModule):
-        if not isinstance(mod, tvm.ir.BaseFunc):
-            raise TypeError(
-                f"compile: mod must be an IRModule or a function of the graph IR, got {type(mod).__name__}."
-            )
-        mod = tvm.IRModule.from_expr(mod.with_attr("global_symbol", "main"))
+    mod = _as_module("compile", mod)
+    for reuse in check_keys(mod):
+        warnings.warn(str(reuse), KeyReuseWarning, stacklevel=2)
     return host.compile(mod, as_target(target))
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 from typing import Any
 
 import numpy as np
@@ -10,30 +9,21 @@ import numpy as np
 from topi_kernels import keys
 
 from .hosts import host
-from .ops.apply import apply, dimensions
-from .ops.base import Graph
+from .ops.apply import apply, integers, known_or_none, parameter
+from .ops.base import NATIVE, Graph
 from .ops.kinds import KeyOp
 
 _KEY = KeyOp("threefry_key", ("seed",), key=None, function=keys.seeded)
-_NEXT = KeyOp("next_key", ("key",), function=keys.advanced)
+_NEXT = KeyOp("next_key", ("key",), function=keys.advanced, moves_on=True)
 _SPLIT = KeyOp("threefry_split", ("key",), function=keys.child, extras=("side",))
 _SPLIT_MANY = KeyOp("split_many", ("key", "shape"), function=keys.sibling, fans_out=True)
 _FOLD_IN = KeyOp("fold_in", ("key", "data"), function=keys.folded)
 
 
 def _key_data(op: str, seed: Any) -> np.ndarray:
-    seeds = np.asarray(seed, dtype=object)
-    data = np.empty((*seeds.shape, keys.WORDS), "uint64")
-    data[..., 4:] = keys.FRESH
-    for at, number in np.ndenumerate(seeds):
-        if not isinstance(number, numbers.Integral):
-            raise TypeError(
-                f"{op}: seed must be an integer, got {number!r}. Pass an int, or an array or tensor of them."
-            )
-        if not -(2**255) <= int(number) < 2**256:
-            raise ValueError(f"{op}: seed must lie in [-2**255, 2**256), got {number}. Hash it down to 256 bits.")
-        data[at][:4] = [int(number) >> 64 * word & 2**64 - 1 for word in range(4)]
-    return data
+    seeds = integers(op, "seed", seed, -(2**255), 2**256, "[-2**255, 2**256)")
+    words = [seeds >> 64 * word & 2**64 - 1 for word in range(4)]
+    return np.stack(np.broadcast_arrays(*(np.array(word, "uint64") for word in (*words, *keys.FRESH))), -1)
 
 
 def key_data(seed: Any) -> np.ndarray:
@@ -47,16 +37,14 @@ def key_data(seed: Any) -> np.ndarray:
 
 def threefry_key(seed: Any) -> Graph:
     """The key of `seed`: a constant for an integer, an operator for an integer tensor. One number has one key."""
-    given = host.unwrap(seed)
-    known = host.constant_value(given) if host.is_graph(given) else given
-    if known is None and given is not None:
+    if (known := known_or_none(seed)) is None:
         return apply(_KEY, seed=seed)
     return host.like(host.constant(_key_data("threefry_key", known)), [seed])
 
 
 def key_input(name: str = "rng", batch: Any = ()) -> Graph:
     """A function parameter for a key, or for a batch of keys of the shape `batch`. Feed it from `key_data`."""
-    return host.variable(name, (*dimensions("key_input", batch, declaring=True), keys.WORDS), "uint64")
+    return parameter("key_input", name, batch, NATIVE)
 
 
 def next_key(key: Graph) -> Graph:

@@ -52,27 +52,36 @@ def below(element: Element, span: Value) -> Value:
 
 
 @dataclass(frozen=True)
-class _Integer:
+class Integer:
     """Any int64 or uint64, so that the two kinds can be compared."""
 
     negative: Value
     word: Value
 
     @classmethod
-    def of(cls, number: Operand, less: int = 0) -> _Integer:
+    def of(cls, number: Operand, less: int = 0) -> Integer:
         if not isinstance(number, Value):
             return cls(const(number < less, "bool"), const(int(number) - less, "uint64"))
         return cls((number < less).stored(), (number.to("uint64") - less).stored())
 
-    def __le__(self, other: _Integer) -> Value:
+    def __le__(self, other: Integer) -> Value:
         ordered = self.word <= other.word
         return select(self.negative, ~other.negative | ordered, ~other.negative & ordered)
+
+    def _or(self, keep: Value, other: Integer) -> Integer:
+        return Integer(select(keep, self.negative, other.negative).stored(), select(keep, self.word, other.word).stored())
+
+    def at_least(self, other: Integer) -> Integer:
+        return self._or((other <= self).stored(), other)
+
+    def at_most(self, other: Integer) -> Integer:
+        return self._or((self <= other).stored(), other)
 
 
 def randint(element: Element, low: Operand, high: Operand) -> Value:
     """`low` itself if the range is empty or does not fit the type."""
-    limits, first, last = np.iinfo(element.dtype), _Integer.of(low), _Integer.of(high, 1)
-    valid = (_Integer.of(limits.min) <= first) & (first <= last) & (last <= _Integer.of(limits.max))
+    limits, first, last = np.iinfo(element.dtype), Integer.of(low), Integer.of(high, 1)
+    valid = (Integer.of(limits.min) <= first) & (first <= last) & (last <= Integer.of(limits.max))
     return (first.word + below(element, select(valid, last.word - first.word + 1, 1).stored())).to(element.dtype)
 
 

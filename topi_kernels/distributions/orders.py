@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from .. import extents
 from .._tvm import tir
@@ -11,13 +13,52 @@ from ..lang import Cell, Memory, Value, const, current, index, loop, maximum, re
 from ..schedules.span import unravel
 
 
+@contextmanager
+def _in_turn(rows: Extent, length: Extent) -> Iterator[tuple[Value, Value]]:
+    """A launch that goes along each row in order: the start of the row, and the place within it."""
+    with current().machine.workers(rows, 1, length) as worker, worker.steps(), loop(length) as n:
+        yield (worker.row * index(length)).stored(), n
+
+
 def _one_by_one(out: Memory, targets: Memory, rows: Extent, length: Extent) -> None:
-    with current().machine.workers(rows, 1, length) as worker, worker.steps():
-        base = (worker.row * index(length)).stored()
-        with loop(length) as i:
-            target = (base + index(targets[base + i])).stored()
-            out[base + i] = out[target]
-            out[target] = i
+    with _in_turn(rows, length) as (base, n):
+        target = (base + index(targets[base + n])).stored()
+        out[base + n] = out[target]
+        out[target] = n
+
+
+class _Lists:
+    """For each place in a row, a linked list of the row's elements that `place_of` sends there, in no set order."""
+
+    def __init__(self, shape: tuple[Extent, Extent], place_of: Callable[[Value], Value]) -> None:
+        machine, self.shape = current().machine, shape
+        self._heads, self._links = (Memory.temporary(shape, "int32") for _ in range(2))
+        with machine.each(self._heads.size) as span:
+            span.store(self._heads, const(-1, "int32"))
+        if machine.kind == "cuda":
+            with self.each() as (base, n):
+                head = tir.address_of(tir.BufferLoad(self._heads.buffer, [(base + place_of(base + n)).stored().expr]))
+                earlier = tir.call_extern("int32", "atomicExch", head, n.to("int32").expr)
+                self._links[base + n] = Value(earlier, "int32").stored()
+        else:
+            with _in_turn(*shape) as (base, n):
+                place = (base + place_of(base + n)).stored()
+                self._links[base + n] = self._heads[place]
+                self._heads[place] = n
+
+    @contextmanager
+    def each(self) -> Iterator[tuple[Value, Value]]:
+        """A launch over all places: the start of the row, and the place within it."""
+        with current().machine.each(self._heads.size, 4, lanes=1) as span:
+            place = unravel(span.start, self.shape)[1].stored()
+            yield (span.start - place).stored(), place
+
+    @contextmanager
+    def members(self, base: Value, place: Value) -> Iterator[Value]:
+        link = Cell(index(self._heads[base + place]))
+        with repeat_while(lambda: link.peek() >= 0):
+            yield link.get()
+            link.set(index(self._links[base + link.peek()]))
 
 
 def _all_at_once(out: Memory, targets: Memory, rows: Extent, length: Extent) -> None:
@@ -25,28 +66,42 @@ def _all_at_once(out: Memory, targets: Memory, rows: Extent, length: Extent) -> 
 
     Before step t, place p holds the last step under t that aimed at p. Failing that, it holds what step p moved there.
     """
-    machine, size = current().machine, targets.size
-    heads, links = (Memory.temporary(targets.shape, "int32") for _ in range(2))  # For each place, a list of its steps.
-    with machine.each(size) as span:
-        span.store(heads, const(-1, "int32"))
-    with machine.each(size) as span:
-        step = unravel(span.start, (rows, length))[1].stored()
-        head = tir.address_of(
-            tir.BufferLoad(heads.buffer, [(span.start - step + index(span.load(targets))).stored().expr])
-        )
-        span.store(links, Value(tir.call_extern("int32", "atomicExch", head, step.to("int32").expr), "int32").stored())
-    with machine.each(size) as span:
-        own = unravel(span.start, (rows, length))[1].stored()
-        base = (span.start - own).stored()
+    lists = _Lists((rows, length), lambda at: index(targets[at]))
+    with lists.each() as (base, own):
         place, time, found = Cell(own), Cell(index(length)), Cell(index(-1))
         with repeat_while(lambda: found.peek() < 0):
-            link = Cell(index(heads[base + place.peek()]))
-            with repeat_while(lambda: link.peek() >= 0):
-                found.set(select(link.peek() < time.peek(), maximum(link.peek(), found.peek()), found.peek()))
-                link.set(index(links[base + link.peek()]))
+            with lists.members(base, place.get()) as step:
+                found.set(select(step < time.peek(), maximum(step, found.peek()), found.peek()))
             time.set(place.peek())
             place.set(index(targets[base + place.peek()]))
-        span.store(out, found.peek())
+        out[base + own] = found.peek()
+
+
+def sort_by_random_words(out: Memory, words: Memory, x: Memory | None = None) -> None:
+    """Each row of `x`, or of indices, in the stable order of uniform uint32. A bucket holds one of those on average."""
+    rows, length = extents.product(out.shape[:-1]), out.shape[-1]
+
+    def bucket(at: Value) -> Value:
+        return index(words[at].to("uint64") * index(length).to("uint64") >> 32).stored()
+
+    lists, ends = _Lists((rows, length), bucket), Memory.temporary(out.shape, "int32")
+    with lists.each() as (base, place):
+        size = Cell(const(0, "int32"))
+        with lists.members(base, place):
+            size.set(size.peek() + 1)
+        ends[base + place] = size.peek()
+    with (
+        current().machine.crews(rows, length) as team,
+        team.running_total(lambda column: column.load(ends).to("uint64")) as (column, total),
+    ):
+        column.store(ends, total)
+    with lists.each() as (base, n):
+        word, place = words[base + n], bucket(base + n)
+        rank = Cell(index(ends[base + place]))
+        with lists.members(base, place) as other:
+            rival = words[base + other]
+            rank.set(select((rival > word) | (rival.eq(word) & (other >= n)), rank.peek() - 1, rank.peek()))
+        out[base + rank.peek()] = n if x is None else x[base + n]
 
 
 def permutation(out: Memory, targets: Memory) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from .. import extents
 from ..elementary import high_product
@@ -45,6 +46,17 @@ def _running_totals(probs: Memory, *, keep_tiny: bool = False) -> Memory:
     return totals
 
 
+def count_passed(length: Extent, lanes: int, passed: Callable[[Value], Value]) -> Value:
+    """By bisection, the first int32 index that is not `passed`, or else the last."""
+
+    def halve(_: Value, state: list[Value]) -> list[Value]:
+        at, count = state
+        half = count // 2
+        return [select(passed(at + maximum(half - 1, 0)), at + half, at), count - half]
+
+    return fold(halvings(length), [const(0, "int32").spread(lanes), index(length).to("int32")], halve)[0]
+
+
 def with_replacement(out: Memory, probs: Memory, words: Memory) -> None:
     """Each row of `probs` serves an equal, consecutive part of `out`."""
     totals, length, rows = _running_totals(probs), probs.shape[-1], extents.product(probs.shape[:-1])
@@ -53,14 +65,7 @@ def with_replacement(out: Memory, probs: Memory, words: Memory) -> None:
         base = (unravel(span.positions, (rows, each))[0] * index(length)).stored()
         total = totals[base + index(length) - 1]
         target = high_product(span.load(words), total).stored()
-
-        def halve(_: Value, state: list[Value]) -> list[Value]:
-            at, count = state
-            half = count // 2
-            passed = totals[base + index(maximum(at + half - 1, 0))] <= target
-            return [select(passed, at + half, at), count - half]
-
-        found = fold(halvings(length), [const(0, "int32").spread(span.lanes), index(length).to("int32")], halve)[0]
+        found = count_passed(length, span.lanes, lambda n: totals[base + index(n)] <= target)
         span.store(out, select(total > 0, found, INVALID))
 
 

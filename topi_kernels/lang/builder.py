@@ -14,6 +14,8 @@ from .._tvm import Buffer, Stmt
 if TYPE_CHECKING:
     from ..schedules.machine import Machine
 
+_SLOTS = 128
+
 
 @dataclass
 class Scope:
@@ -22,6 +24,7 @@ class Scope:
     frame: Scope | None
     statements: list[Stmt] = field(default_factory=list)
     buffers: list[Buffer] = field(default_factory=list)
+    slots: dict[str, list[tuple[Buffer, int]]] = field(default_factory=dict)  # Unused places for scalars, by dtype.
 
     def finish(self) -> Stmt:
         return _tvm.allocate(self.buffers, _tvm.sequence(self.statements), on_stack=not current().machine.gpu)
@@ -41,6 +44,14 @@ class Builder:
         buffer = _tvm.new_buffer((size,), dtype, f"v{self._names}", storage)
         (self.scope.frame or self.scope).buffers.append(buffer)
         return buffer
+
+    def slot(self, dtype: str) -> tuple[Buffer, int]:
+        """A place for one scalar. They share arrays, since TVM 0.19's passes are quadratic in the number of those."""
+        free = (self.scope.frame or self.scope).slots.setdefault(dtype, [])
+        if not free:
+            buffer = self.allocate(_SLOTS, dtype)
+            free += [(buffer, n) for n in reversed(range(_SLOTS))]
+        return free.pop()
 
     @contextmanager
     def at(self, scope: Scope) -> Iterator[Scope]:

@@ -16,6 +16,12 @@ from .value import Value, from_storage, index, run_of, to_storage, vector_type
 _STORED_AS = {"bool": "int8", "bfloat16": "uint16"}
 
 
+def _position(position: Value | int) -> Value:
+    """TVM's bound analysis fails on arithmetic in a vector of indices, so that is done beforehand."""
+    at = index(position)
+    return at.stored() if at.lanes > 1 else at
+
+
 @dataclass(frozen=True, eq=False)
 class Memory:
     buffer: Buffer
@@ -65,11 +71,11 @@ class Memory:
         current().emit(tir.BufferStore(self.buffer, expr, [position]))
 
     def __getitem__(self, position: Value | int) -> Value:
-        at = index(position)
+        at = _position(position)
         return self.read(at.expr, at.lanes).stored()
 
     def __setitem__(self, position: Value | int, value: Value) -> None:
-        at = index(position)
+        at = _position(position)
         self.write(at.expr, value.spread(at.lanes))
 
     def load_run(self, start: Value, lanes: int) -> Value:

@@ -17,6 +17,7 @@ Operand: TypeAlias = "Value | int | float | bool"
 # TVM's analyzer expands shared subexpressions and `Let`s, so a hash as one expression never finishes compiling.
 # An expression past this many nodes goes through a local variable, which the back end turns into a register.
 _LARGEST_EXPRESSION = 8
+_KERNEL_ARGUMENTS = ("int32", "int64", "uint32", "float32", "float64")  # What a host can pass to a GPU kernel.
 
 
 def bits_of(dtype: str) -> int:
@@ -66,9 +67,10 @@ class Value:
     `//` and `%` are for operands that are not negative. 16-bit floats are carried as float32.
     """
 
-    __slots__ = ("buffer", "dtype", "expr", "lanes", "size")
+    __slots__ = ("buffer", "dtype", "expr", "lanes", "loads", "size")
 
     def __init__(self, expr: Expr, dtype: str, lanes: int = 1, size: int = 1, buffer: Buffer = None) -> None:
+        self.loads = buffer is not None  # Whether it is known to read a variable.
         self.expr, self.dtype, self.lanes, self.size, self.buffer = expr, dtype, lanes, size, buffer
 
     __add__ = __radd__ = _operator(tir.Add)
@@ -114,7 +116,13 @@ class Value:
             return self
         if self.dtype == "bool":
             return select(self, const(1, dtype), 0)
-        return combine(lambda x: tir.Cast(vector_type(dtype, self.lanes), x), dtype, self)
+        source = self
+        if "int" in dtype and "int" in self.dtype and not np.can_cast(self.dtype, dtype):
+            # TVM refuses to fold a cast that wraps.
+            if isinstance(self.expr, tir.IntImm):
+                return const(self.expr.value, dtype)
+            source = self.stored()
+        return combine(lambda x: tir.Cast(vector_type(dtype, self.lanes), x), dtype, source)
 
     def view(self, dtype: str) -> Value:
         """The same bits in another type."""
@@ -156,8 +164,9 @@ class Cell:
 
     def __init__(self, initial: Value, lanes: int | None = None) -> None:
         self.dtype, self.lanes = initial.dtype, lanes or initial.lanes
-        self.buffer = current().allocate(self.lanes, storage_type(self.dtype))
-        self._all = [run_of(tir.const(0, "int32"), self.lanes)]
+        builder, kept_as = current(), storage_type(self.dtype)
+        self.buffer, start = builder.slot(kept_as) if self.lanes == 1 else (builder.allocate(self.lanes, kept_as), 0)
+        self._all = [run_of(tir.const(start, "int32"), self.lanes)]
         self.set(initial)
 
     def set(self, value: Operand) -> None:
@@ -165,7 +174,8 @@ class Cell:
         current().emit(tir.BufferStore(self.buffer, stored, self._all))
 
     def set_lanes(self, start: Expr, value: Value) -> None:
-        current().emit(tir.BufferStore(self.buffer, to_storage(value), [run_of(start, value.lanes)]))
+        at = self._all if self.lanes == 1 else [run_of(start, value.lanes)]
+        current().emit(tir.BufferStore(self.buffer, to_storage(value), at))
 
     def peek(self) -> Value:
         """The content, for use before the next `set` only."""
@@ -216,9 +226,13 @@ def widest(*values: Operand) -> int:
 
 
 def combine(make: Callable[..., Expr], dtype: str, *operands: Value) -> Value:
+    if current().machine.gpu and dtype not in _KERNEL_ARGUMENTS and not any(operand.loads for operand in operands):
+        # TVM moves an expression that two launches share to the host, unless it reads a variable.
+        operands = (operands[0].stored(), *operands[1:])
     lanes = widest(*operands)
     size = 1 + sum(operand.size for operand in operands)
     result = Value(make(*(operand.spread(lanes).expr for operand in operands)), dtype, lanes, size)
+    result.loads = any(operand.loads for operand in operands)
     return result.stored() if size > _LARGEST_EXPRESSION else result
 
 

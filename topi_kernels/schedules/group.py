@@ -118,7 +118,7 @@ class Keys:
                 if label in kernel.rows
                 else self._group.read(source, broadcast(coordinates, extents.shape_of(source), self._zero))
                 for label, source in node.tensors.items()
-                if label != "key"
+                if label not in ("key", "like")
             }
             number = (coordinates[-1] if kernel.fans_out else self._zero).to("uint64")
             made = kernel.function(Row(words, number, node.size), **kernel.constants, **parameters)

@@ -48,10 +48,10 @@ class Machine(ABC):
         return min(most, 1 << max(count - 1, 0).bit_length()) if extents.known(count) else most
 
     @contextmanager
-    def each(self, count: Extent, work: Extent = 1) -> Iterator[Span]:
+    def each(self, count: Extent, work: Extent = 1, *, lanes: int = 16) -> Iterator[Span]:
         """One launch over `count` independent items, a vector of them at a time."""
-        lanes = self.lanes_for(count, min(self.lanes, 16))
-        with self.workers(1, extents.ceil_div(count, lanes), work * lanes) as worker, worker.steps() as step:
+        lanes = self.lanes_for(count, min(self.lanes, lanes))
+        with self.workers(1, extents.ceil_div(count, lanes), extents.product([work, lanes])) as worker, worker.steps() as step:
             yield Span(step * lanes, lanes, None if extents.divides(lanes, count) else (index(0), index(count)))
 
     @contextmanager

@@ -13,7 +13,7 @@ from topi_kernels._tvm import is_expr, tir
 from topi_kernels.extents import extent
 
 from ..hosts import host
-from .base import Call, Graph, Op
+from .base import Call, Graph, KeyType, Op
 
 _NO_SHAPE: Any = object()
 
@@ -80,7 +80,7 @@ def _array(call: Call, name: str, given: Any) -> np.ndarray:
         if array.dtype.kind in "biuf" or array.dtype.name == "bfloat16":
             return array
     if name == "key" and call.op.key:
-        call.fail(f"key must be a tensor, got {type(given).__name__}. {call.op.key.remedy}", TypeError)
+        call.op.key.refuse(call, type(given).__name__)
     call.fail(f"{name} must be a number, an array or a tensor of the graph, got {given!r}.", TypeError)
 
 
@@ -102,3 +102,26 @@ def _dimension(op: str, size: Any) -> Any:
     if not host.is_dimension(size):
         raise TypeError(f"{op}: a count, or a dimension of shape, must be an integer, got {size!r}. {host.SYMBOLIC}")
     return extent(size) if is_expr(size) else size
+
+
+def parameter(op: str, name: str, batch: Any, key: KeyType) -> Graph:
+    """A function parameter for a key, or a batch of them."""
+    return host.variable(name, (*dimensions(op, batch, declaring=True), key.width), key.dtypes[0])
+
+
+def known_or_none(given: Any) -> Any:
+    """The value of an argument, unless it is a tensor that has none until run time."""
+    given = host.unwrap(given)
+    return host.constant_value(given) if host.is_graph(given) else np.asarray(given, object)
+
+
+def integers(op: str, name: str, given: Any, low: int, high: int, limits: str) -> np.ndarray:
+    """Python ints in [low, high), in an array of objects, so that none loses a bit."""
+    array = np.array(given, object)
+    for at, number in np.ndenumerate(array):
+        if not isinstance(number, numbers.Integral):
+            raise TypeError(f"{op}: {name} must be an integer, or an array of them, got {number!r}.")
+        if not low <= int(number) < high:
+            raise ValueError(f"{op}: {name} must lie in {limits}, got {number}.")
+        array[at] = int(number)
+    return array

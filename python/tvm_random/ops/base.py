@@ -9,7 +9,8 @@ from typing import Any, ClassVar, Literal, NoReturn, TypeAlias
 
 import numpy as np
 
-from topi_kernels import extents, stage
+from topi_kernels import extents
+from topi_kernels.lower import stage
 from topi_kernels._tvm import Expr, Tensor, tir
 from topi_kernels.extents import Extent, Shape
 from topi_kernels.kernel import Kernel
@@ -101,20 +102,23 @@ class Call:
 
 @dataclass(frozen=True)
 class KeyType:
-    dtype: str
+    """What a stream draws from. The operand is always `key`, and `label` is what its users call it."""
+
+    dtypes: tuple[str, ...]
     width: int
     remedy: str
+    label: str = "key"
 
-    def check(self, call: Call, name: str = "key") -> None:
-        found = call.types.get(name)
-        if not (
-            found and found.dtype == self.dtype and found.shape and extents.is_exactly(found.shape[-1], self.width)
-        ):
-            got = found or repr(call.known(name))
-            call.fail(f"{name} must be {self.dtype}[..., {self.width}], got {got}. {self.remedy}", TypeError)
+    def check(self, call: Call) -> None:
+        found = call.types["key"]
+        if found.dtype not in self.dtypes or not found.shape or not extents.is_exactly(found.shape[-1], self.width):
+            self.refuse(call, str(found))
+
+    def refuse(self, call: Call, got: str) -> NoReturn:
+        call.fail(f"{self.label} must be {self.dtypes[0]}[..., {self.width}], got {got}. {self.remedy}", TypeError)
 
 
-NATIVE = KeyType("uint64", 10, "Make one with threefry_key(seed) or key_input().")
+NATIVE = KeyType(("uint64",), 10, "Make one with threefry_key(seed) or key_input().")
 
 
 def batch_of(call: Call) -> Shape:
@@ -138,6 +142,7 @@ class Op(ABC):
     operands: tuple[str, ...]  # The arguments that may be tensors.
     key: KeyType | None = field(default=NATIVE, kw_only=True)
     constants: Callable[[Call], None] = field(default=lambda call: None, kw_only=True)  # Checks the known arguments.
+    moves_on: bool = field(default=False, kw_only=True)  # It gives the key that follows a draw, so is no second use.
 
     kind: ClassVar[Literal["draw", "key", "routine"]]
 

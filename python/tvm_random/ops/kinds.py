@@ -11,7 +11,7 @@ from topi_kernels._tvm import Tensor, tir
 from topi_kernels.extents import Extent, Shape
 from topi_kernels.kernel import Draw, KeyFunction, Source
 
-from .base import FLOATS, INTEGERS, Call, Graph, Op, Type, batch_of, line_up
+from .base import FLOATS, INTEGERS, NATIVE, Call, Graph, KeyType, Op, Type, batch_of, line_up
 
 Gradient = Callable[[Call, dict[str, Graph], Graph], dict[str, Graph | None]]
 
@@ -52,9 +52,10 @@ class DrawOp(Op):
         if "offset" in call.types and call.expect("offset", INTEGERS).shape:
             call.fail(f"offset must be an int or a scalar tensor, got {call.types['offset']}.", TypeError)
         call.require("offset", lambda m: isinstance(m, int) and 0 <= m < 2**63, "an integer from 0 to 2**63 - 1")
-        if self.model and "dtype" not in call.options:
-            return call.types[self.model].dtype
-        return call.choose("dtype", self.dtypes)
+        inherited = self.model if "dtype" not in call.options else None
+        dtype = call.types[inherited].dtype if inherited else call.choose("dtype", self.dtypes)
+        self.source(call, dtype)  # It may have limits of its own.
+        return dtype
 
     def compute(self, call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor:
         constants = {name: call.options[name] for name in (*self.parameters, *self.extras) if name in call.options}
@@ -74,7 +75,7 @@ class KeyOp(Op):
     """Makes keys, inside the kernel that uses them. The operands broadcast against one another, the key less its words."""
 
     function: Callable[..., Any]
-    makes: tuple[str, int] = ("uint64", 10)  # The dtype and the number of the result's words.
+    makes: KeyType | None = None  # For an operator that takes no key.
     extras: tuple[str, ...] = ()
     fans_out: bool = False  # It makes as many keys from each as the shape asked for says.
     size: Callable[[Call], Extent] = field(default=lambda call: 0)  # See `Row.size`.
@@ -83,13 +84,17 @@ class KeyOp(Op):
 
     @property
     def parameters(self) -> list[str]:
-        return [name for name in self.operands if name not in ("key", "shape")]
+        return [name for name in self.operands if name not in ("key", "shape", "like")]
+
+    @property
+    def _result(self) -> KeyType:
+        return self.makes or self.key or NATIVE
 
     def shape(self, call: Call) -> Shape:
         batch = batch_of(call) if self.key else ()
         for name in self.parameters:
             batch = _broadcast(batch, call.types[name].shape) if name in call.types else batch
-        return (*batch, *(call.shape if self.fans_out else ()), self.makes[1])
+        return (*batch, *(call.shape if self.fans_out else ()), self._result.width)
 
     def dtype(self, call: Call) -> str:
         batch = self.shape(call)[:-1]
@@ -100,7 +105,7 @@ class KeyOp(Op):
                 call.broadcasts(name, batch)
         if self.key and not self.fans_out:
             call.broadcasts("key", (*batch, self.key.width))
-        return self.makes[0]
+        return self._result.dtypes[0]
 
     def compute(self, call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor:
         constants = {name: call.options[name] for name in (*self.parameters, *self.extras) if name in call.options}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,11 @@ import tvm
 from tvm import relax
 from tvm.relax import transform
 from tvm.relax.backend import cpu_generic, gpu_generic
+from tvm.relax.frontend import nn
 
 from ...ops.base import OPS, Graph
 from .calls import PREFIX
+from .exprs import known_type
 from .fusion import fuse_draws
 
 
@@ -62,3 +64,26 @@ class Runner:
 
 def _flat(result: Any) -> list[np.ndarray]:
     return [result.numpy()] if isinstance(result, tvm.runtime.Tensor) else [x for field in result for x in _flat(field)]
+
+
+def kernel_runner(function: Any, target: Any) -> Callable[..., np.ndarray]:
+    """Calls a PrimFunc on NumPy arrays, and returns what it leaves in the last."""
+    built = tvm.compile(function.with_attr("global_symbol", "main"), target).jit()
+
+    def run(*arrays: np.ndarray) -> np.ndarray:
+        tensors = [tvm.runtime.tensor(array, tvm.device(target.get_target_device_type(), 0)) for array in arrays]
+        built["main"](*tensors)
+        return tensors[-1].numpy()
+
+    return run
+
+
+def parameters_of(model: Any) -> dict[str, tuple[Any, str]]:
+    """The shape and dtype of each, by name. A function's first `num_input` are its inputs."""
+    if isinstance(model, nn.Module):
+        return {name: (p.shape, p.dtype) for name, p in model.named_parameters()}
+    function = model["main"] if isinstance(model, tvm.IRModule) else model
+    if not isinstance(function, relax.Function):
+        raise TypeError(f"init: model must be an nn.Module, a Relax function or a dict of shapes, got {type(model).__name__}.")
+    weights = function.params[int(function.attrs.get("num_input", 0)) :]
+    return {p.name: (found.shape, found.dtype) for p in weights if (found := known_type(p.ty))}

@@ -67,6 +67,11 @@ def fields(thing: Any) -> list[Graph] | None:
     )
 
 
+def joined(parts: Sequence[Graph], shape: Sequence[int]) -> Graph:
+    """Concatenated along the last axis, and reshaped."""
+    return like(relax.op.reshape(relax.op.concat([unwrap(part) for part in parts], -1), list(shape)), parts)
+
+
 def pair(*parts: Graph) -> Graph:
     if any(isinstance(field, nn.Tensor) for field in parts):
         return tuple(like(unwrap(field), parts) for field in parts)

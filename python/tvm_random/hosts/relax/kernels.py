@@ -118,7 +118,11 @@ def emit_kernel(builder: Any, steps: Sequence[Step], target: Any) -> Graph:
             name = "tvm_random_" + use.op.name.replace(".", "_")
         tensors[step.var] = output
 
+    inputs = [tensors[argument] for argument in arguments]
+    bound = {size for given in (*inputs, output) for size in given.shape}
+    scalars = [(size, var) for size, var in sizes if var not in bound]
     # FoldConstant would bake in a draw from a constant key, but it leaves alone a call with a scalar argument.
-    inputs = [*(tensors[argument] for argument in arguments), tirx.Var("unused", "int64")]
-    function = topi_kernels.prim_func(inputs, output, target).with_attr("op_pattern", _OPAQUE)
-    return relax.call_tir(builder.add_func(function, name), [*arguments, tirx.const(0, "int64")], steps[-1].call.ty)
+    scalars.append((tirx.const(0, "int64"), tirx.Var("unused", "int64")))
+    function = topi_kernels.prim_func([*inputs, *(var for _, var in scalars)], output, target)
+    callee = builder.add_func(function.with_attr("op_pattern", _OPAQUE), name)
+    return relax.call_tir(callee, [*arguments, *(size for size, _ in scalars)], steps[-1].call.ty)

@@ -1,6 +1,6 @@
 """The adapter for Relay, in TVM 0.19."""
 
-from .build import Runner, compile, module
+from .build import Runner, compile, kernel_runner, module, parameters_of
 from .exprs import (
     SYMBOLIC,
     constant,
@@ -9,6 +9,7 @@ from .exprs import (
     fields,
     is_dimension,
     is_graph,
+    joined,
     like,
     pair,
     type_of,
@@ -16,6 +17,7 @@ from .exprs import (
     variable,
 )
 from .ops import call, register
+from .trace import trace
 
 __all__ = [
     "SYMBOLIC",
@@ -28,10 +30,14 @@ __all__ = [
     "fields",
     "is_dimension",
     "is_graph",
+    "joined",
+    "kernel_runner",
     "like",
     "module",
     "pair",
+    "parameters_of",
     "register",
+    "trace",
     "type_of",
     "unwrap",
     "variable",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -67,3 +67,25 @@ class Runner:
 
 def _flat(result: Any) -> list[np.ndarray]:
     return [to_numpy(result)] if isinstance(result, tvm.nd.NDArray) else [x for field in result for x in _flat(field)]
+
+
+def kernel_runner(function: Any, target: Any) -> Callable[..., np.ndarray]:
+    """Calls a PrimFunc on NumPy arrays, and returns what it leaves in the last."""
+    built, device = tvm.build(function, target=target), tvm.device(target.get_target_device_type(), 0)
+
+    def run(*arrays: np.ndarray) -> np.ndarray:
+        tensors = [to_device(array, device) for array in arrays]
+        built(*tensors)
+        return to_numpy(tensors[-1])
+
+    return run
+
+
+def parameters_of(model: Any) -> dict[str, tuple[Any, str]]:
+    """The shape and dtype of each, by name."""
+    function = model["main"] if isinstance(model, tvm.IRModule) else model
+    if not isinstance(function, relay.Function):
+        raise TypeError(f"init: model must be a Relay function or module, or a dict of shapes, got {type(model).__name__}.")
+    typed = relay.transform.InferType()(model if isinstance(model, tvm.IRModule) else tvm.IRModule.from_expr(model))
+    tensors = [p for p in typed["main"].params if isinstance(p.checked_type, relay.TensorType)]
+    return {p.name_hint: (p.checked_type.shape, p.checked_type.dtype) for p in tensors}

@@ -60,6 +60,11 @@ def fields(thing: Any) -> list[Graph] | None:
     )
 
 
+def joined(parts: Sequence[Graph], shape: Sequence[int]) -> Graph:
+    """Concatenated along the last axis, and reshaped."""
+    return relay.reshape(relay.concatenate(list(parts), -1), list(shape))
+
+
 def pair(*parts: Graph) -> Graph:
     return relay.Tuple(list(parts))
 

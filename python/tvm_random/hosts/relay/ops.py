@@ -20,6 +20,7 @@ import topi_kernels
 from topi_kernels import extents
 from topi_kernels._tvm import Tensor
 from topi_kernels.extents import Shape
+from topi_kernels.lower import finish
 
 from ...ops.base import OPS, Call, Graph, Op, Type
 from ...ops.options import decode, encode
@@ -27,6 +28,7 @@ from .exprs import from_relay, to_relay
 
 PREFIX = "tvm_random."
 _ATTRS = "relay.attrs.ScatterNDAttrs"  # One string. Unlike DictAttrs, it survives printing and parsing.
+_LONGEST_CHAIN = 16  # Of key operators in one kernel. Short pieces compile in linear time, and repeat.
 _PATTERNS = {"draw": OpPattern.ELEMWISE, "key": OpPattern.BROADCAST, "routine": OpPattern.OPAQUE}
 
 
@@ -36,7 +38,7 @@ def _define(
     def strategy(attrs: Any, tensors: Any, result: Any, target: Any) -> Any:
         chosen = registry.OpStrategy()
         chosen.add_implementation(
-            lambda attrs, tensors, result: [compute(attrs.mode, list(tensors), target)],
+            lambda attrs, tensors, result: [compute(attrs.mode, list(tensors), result, target)],
             lambda attrs, outputs, target: topi_kernels.schedule(outputs[0], target),
             name=f"{PREFIX}{name}.{target.kind.name}",
         )
@@ -80,17 +82,12 @@ def _entries(vector: Tensor) -> Shape:
     return tuple(extents.extent(vector[n]) for n in range(int(vector.shape[0]))) if vector.shape else ()
 
 
-def _sized_compute(_: str, tensors: list[Tensor], target: Any) -> Tensor:
-    shape = [te.size_var("any_dim", "int32") for _ in range(int(tensors[0].shape[0]))]
-    return te.compute([*shape, 0], lambda *_: tir.const(0, "int8"), "shaped")
-
-
 _define(
     "anchor",
     [],
     OpPattern.OUT_ELEMWISE_FUSABLE,
     lambda text, types: relay.TensorType((), "int32"),
-    lambda text, tensors, target: te.compute((), lambda: tir.const(0, "int32"), "anchor", topi.tag.ELEMWISE),
+    lambda text, tensors, *_: te.compute((), lambda: tir.const(0, "int32"), "anchor", topi.tag.ELEMWISE),
     lambda text, shapes: (),
 )
 _define(
@@ -98,7 +95,7 @@ _define(
     ["data"],
     OpPattern.BROADCAST,
     lambda text, types: relay.TensorType([*types[0].shape, 1], types[0].dtype),
-    lambda text, xs, target: te.compute([*xs[0].shape, 1], lambda *at: xs[0](*at[:-1]), "fence", topi.tag.BROADCAST),
+    lambda text, xs, *_: te.compute([*xs[0].shape, 1], lambda *at: xs[0](*at[:-1]), "fence", topi.tag.BROADCAST),
     lambda text, shapes: (*_entries(shapes[0]), 1),
 )
 # An empty tensor that carries run-time sizes in its shape, where operators can see them without a look at any data.
@@ -107,7 +104,7 @@ _define(
     ["sizes"],
     OpPattern.OPAQUE,
     lambda text, types: relay.TensorType([*[relay.Any()] * int(types[0].shape[0]), 0], "int8"),
-    _sized_compute,
+    lambda text, _, result, target: te.compute(result.shape, lambda *_: tir.const(0, "int8"), "shaped"),
     lambda text, data: (*(tir.Max(size, extents.expr(0)) for size in _entries(data[0])), 0),
 )
 registry.register_gradient(PREFIX + "anchor", lambda call, grad: [])
@@ -149,10 +146,10 @@ def parse(expr: Graph) -> tuple[Op, dict[str, Any], dict[str, Graph]] | None:
 
 
 def register(op: Op) -> None:
-    def compute(text: str, inputs: list[Tensor], target: Any) -> Tensor:
+    def compute(text: str, inputs: list[Tensor], result: Any, target: Any) -> Tensor:
         options, tensors, shape = _unpack(op, text, inputs, extents.shape_of)
         tensors = {name: _unfenced(t) if _is_fenced(op, name) else t for name, t in tensors.items()}
-        return topi_kernels.finish(op.lower(options, tensors, shape), target)
+        return finish(op.lower(options, tensors, shape), result.shape, target)
 
     _define(
         op.name,
@@ -186,6 +183,16 @@ def _gradient(op: Op, expr: Graph, grad: Graph) -> list[Graph]:
     return [of(name) for name in inputs]
 
 
+def _chain_length(key: Graph | None) -> int:
+    """How many key operators in a row made `key`, as far as the limit."""
+    for length in range(_LONGEST_CHAIN):
+        parsed = parse(key) if isinstance(key, relay.Call) else None
+        if parsed is None or parsed[0].kind != "key":
+            return length
+        key = parsed[2].get("key")
+    return _LONGEST_CHAIN
+
+
 def call(use: Call, tensors: dict[str, Graph], infer: Callable[[Call], Type] | None) -> Graph:
     op, options = use.op, dict(use.options)
     if use.shape:
@@ -195,6 +202,9 @@ def call(use: Call, tensors: dict[str, Graph], infer: Callable[[Call], Type] | N
         use.shape = tuple(size if extents.known(size) else tir.Var("?", "int64") for size in use.shape)
     if infer:
         infer(use)
+
+    if op.kind == "key" and _chain_length(tensors.get("key")) == _LONGEST_CHAIN:
+        tensors = {**tensors, "key": relay.annotation.stop_fusion(tensors["key"])}
 
     def argument(name: str) -> Graph:
         if name not in tensors:  # Relay's operators have a fixed number of inputs.

@@ -1,0 +1,71 @@
+"""Write raw random bytes to standard output, for a test battery such as dieharder."""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+import os
+import sys
+from collections.abc import Iterator
+
+import numpy as np
+
+from topi_kernels.engines import ENGINES
+
+from ..compiler import jit
+from ..draws import threefry_generate
+from ..keys import fold_in, key_data, split_many, threefry_key, threefry_split
+
+_WORDS = 1 << 16  # In a chunk.
+_SIBLINGS = 64  # The leaves of a tree of splits, this many wide.
+_FROM_EACH = 4  # Words from each of a run of keys.
+
+_MODES = {
+    "key": "one key's words, in order",
+    "siblings": f"a word from each of {_SIBLINGS} keys that splits made from one, in turn",
+    "split_many": "the same, for keys from split_many",
+    "fold_in": f"{_FROM_EACH} words from each of fold_in(key, 0), fold_in(key, 1), ...",
+    "seeds": f"{_FROM_EACH} words from the key of each of seed, seed + 1, ...",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    modes = "; ".join(f"{name}: {meaning}" for name, meaning in _MODES.items())
+    parser.add_argument("--mode", choices=_MODES, default="key", help=f"{modes} (default: key)")
+    parser.add_argument("--seed", type=int, default=0, help="default: 0")
+    parser.add_argument("--engine", choices=ENGINES, default="threefry")
+    parser.add_argument("--bytes", type=int, help="how many to write (default: until the reader stops)")
+
+
+def _chunks(mode: str, seed: int, engine: str) -> Iterator[np.ndarray]:
+    key = key_data(seed)
+    if mode in ("fold_in", "seeds"):
+        first, count = seed if mode == "seeds" else 0, _WORDS // _FROM_EACH
+        if not 0 <= first < 2**63:
+            raise ValueError(f"--seed must lie in [0, 2**63) for this mode, got {seed}.")
+        derive = fold_in if mode == "fold_in" else lambda _, numbers: threefry_key(numbers)
+        draw = jit(lambda key, numbers: threefry_generate(derive(key, numbers), _FROM_EACH, engine=engine)[1])
+        return (draw(key, np.arange(count, dtype="uint64") + np.uint64(start)) for start in itertools.count(first, count))
+    keys = jit(lambda key: split_many(key, _SIBLINGS))(key) if mode == "split_many" else key[None]
+    split = jit(threefry_split)
+    while mode == "siblings" and len(keys) < _SIBLINGS:
+        keys = np.stack(split(keys), 1).reshape(-1, 10)
+    count = _WORDS // len(keys)
+    draw = jit(lambda keys, offset: threefry_generate(keys, count, engine=engine, offset=offset)[1])
+    return (draw(keys, offset).T for offset in itertools.count(0, count))
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.bytes is not None and args.bytes < 0:
+        raise ValueError(f"--bytes must be 0 or more, got {args.bytes}.")
+    if sys.stdout.isatty():
+        raise ValueError("the output is binary. Send it to a pipe or a file.")
+    left, chunks = args.bytes, _chunks(args.mode, args.seed, args.engine)
+    try:
+        while left != 0:
+            written = sys.stdout.buffer.write(next(chunks).tobytes()[:left])
+            left = None if left is None else left - written
+        sys.stdout.flush()
+    except BrokenPipeError:  # The reader has had enough. Python must not flush to it again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 0

@@ -1,0 +1,63 @@
+"""Run files of test vectors through compiled modules, to check a target."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ..verification import cases
+from ..verification.executor import Executor
+from ..verification.streams import STREAMS, stream_of
+
+SHIPPED = sorted((Path(__file__).parents[1] / "vectors").glob("*.json"))
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("files", nargs="*", type=Path, metavar="FILE", help="default: the vectors in the package")
+    parser.add_argument("--target", help="a TVM target, as a name or JSON (default: this CPU)")
+
+
+def _summary(error: Exception) -> str:
+    return f"{type(error).__name__}: {(str(error).strip().splitlines() or [''])[-1]}"
+
+
+def _fault(case: Any, executor: Executor) -> str | None:
+    try:
+        cases.validate(case)
+    except (TypeError, ValueError) as error:
+        return f"malformed: {error}"
+    handler = STREAMS.get(stream_of(case) or "", {}).get(case["op"])
+    if handler is None:
+        return "cannot run it: no stream has this op with these arguments"
+    try:
+        result = handler(executor, **case["args"])
+        return "it was accepted, but must be refused" if case["expect"] == "error" else cases.mismatch(case, *result)
+    except Exception as error:  # Whatever a back end raises, the other cases still run.
+        # Our own refusals start with the operator's name. Python's, for a missing argument, start with a function's.
+        refusal = isinstance(error, (TypeError, ValueError)) and "()" not in str(error).partition(" ")[0]
+        return None if refusal and case["expect"] == "error" else f"cannot run it: {_summary(error)}"
+
+
+def faults(path: Path, executor: Executor) -> Iterator[str | None]:
+    """For each case, what is wrong with it, or None."""
+    try:
+        found = cases.read(path)
+    except (OSError, ValueError) as error:
+        yield f"{path}: {error}"
+        return
+    for number, case in enumerate(found):
+        fault = _fault(case, executor)
+        yield fault and f"{path}: case {number} ({case.get('op') if isinstance(case, dict) else '?'}): {fault}"
+
+
+def run(args: argparse.Namespace) -> int:
+    executor, passed, failed = Executor(args.target), 0, 0
+    for path in args.files or SHIPPED:
+        for fault in faults(path, executor):
+            passed, failed = passed + (fault is None), failed + (fault is not None)
+            if fault:
+                print(fault, flush=True)
+    print(f"{passed} passed, {failed} failed")
+    return int(failed > 0)

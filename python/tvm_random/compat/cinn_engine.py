@@ -1,0 +1,84 @@
+"""CINN's LinearRandomEngine in plain Python, for the host's side of a schedule search."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+import math
+import secrets
+from collections.abc import Sequence
+
+from topi_kernels.compat.cinn import FORK_MODULUS, FORK_MULTIPLIER, MODULUS, MULTIPLIER
+
+from ..ops.apply import integers
+
+
+def int_range(op: str, low: int, high: int) -> tuple[int, int]:
+    low, high = (integers(op, *bound, -(2**31), 2**31, "the range of int32").item() for bound in (("min", low), ("max", high)))
+    if low >= high:
+        raise ValueError(f"{op}: min must be less than max, got min={low} and max={high}.")
+    return low, high
+
+
+class LinearRandomEngine:
+    """The engine, with the distributions of libstdc++. The seed -1 asks for an unpredictable one.
+
+    >>> tr.compat.cinn.LinearRandomEngine(1).next()
+    48271
+    """
+
+    def __init__(self, seed: int) -> None:
+        self.state = self.normalize_state(seed)
+
+    @staticmethod
+    def normalize_state(seed: int) -> int:
+        """The state, from 1 to 2**31 - 2, that a seed stands for."""
+        number: int = integers("cinn.normalize_state", "seed", seed, -(2**63), 2**63, "the range of int64").item()
+        if number == -1:
+            return secrets.randbelow(MODULUS - 1) + 1
+        if number < 0 and number % MODULUS:
+            raise ValueError(f"cinn.normalize_state: seed must not be negative, got {number}. Use -1 for a random one.")
+        return number % MODULUS or 1
+
+    def next(self) -> int:
+        """One draw, which is also the new state."""
+        self.state = self.state * MULTIPLIER % MODULUS
+        return self.state
+
+    def fork_state(self) -> int:
+        """A seed for another engine."""
+        return self.next() * FORK_MULTIPLIER % 2**32 % FORK_MODULUS
+
+    def _below(self, span: int) -> int:
+        if span > MODULUS:
+            while (sample := self._below((span - 1) // MODULUS + 1) * MODULUS + self.next()) >= span:
+                pass
+            return sample
+        width = (MODULUS - 1) // span or 1
+        while span > 1 and self.next() >= span * width:
+            pass
+        return self.state // width if span > 1 else 0
+
+    def uniform_int(self, min: int, max: int) -> int:
+        """In [min, max)."""
+        low, high = int_range("cinn.uniform_int", min, max)
+        return low + self._below(high - low)
+
+    def _canonical(self) -> float:
+        return min((self.next() + float(self.next()) * MODULUS) / float(MODULUS**2), 1 - 2.0**-53)
+
+    def uniform_double(self, min: float, max: float) -> float:
+        """In [min, max)."""
+        if not min < max:
+            raise ValueError(f"cinn.uniform_double: min must be less than max, got min={min} and max={max}.")
+        return self._canonical() * (float(max) - float(min)) + float(min)
+
+    def discrete(self, weights: Sequence[float]) -> int:
+        """An index, with a probability in proportion to its weight."""
+        sizes = [float(weight) for weight in weights]
+        if len(sizes) == 1:
+            return 0
+        total = [0.0, *itertools.accumulate(sizes)][-1]  # Not sum(), which compensates for rounding.
+        if not 0 < total < math.inf or min(sizes) < 0:
+            raise ValueError(f"cinn.discrete: weights must be finite and not negative, with one above 0, got {sizes}.")
+        return bisect.bisect_left([*itertools.accumulate(size / total for size in sizes[:-1])], self._canonical())

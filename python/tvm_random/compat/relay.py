@@ -1,0 +1,86 @@
+"""The numbers of `tvm.relay.random` in TVM 0.19, with its signatures, on both hosts and every target.
+
+Its faults come with them: see docs/compat.md. Do not mix these keys with those of the native stream.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from topi_kernels import extents
+from topi_kernels._tvm import Tensor
+from topi_kernels.compat import jax
+from topi_kernels.compat import relay as kernels
+from topi_kernels.kernel import Draw, Routine
+
+from ..hosts import host
+from ..keys import threefry_key
+from ..ops.apply import apply
+from ..ops.base import Call, Graph, Op, Type, batch_of, line_up
+from ..ops.kinds import DrawOp, KeyOp, RoutineOp
+from ..ops.rows import check_length
+
+__all__ = ["multinomial", "normal", "threefry_generate", "threefry_key", "threefry_split", "uniform"]
+
+_REALS = ("float32", "float64")
+
+
+def _words_used(call: Call) -> extents.Extent:
+    rows = call.types["like"].shape[len(batch_of(call)) : -1] if "like" in call.types else ()
+    return extents.product([*rows, *call.shape, call.options["each"]])
+
+
+def _multinomial_type(call: Call) -> str:
+    check_length(call, "probs", call.expect("probs", ("float32",), rank=1).shape[-1])
+    line_up(call, "probs", spare=1)
+    return "int32"
+
+
+def _multinomial(call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor:
+    kernel = Draw(kernels.uniform, {"low": 0.0, "high": 1.0}, source=kernels.Words())
+    units = call.stage(kernel, {"key": tensors["key"]}, Type(result.shape, "float32"))
+    return call.stage(Routine(kernels.multinomial), {"probs": tensors["probs"], "units": units}, result)
+
+
+_SPLIT = KeyOp("relay.threefry_split", ("key",), function=kernels.child, extras=("side",))
+_NEXT = KeyOp("relay.next_key", ("key", "shape", "like"), function=kernels.advanced, size=_words_used, moves_on=True)
+_GENERATE = DrawOp("relay.threefry_generate", ("key", "shape"), function=jax.raw, source=lambda *_: kernels.Words(), dtypes=("uint64",))
+_UNIFORM = DrawOp("relay.uniform", ("key", "shape", "low", "high"), function=kernels.uniform, source=lambda *_: kernels.Words(), dtypes=_REALS)
+_NORMAL = DrawOp("relay.normal", ("key", "shape", "mean", "scale"), function=kernels.normal, source=lambda *_: kernels.Words(2), dtypes=_REALS)
+_MULTINOMIAL = RoutineOp(
+    "relay.multinomial",
+    ("key", "shape", "probs"),
+    shape_rule=lambda call: (*call.types["probs"].shape[:-1], *call.shape),
+    dtype_rule=_multinomial_type,
+    stages=_multinomial,
+)
+
+
+def _draw(op: Op, key: Graph, shape: Any, each: int = 1, **arguments: Any) -> Graph:
+    values = apply(op, shape, key=key, **arguments)
+    return host.pair(apply(_NEXT, shape, optional=["like"], key=key, like=arguments.get("probs"), each=each), values)
+
+
+def threefry_split(key: Graph) -> Graph:
+    """(left, right). The left one draws what `key` would."""
+    return host.pair(*(apply(_SPLIT, key=key, side=side) for side in (0, 1)))
+
+
+def threefry_generate(key: Graph, shape: Any) -> Graph:
+    """(next_key, uint64 words)"""
+    return _draw(_GENERATE, key, shape, dtype="uint64")
+
+
+def uniform(key: Graph, shape: Any, dtype: Any = "float32", low: Any = 0.0, high: Any = 1.0) -> Graph:
+    """(next_key, values). Rounding can give `high`."""
+    return _draw(_UNIFORM, key, shape, dtype=dtype, low=low, high=high)
+
+
+def normal(key: Graph, shape: Any, dtype: Any = "float32", mean: Any = 0.0, scale: Any = 1.0) -> Graph:
+    """(next_key, values)"""
+    return _draw(_NORMAL, key, shape, 2, dtype=dtype, mean=mean, scale=scale)
+
+
+def multinomial(key: Graph, probs: Graph, num_samples: Any) -> Graph:
+    """(next_key, int32 indices), with replacement. A negative weight counts as 0."""
+    return _draw(_MULTINOMIAL, key, [num_samples], probs=probs)

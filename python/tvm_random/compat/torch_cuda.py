@@ -1,0 +1,166 @@
+"""What `torch.rand` and `torch.randn` give on a named GPU, on any target.
+
+The state is uint64[2]: the seed and the Philox offset. A draw returns `(next_state, values)`.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from topi_kernels import extents
+from topi_kernels.compat import jax
+from topi_kernels.compat import torch_cuda as kernels
+from topi_kernels.kernel import Source
+
+from ..compiler import jit
+from ..hosts import host
+from ..ops.apply import apply, dimensions, dtype_name, integers, parameter
+from ..ops.base import Call, Graph, KeyType
+from ..ops.kinds import DrawOp, KeyOp
+
+__all__ = ["DEVICES", "Device", "Generator", "manual_seed", "rand", "randn", "state_data", "state_input"]
+
+STATE = KeyType(("uint64",), 2, "Make one with torch_cuda.manual_seed(seed) or torch_cuda.state_input().", "state")
+_MOST_BYTES = 2**31  # torch halves a larger draw.
+
+
+@dataclass(frozen=True)
+class Device:
+    """`multi_processor_count` and `max_threads_per_multi_processor`, from `torch.cuda.get_device_properties`."""
+
+    sm_count: int
+    max_threads_per_sm: int
+
+    def __post_init__(self) -> None:
+        integers("torch_cuda.Device", "sm_count", self.sm_count, 1, 2**16, "[1, 65536)")
+        integers("torch_cuda.Device", "max_threads_per_sm", self.max_threads_per_sm, 256, 2**16, "[256, 65536)")
+
+
+DEVICES = {"T4": Device(40, 1024), "RTX 3090": Device(82, 1536), "A100": Device(108, 2048), "H100": Device(132, 2048)}
+"""H100 is the SXM card. The PCIe one has fewer multiprocessors, and so another stream."""
+
+
+def _threads(op: str, device: Device | str | None) -> int:
+    """0 stands for the simple stream."""
+    if device is None:
+        return 0
+    name = " ".join(str(device).upper().replace("RTX", "RTX ").split()).removesuffix(" SXM")
+    if not isinstance(found := device if isinstance(device, Device) else DEVICES.get(name), Device):
+        raise ValueError(f"{op}: device must be one of {', '.join(DEVICES)}, or a Device(sm_count, ...), got {device!r}.")
+    return int(found.sm_count) * (int(found.max_threads_per_sm) // kernels.THREADS) * kernels.THREADS
+
+
+def _source(call: Call, dtype: str, *, normal: bool) -> Source:
+    size, threads = extents.product(call.shape), call.options["threads"]
+    if not threads:
+        call.assume(normal and dtype == "float32", "device is needed for all but float32 randn. Name the GPU to match.")
+        call.assume(size <= 2**32, "shape must have at most 2**32 elements, unless a device is named.")
+        return kernels.Simple()
+    call.assume(size * np.dtype(dtype).itemsize <= _MOST_BYTES, "shape must be constant for a draw of over 2**31 bytes.")
+    return kernels.Grid(threads, dtype == "float64", normal)
+
+
+_RAND, _RANDN = (
+    DrawOp(f"torch_cuda.{name}", ("key", "shape"), key=STATE, function=f, source=functools.partial(_source, normal=normal))
+    for name, f, normal in (("rand", kernels.rand, False), ("randn", jax.raw, True))
+)
+_NEXT = KeyOp(
+    "torch_cuda.next_state",
+    ("key", "shape"),
+    key=STATE,
+    function=kernels.advanced,
+    extras=("threads", "wide"),
+    size=lambda call: extents.product(call.shape),
+    moves_on=True,
+)
+
+
+def state_data(seed: int, offset: int = 0) -> np.ndarray:
+    """The state after `torch.manual_seed(seed)`, and `set_offset(offset)`, as an array."""
+    seeds = integers("torch_cuda", "seed", seed, -(2**63), 2**64, "[-2**63, 2**64)")
+    offsets = integers("torch_cuda", "offset", offset, 0, 2**64, "[0, 2**64)")
+    if np.any(offsets % 4):
+        raise ValueError(f"torch_cuda: offset must be a multiple of 4, got {offset}.")
+    return np.stack(np.broadcast_arrays(np.array(seeds % 2**64, "uint64"), offsets.astype("uint64")), -1)
+
+
+def manual_seed(seed: int, offset: int = 0) -> Graph:
+    """That state as a constant of the graph."""
+    return host.like(host.constant(state_data(seed, offset)), [])
+
+
+def state_input(name: str = "rng", batch: Any = ()) -> Graph:
+    """A function parameter for the state. Feed it from `state_data`."""
+    return parameter("torch_cuda.state_input", name, batch, STATE)
+
+
+def _halved(size: int, most: int) -> list[int]:
+    return [size] if size <= most else _halved(size // 2, most) + _halved(size - size // 2, most)
+
+
+def _draw(op: DrawOp, state: Graph, shape: Any, dtype: Any, device: Device | str | None) -> Graph:
+    sizes, dtype, threads = dimensions(op.name, shape), dtype_name(op.name, dtype), _threads(op.name, device)
+    pieces = _halved(math.prod(sizes), _MOST_BYTES // np.dtype(dtype).itemsize) if threads and extents.known(*sizes) else []
+    after = functools.partial(apply, _NEXT, sizes, key=state, threads=threads, wide=dtype == "float64")
+    if len(pieces) < 2:
+        values = apply(op, sizes, key=state, dtype=dtype, threads=threads)
+        return host.pair(after(), values)
+    found, state, parts = host.type_of(op.name, "state", host.unwrap(state)), after(), []
+    for piece in pieces:
+        state, part = _draw(op, state, piece, dtype, device)
+        parts.append(part)
+    return host.pair(state, host.joined(parts, (*(found.shape[:-1] if found else ()), *sizes)))
+
+
+def rand(state: Graph, shape: Any, dtype: Any = "float32", *, device: Device | str) -> Graph:
+    """`torch.rand` on `device`. Exact."""
+    return _draw(_RAND, state, shape, dtype, device)
+
+
+def randn(state: Graph, shape: Any, dtype: Any = "float32", *, device: Device | str | None = None) -> Graph:
+    """`torch.randn` on `device`, within 1e-5. With no device it is the simple stream, which small draws follow on any."""
+    return _draw(_RANDN, state, shape, dtype, device)
+
+
+@functools.lru_cache(maxsize=64)
+def _compiled(draw: Callable[..., Graph], shape: tuple[int, ...], dtype: str, device: Device | str | None) -> Callable:
+    return jit(lambda state: draw(state, shape, dtype, device=device))
+
+
+class Generator:
+    """A GPU's noise as NumPy arrays, made on this CPU. The first draw of each shape compiles a kernel.
+
+    >>> tr.compat.torch_cuda.Generator(0).randn((2, 3)).shape
+    (2, 3)
+    """
+
+    def __init__(self, seed: int, device: Device | str | None = None, *, offset: int = 0) -> None:
+        _threads("torch_cuda.Generator", device)
+        self._state, self._device, self._lock = state_data(seed, offset), device, threading.Lock()
+
+    @property
+    def offset(self) -> int:
+        """What `torch.Generator.get_offset` would say."""
+        return int(self._state[1])
+
+    def _next(self, draw: Callable[..., Graph], shape: Any, dtype: Any) -> np.ndarray:
+        op = f"torch_cuda.{draw.__name__}"
+        function = _compiled(draw, dimensions(op, shape), dtype_name(op, dtype), self._device)
+        with self._lock:
+            self._state, values = function(self._state)
+        return values
+
+    def rand(self, shape: Any, dtype: Any = "float32") -> np.ndarray:
+        """The next `torch.rand`. It needs a device."""
+        return self._next(rand, shape, dtype)
+
+    def randn(self, shape: Any, dtype: Any = "float32") -> np.ndarray:
+        """The next `torch.randn`."""
+        return self._next(randn, shape, dtype)

@@ -1,0 +1,45 @@
+"""`tf.contrib.stateless` as TensorFlow 1.12 compiled it with XLA: float32, from a seed of two integers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from topi_kernels import extents
+from topi_kernels.compat import jax, xla2018
+
+from ..ops.apply import apply
+from ..ops.base import Call, Graph
+from ..ops.kinds import DrawOp
+from .tensorflow import SEED
+
+__all__ = ["stateless_random_normal", "stateless_random_uniform", "stateless_truncated_normal"]
+
+
+def _units(call: Call, _: str) -> xla2018.Units:
+    call.assume(extents.product(call.shape) < 2**32, "shape must have under 2**32 elements, all that it can count.")
+    return xla2018.Units()
+
+
+def _draw(name: str, function: Callable[..., Any]) -> DrawOp:
+    return DrawOp(f"xla2018.{name}", ("key", "shape"), key=SEED, function=function, source=_units, dtypes=("float32",))
+
+
+_UNIFORM = _draw("stateless_random_uniform", jax.raw)
+_NORMAL = _draw("stateless_random_normal", xla2018.normal)
+_TRUNCATED = _draw("stateless_truncated_normal", xla2018.truncated_normal)
+
+
+def stateless_random_uniform(shape: Any, seed: Any, dtype: Any = "float32") -> Graph:
+    """On [0, 1). Exact."""
+    return apply(_UNIFORM, shape, key=seed, dtype=dtype)
+
+
+def stateless_random_normal(shape: Any, seed: Any, dtype: Any = "float32") -> Graph:
+    """Within a relative 1e-5 of XLA without fast-math."""
+    return apply(_NORMAL, shape, key=seed, dtype=dtype)
+
+
+def stateless_truncated_normal(shape: Any, seed: Any, dtype: Any = "float32") -> Graph:
+    """Within two standard deviations. Good to 1e-5."""
+    return apply(_TRUNCATED, shape, key=seed, dtype=dtype)

@@ -1,0 +1,101 @@
+"""Follows keys through a Relay module, for `check_keys`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import tvm
+from tvm import relay
+
+from topi_kernels.schedules.graph import postorder
+
+from ...ops.base import Graph
+from ...reuse import Ledger
+from .ops import parse
+
+
+def _operands(expr: Graph) -> list[Graph]:
+    """What is always evaluated before `expr`."""
+    if isinstance(expr, relay.Call):
+        return [expr.op, *expr.args]
+    if isinstance(expr, relay.Tuple):
+        return list(expr.fields)
+    if isinstance(expr, relay.TupleGetItem):
+        return [expr.tuple_value]
+    return [expr.cond] if isinstance(expr, relay.If) else [expr.data] if isinstance(expr, relay.Match) else []
+
+
+class _Tracer:
+    """A node that the graph shares is evaluated once. Only branches and callees recurse, since chains may be long."""
+
+    def __init__(self, mod: Any, ledger: Ledger) -> None:
+        self.mod, self.ledger = mod, ledger
+        self.values: dict[Graph, Any] = {}
+        self.functions: dict[int, Graph] = {}
+        self.open: list[tuple[Graph, str]] = []
+
+    def enter(self, function: Graph, arguments: list[Any], name: str) -> Any:
+        if sum(function.same_as(outer) for outer, _ in self.open) > 1:  # Twice round shows what a loop does.
+            return self.ledger.unknown(f"from {name}")
+        again = any(function.same_as(outer) for outer, _ in self.open)
+        outer = self.values
+        kept = {node: value for node, value in outer.items() if isinstance(node, relay.Var) or not again}
+        self.values = kept | dict(zip(function.params, arguments, strict=True))
+        self.open.append((function, name))
+        result = self.visit(function.body)
+        self.open.pop()
+        self.values = outer
+        return result
+
+    def visit(self, expr: Graph) -> Any:
+        while isinstance(expr, relay.Let):
+            self.values[expr.var], expr = self.visit(expr.value), expr.body
+        for node in postorder(expr, lambda node: [] if node in self.values else _operands(node), lambda node: node):
+            if node not in self.values:
+                self.values[node] = self.evaluate(node, [self.values[operand] for operand in _operands(node)])
+        return self.values[expr]
+
+    def evaluate(self, expr: Graph, operands: list[Any]) -> Any:
+        ledger = self.ledger
+        if isinstance(expr, (relay.GlobalVar, relay.Function)):
+            function = self.mod[expr] if isinstance(expr, relay.GlobalVar) else expr
+            self.functions[number := ledger.value(function, "function")] = function
+            return number
+        if isinstance(expr, relay.Let):
+            return self.visit(expr)
+        if isinstance(expr, relay.Tuple):
+            return tuple(operands)
+        if isinstance(expr, relay.TupleGetItem):
+            return ledger.field(operands[0], expr.index)
+        if isinstance(expr, relay.If):
+            results = []
+            for way, branch in ((True, expr.true_branch), (False, expr.false_branch)):
+                with ledger.branch(operands[0], way):
+                    results.append(self.visit(branch))
+            return ledger.merge(results[0], results[1], operands[0])
+        if isinstance(expr, relay.Match):
+            for way, clause in enumerate(expr.clauses):
+                with ledger.branch(operands[0], way):
+                    self.visit(clause.rhs)
+        if isinstance(expr, relay.Call):
+            return self.call(expr, operands[0], operands[1:])
+        if isinstance(expr, (relay.Constant, tvm.ir.Op)):
+            return ledger.value(tvm.ir.structural_hash(expr), "that is a constant")
+        return ledger.unknown(getattr(expr, "name_hint", "from an expression"))
+
+    def call(self, expr: Graph, callee: int, arguments: list[Any]) -> Any:
+        if parsed := parse(expr):
+            op, options, tensors = parsed
+            source = f"({expr.span.source_name.name}:{expr.span.line}) " if isinstance(expr.span, tvm.ir.Span) else ""
+            where = f"{source}in {' > '.join(name for _, name in self.open)}"
+            return self.ledger.call(op, options, {name: self.values[x] for name, x in tensors.items()}, expr, where)
+        if isinstance(expr.op, tvm.ir.Op):
+            attrs = expr.attrs and tvm.ir.structural_hash(expr.attrs)
+            return self.ledger.value((callee, attrs, *arguments), f"from {expr.op.name}")
+        label, function = getattr(expr.op, "name_hint", "function"), self.functions.get(callee)
+        return self.enter(function, arguments, label) if isinstance(function, relay.Function) else self.ledger.unknown(label)
+
+
+def trace(mod: Any, name: Any, ledger: Ledger) -> None:
+    if isinstance(function := mod[name], relay.Function):
+        _Tracer(mod, ledger).enter(function, [ledger.unknown(p.name_hint) for p in function.params], name.name_hint)

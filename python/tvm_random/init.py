@@ -1,0 +1,209 @@
+"""Weight initialisers, with torch's conventions, and a model's whole initialisation as one compiled function.
+
+An initialiser is `(key, shape, dtype="float32", *, rows=None) -> (next_key, values)`. A weight's shape is
+(outputs, inputs, *kernel). `rows=(start, stop)` gives just that part of the first axis, exactly as in the whole.
+"""
+
+from __future__ import annotations
+
+import fnmatch
+import functools
+import math
+import numbers
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from topi_kernels.engines import Substreams
+
+from . import draws
+from .compiler import jit
+from .hosts import host
+from .keys import fold_in, key_input
+from .ops.apply import dimensions, dtype_name
+from .ops.base import FLOATS, INTEGERS, Graph
+from .ops.native import declare, draw
+from .rng import name_number
+
+__all__ = [
+    "compile",
+    "constant",
+    "fans",
+    "kaiming_normal",
+    "kaiming_uniform",
+    "lecun_normal",
+    "lecun_uniform",
+    "module",
+    "xavier_normal",
+    "xavier_uniform",
+]
+
+Rows = tuple[int, int] | None
+Initialiser = Callable[..., Graph]
+
+_LINEAR = ("linear", "sigmoid", *(f"conv{kind}{n}d" for kind in ("", "_transpose") for n in (1, 2, 3)))
+_GAINS = {**dict.fromkeys(_LINEAR, 1.0), "tanh": 5 / 3, "relu": math.sqrt(2), "selu": 0.75}
+
+# As a draw, because TVM would fold its own `full` into a tensor of constants.
+_CONSTANT = declare("constant", lambda element, value: element.real(value), parameters="value", source=Substreams, dtypes=(*FLOATS, *INTEGERS))
+
+
+def _sizes(op: str, shape: Any) -> tuple[int, ...]:
+    sizes = dimensions(op, shape)
+    if not all(isinstance(size, int) for size in sizes):
+        raise TypeError(f"{op}: shape must be known when the graph is built, got {list(sizes)}.")
+    return sizes
+
+
+def _fans(op: str, shape: Any) -> tuple[int, int]:
+    if len(sizes := _sizes(op, shape)) < 2:
+        raise ValueError(f"{op}: shape must have two or more axes to have fans, got {list(sizes)}. Use constant for a bias.")
+    return sizes[1] * math.prod(sizes[2:]), sizes[0] * math.prod(sizes[2:])
+
+
+def fans(shape: Any) -> tuple[int, int]:
+    """(fan_in, fan_out)
+
+    >>> tr.init.fans((64, 3, 7, 7))
+    (147, 3136)
+    """
+    return _fans("fans", shape)
+
+
+def _shard(op: str, shape: Any, rows: Rows) -> tuple[tuple[int, ...], int]:
+    """Its shape and its offset."""
+    sizes = _sizes(op, shape)
+    if rows is None:
+        return sizes, 0
+    bounds = _sizes(op, rows) if isinstance(rows, (tuple, list, np.ndarray)) else ()
+    if not sizes or len(bounds) != 2 or not bounds[0] <= bounds[1] <= sizes[0]:
+        raise ValueError(f"{op}: rows must be (start, stop) within the first axis of {list(sizes)}, got {rows}.")
+    return (bounds[1] - bounds[0], *sizes[1:]), bounds[0] * math.prod(sizes[1:])
+
+
+def _draw(op: str, key: Graph, shape: Any, dtype: Any, rows: Rows, gain: float, fan: float) -> Graph:
+    """With the variance gain**2 / fan."""
+    if not isinstance(gain, numbers.Real) or not 0 < float(gain) < math.inf:
+        raise ValueError(f"{op}: gain must be a positive number, got {gain!r}. For zeros, use constant.")
+    (sizes, offset), deviation = _shard(op, shape, rows), float(gain) / math.sqrt(fan or 1)
+    if op.endswith("normal"):
+        return draws.normal(key, sizes, dtype, scale=deviation, offset=offset)
+    return draws.uniform(key, sizes, dtype, -math.sqrt(3) * deviation, math.sqrt(3) * deviation, offset=offset)
+
+
+def _kaiming(op: str, shape: Any, a: float, mode: str, nonlinearity: str) -> tuple[float, int]:
+    gains = {**_GAINS, "leaky_relu": math.sqrt(2 / (1 + a * a))}
+    for name, given, choices in (("mode", mode, ("fan_in", "fan_out")), ("nonlinearity", nonlinearity, gains)):
+        if given not in choices:
+            raise ValueError(f"{op}: {name} must be one of {', '.join(choices)}, got {given!r}.")
+    return gains[nonlinearity], _fans(op, shape)[mode == "fan_out"]
+
+
+def xavier_uniform(key: Graph, shape: Any, dtype: Any = "float32", gain: float = 1.0, *, rows: Rows = None) -> Graph:
+    """Uniform, with the variance 2 gain**2 / (fan_in + fan_out)."""
+    return _draw("xavier_uniform", key, shape, dtype, rows, gain, sum(_fans("xavier_uniform", shape)) / 2)
+
+
+def xavier_normal(key: Graph, shape: Any, dtype: Any = "float32", gain: float = 1.0, *, rows: Rows = None) -> Graph:
+    """Normal, with the variance 2 gain**2 / (fan_in + fan_out)."""
+    return _draw("xavier_normal", key, shape, dtype, rows, gain, sum(_fans("xavier_normal", shape)) / 2)
+
+
+def kaiming_uniform(
+    key: Graph, shape: Any, dtype: Any = "float32", a: float = 0.0, mode: str = "fan_in", nonlinearity: str = "leaky_relu", *, rows: Rows = None
+) -> Graph:
+    """Uniform, with the variance gain**2 / fan. The gain is that of `nonlinearity`, and `a` is leaky_relu's slope."""
+    return _draw("kaiming_uniform", key, shape, dtype, rows, *_kaiming("kaiming_uniform", shape, a, mode, nonlinearity))
+
+
+def kaiming_normal(
+    key: Graph, shape: Any, dtype: Any = "float32", a: float = 0.0, mode: str = "fan_in", nonlinearity: str = "leaky_relu", *, rows: Rows = None
+) -> Graph:
+    """Normal, with the variance of `kaiming_uniform`."""
+    return _draw("kaiming_normal", key, shape, dtype, rows, *_kaiming("kaiming_normal", shape, a, mode, nonlinearity))
+
+
+def lecun_uniform(key: Graph, shape: Any, dtype: Any = "float32", *, rows: Rows = None) -> Graph:
+    """Uniform, with the variance 1 / fan_in."""
+    return _draw("lecun_uniform", key, shape, dtype, rows, 1.0, _fans("lecun_uniform", shape)[0])
+
+
+def lecun_normal(key: Graph, shape: Any, dtype: Any = "float32", *, rows: Rows = None) -> Graph:
+    """Normal, and not truncated, with the variance 1 / fan_in."""
+    return _draw("lecun_normal", key, shape, dtype, rows, 1.0, _fans("lecun_normal", shape)[0])
+
+
+def constant(key: Graph, shape: Any, dtype: Any = "float32", value: float = 0.0, *, rows: Rows = None) -> Graph:
+    """`value` everywhere, made at run time and so not stored in the library."""
+    return draw(_CONSTANT, key, _shard("constant", shape, rows)[0], dtype=dtype, value=value, engine="threefry")
+
+
+def _default(name: str, shape: tuple[int, ...], dtype: str) -> Initialiser:
+    last = name.lower()
+    if "float" not in dtype or last.endswith(("bias", "beta", "mean")):
+        return constant
+    if len(shape) > 1:
+        return kaiming_uniform
+    return functools.partial(constant, value=1.0) if last.endswith(("weight", "gamma", "scale", "var")) else constant
+
+
+def _tracer(model: Any, rules: Mapping[str, Initialiser] | None, skip: Collection[str], rows: Mapping[str, Rows] | None) -> Callable:
+    if isinstance(model, Mapping):
+        found = {n: (x.shape, x.dtype) if hasattr(x, "dtype") else (x, "float32") for n, x in model.items()}
+    else:
+        found = host.parameters_of(model)
+    skip, rules, rows = [skip] if isinstance(skip, str) else skip, rules or {}, rows or {}
+    for argument, patterns in (("rules", rules), ("skip", skip), ("rows", rows)):
+        for pattern in patterns:
+            if not any(_matches(name, pattern) for name in found):
+                raise ValueError(f"init: {pattern!r} in {argument} matches none of the parameters {', '.join(found)}.")
+    is_key = {name for name, (shape, dtype) in found.items() if str(dtype) == "uint64" and list(shape)[-1:] == [10]}
+    names = [name for name in found if name not in is_key and not any(_matches(name, pattern) for pattern in skip)]
+    if not names:
+        raise ValueError("init: model has no parameters to initialise.")
+
+    def one(key: Graph, name: str) -> Graph:
+        shape, dtype = _sizes(f"init: {name}", found[name][0]), dtype_name(f"init: {name}", found[name][1])
+        rule = _first(rules, name) or _default(name, shape, dtype)
+        shard = {"rows": part} if (part := _first(rows, name)) is not None else {}
+        return rule(fold_in(key, name_number("init", name)), shape, dtype, **shard)[1]
+
+    return lambda key: {name: one(key, name) for name in names}
+
+
+def _matches(name: str, pattern: str) -> bool:
+    return name == pattern or fnmatch.fnmatchcase(name, pattern)
+
+
+def _first(table: Mapping[str, Any], name: str) -> Any:
+    return next((entry for pattern, entry in table.items() if _matches(name, pattern)), None)
+
+
+def module(
+    model: Any, rules: Mapping[str, Initialiser] | None = None, *, skip: Collection[str] = (), rows: Mapping[str, Rows] | None = None
+) -> Any:
+    """An IRModule whose `main(key)` gives a tuple of the model's parameters, in order: `compile`, as a graph to export."""
+    key, trace = key_input(), _tracer(model, rules, skip, rows)
+    return host.module([key], lambda: list(trace(key).values()))
+
+
+def compile(
+    model: Any,
+    rules: Mapping[str, Initialiser] | None = None,
+    *,
+    skip: Collection[str] = (),
+    rows: Mapping[str, Rows] | None = None,
+    target: Any = None,
+) -> Callable[[np.ndarray], dict[str, np.ndarray]]:
+    """`init(key)`, which gives each parameter by name. Its values depend only on the key and that name.
+
+    `model` is a Relay or Relax function or module, an `nn.Module`, or a dict of shapes or arrays. `skip` names its
+    inputs. `rules` maps names to initialisers, and `rows` to shards; all three take patterns such as "*.bias", and the
+    first match counts. With no rule, matrices are `kaiming_uniform`, the scales of norms 1, and other vectors 0.
+
+    >>> init = tr.init.compile({"fc.weight": (4, 8), "fc.bias": (4,)}, {"*.weight": tr.init.xavier_normal})
+    >>> {name: x.shape for name, x in init(tr.key_data(0)).items()}
+    {'fc.weight': (4, 8), 'fc.bias': (4,)}
+    """
+    return jit(_tracer(model, rules, skip, rows), target)

@@ -1,0 +1,119 @@
+"""Finds keys that are consumed twice, and so give values that are not independent."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from .ops.base import Op
+
+_SIDES = ("side", "which")  # The options that tell apart the results of one split.
+
+
+class KeyReuseWarning(UserWarning):
+    """What `compile` says of each `KeyReuse`."""
+
+
+@dataclass(frozen=True)
+class KeyReuse:
+    """A key, and two places that consume it."""
+
+    key: str
+    first: str
+    second: str
+
+    def __str__(self) -> str:
+        return (
+            f"the key {self.key} is consumed twice: by {self.first}, and by {self.second}. "
+            "Split it, or go on from the key that the first returns."
+        )
+
+
+@dataclass(frozen=True)
+class _Use:
+    node: Hashable
+    place: str
+    branches: dict[int, int]  # For each `if` around it, which way that went.
+    role: Hashable  # Equal for a draw and its twin, but not for the halves of a split or folds of different data.
+    family: str | None  # None for a draw, which consumes the key outright.
+
+    def clashes(self, other: _Use) -> bool:
+        if any(other.branches.get(test, way) != way for test, way in self.branches.items()):
+            return False
+        if self.family == other.family:
+            return self.family is None or self.role == other.role
+        return "fold_in" not in (self.family, other.family)
+
+
+class Ledger:
+    """A host walks its graph and reports here. Values are numbers, equal where the tensors must be, or tuples of values."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[Hashable, int] = {}
+        self._names: dict[int, str] = {}
+        self._uses: dict[int, list[_Use]] = defaultdict(list)
+        self._sources: dict[int, list[tuple[int, bool, int]]] = {}
+        self._branches: dict[int, int] = {}
+        self._count = itertools.count(1)
+
+    def value(self, what: Hashable, name: str) -> int:
+        """The number of the tensor that `what` determines."""
+        number = self._numbers.setdefault(what, len(self._numbers))
+        self._names.setdefault(number, name)
+        return number
+
+    def unknown(self, name: str) -> int:
+        return self.value(object(), name)
+
+    def field(self, whole: Any, index: int) -> Any:
+        return whole[index] if isinstance(whole, tuple) else self.value(("field", whole, index), f"{self._names[whole]}[{index}]")
+
+    @contextmanager
+    def branch(self, test: Any, way: int) -> Iterator[None]:
+        outer, self._branches = self._branches, {**self._branches, test: way}
+        yield
+        self._branches = outer
+
+    def merge(self, yes: Any, no: Any, test: Any) -> Any:
+        """The result of an `if`. Where it may be either of two keys, a use of it is a use of each."""
+        if isinstance(yes, tuple) and isinstance(no, tuple):
+            return tuple(self.merge(a, b, test) for a, b in zip(yes, no, strict=True))
+        if yes == no:
+            return yes
+        either = self.unknown("from an if")
+        self._sources[either] = [(test, True, yes), (test, False, no)]
+        return either
+
+    def call(self, op: Op, options: dict[str, Any], operands: dict[str, Any], node: Hashable, where: str) -> int:
+        """Records one of our operators, and gives its result."""
+        place = f"{op.name} {where}" if op.moves_on or options.get("replay") else f"{op.name} #{next(self._count)} {where}"
+        what = (op.name, tuple(options.items()), tuple(operands.items()))
+        if "key" in operands and not op.moves_on and not options.get("replay"):
+            family = None if op.kind != "key" else "fold_in" if "data" in op.operands else op.name
+            role = what if family == "fold_in" else tuple(options.get(name) for name in _SIDES)
+            self._consume(operands["key"], _Use(node, place, self._branches, role, family))
+        return self.value(what, f"from {place}")
+
+    def _consume(self, key: int, use: _Use) -> None:
+        pending, seen = [(key, use)], set()
+        while pending:
+            key, use = pending.pop()
+            if key not in seen:
+                seen.add(key)
+                self._uses[key].append(use)
+                for test, way, source in self._sources.get(key, ()):
+                    if use.branches.get(test, way) == way:
+                        pending.append((source, replace(use, branches={**use.branches, test: way})))
+
+    def findings(self) -> dict[Hashable, KeyReuse]:
+        """One for each use that clashes with an earlier one, by the two nodes of the graph."""
+        found: dict[Hashable, KeyReuse] = {}
+        for key, uses in self._uses.items():
+            for n, use in enumerate(uses):
+                if first := next((earlier for earlier in uses[:n] if earlier.clashes(use)), None):
+                    found.setdefault((first.node, use.node), KeyReuse(self._names[key], first.place, use.place))
+        return found

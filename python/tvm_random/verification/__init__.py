@@ -1,0 +1,1 @@
+"""Runs files of test vectors through compiled modules. docs/targets.md gives their schema."""

@@ -1,0 +1,72 @@
+"""What PyTorch draws on a GPU: Philox, dealt out over the threads that it launches. The state is (seed, offset)."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from .. import extents
+from ..blocks import halves, philox
+from ..distributions.basics import box_muller, open_unit
+from ..elementary import log, polar, sqrt
+from ..extents import Extent
+from ..kernel import Blocks, Element, Layout, Row, Source
+from ..lang import Value, const, index, select
+from ..lang.floats import round_nearest
+
+THREADS = 256  # In one of torch's thread blocks.
+
+
+def _layout(size: Extent, threads: int, wide: bool) -> Layout:
+    launched = extents.product([extents.ceil_div(size, THREADS), THREADS])
+    return Layout(2 if wide else 4, extents.smaller(launched, threads))
+
+
+def advanced(row: Row, threads: int, wide: bool) -> list[Value]:
+    """With no `threads`, it is the simple stream."""
+    layout = _layout(row.size, threads, wide)
+    passes = extents.ceil_div(row.size, extents.larger(extents.product([layout.runs, layout.stride]), 1))
+    return [row.key[0], row.key[1] + index(passes if threads else 1).to("uint64") * 4]
+
+
+def _fraction(bits: Value) -> Value:
+    return bits.to("int64").to("float64") * 2.0**-53 + 2.0**-54
+
+
+@dataclass(frozen=True)
+class Grid(Source):
+    threads: int  # The most that the GPU holds at once.
+    wide: bool  # float64
+    normal: bool
+
+    def layout(self, size: Extent) -> Layout:
+        return _layout(size, self.threads, self.wide)
+
+    def values(self, state: Any, blocks: Blocks, size: Extent) -> Sequence[Value]:
+        count = ((state[1] >> 2) + blocks.group).stored()
+        x = [w.stored() for w in philox(halves(state[0]), [*halves(count), blocks.lane.to("uint32"), const(0, "uint32")])]
+        if not self.wide:
+            return [z for n in (0, 2) for z in box_muller(*x[n : n + 2])[::-1]] if self.normal else [*map(open_unit, x)]
+        first, second = ((x[n].to("uint64") ^ x[n + 1].to("uint64") << 21).stored() for n in (0, 2))
+        if not self.normal:
+            return [_fraction(first), _fraction(second)]
+        return polar(sqrt(log(_fraction(first)) * -2).stored(), (second << 11 | 1 << 10).stored())[::-1]
+
+
+@dataclass(frozen=True)
+class Simple(Source):
+    """The normal values of a GPU with a thread for every element."""
+
+    def layout(self, size: Extent) -> Layout:
+        return Layout()
+
+    def values(self, state: Any, blocks: Blocks, size: Extent) -> Sequence[Value]:
+        zero = const(0, "uint32")
+        x = philox(halves(state[0]), [(state[1] >> 2).to("uint32"), zero, blocks.number.to("uint32"), zero])
+        return [box_muller(x[0].stored(), x[1].stored())[1]]
+
+
+def rand(element: Element) -> Value:
+    u = round_nearest(element.raw, element.dtype).stored()
+    return select(u < 1, u, 0)

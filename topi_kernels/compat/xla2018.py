@@ -1,0 +1,32 @@
+"""The stateless ops of TensorFlow's XLA bridge in 2018."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from ..extents import Extent
+from ..kernel import Element
+from ..lang import Value
+from . import jax
+from .erfinv import erfinv
+
+
+@dataclass(frozen=True)
+class Units(jax.Units):
+    partitionable: bool = False
+    odd_counter_is_zero: ClassVar[bool] = False
+
+    def start(self, key: list[Value], size: Extent) -> Any:
+        return [word.to("uint32").stored() for word in key]
+
+
+def normal(element: Element) -> Value:
+    return erfinv((element.raw * 2 + (-1 + 2.0**-24)).stored()) * math.sqrt(2)
+
+
+def truncated_normal(element: Element) -> Value:
+    """The constants are the normal distribution's mass below -2, and from there to 2."""
+    p = ((element.raw + 2.0**-126) * 0.954499736103642 + 0.022750131948179).stored()
+    return erfinv((p * 2 - 1).stored()) * math.sqrt(2)
