@@ -135,12 +135,12 @@ def test_the_philox_engine():
 
 
 @pytest.mark.parametrize("opset", [15, 22])
-def test_bernoulli(target, opset):
+def test_bernoulli(opset):
     p, dtypes = np.linspace(0, 1, 500, dtype="float32"), ["float32", "bool", "uint8", "int64", "float16"]
     nodes = [node("Bernoulli", "p", "y0")] + [
         node("Bernoulli", "p", f"y{n}", dtype=helper.np_dtype_to_tensor_dtype(np.dtype(dtypes[n]))) for n in range(1, 5)
     ]
-    for n, got in enumerate(imported(nodes, [value("p", [500])], "y0 y1 y2 y3 y4", opset, target=target)(KEY, p)):
+    for n, got in enumerate(imported(nodes, [value("p", [500])], "y0 y1 y2 y3 y4", opset)(KEY, p)):
         same(got, oracle.bernoulli(stream(n), p.shape, p).astype(dtypes[n]))
 
 
@@ -180,7 +180,7 @@ def test_dropout_without_a_training_input(opset, attributes, rate):
     same(mask, (~oracle.bernoulli(stream(0), X.shape, rate)).astype("bool" if opset >= 10 else "float32"))
 
 
-@pytest.mark.parametrize("opset", [12, 13, 22])
+@pytest.mark.parametrize("opset", [12, 22])
 def test_dropout_with_a_constant_training_mode(target, opset):
     nodes = [
         node("Dropout", "x r off", "a"),

@@ -8,6 +8,8 @@ import tvm_random as tr
 from graphs import KEY, built, relax_only, relay_only, same
 from test_onnx import X, graph, helper, imported, model, node, onnx, stream, value
 
+pytestmark = pytest.mark.filterwarnings("error::tvm_random.KeyReuseWarning")
+
 
 def noise(*path, shape=(5,)):
     return oracle.uniform(stream(*path), shape)

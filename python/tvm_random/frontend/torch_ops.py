@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from tvm import relax
+from tvm import relax, tirx
 
 from topi_kernels._tvm import is_expr
 
@@ -74,6 +74,9 @@ def _multinomial(use: Use, stream: Stream) -> Graph:
         return builder.cast(stream.draw(sampling.multinomial, weights, count), use.dtype)
     if not isinstance(count, int):
         raise ValueError("without replacement, num_samples must be a constant. Export it as a fixed size.")
+    *rows, classes = builder.shape(weights)
+    if isinstance(classes, tirx.IntImm) and count > int(classes):
+        raise ValueError(f"num_samples is {count}, but there are {int(classes)} classes. Ask for fewer, or replace.")
     # The classes with the largest log-weight plus Gumbel noise are distributed as successive draws are.
     weights = builder.widened(weights)
     real = builder.dtype(weights)
@@ -81,7 +84,10 @@ def _multinomial(use: Use, stream: Stream) -> Graph:
     fine = op.logical_and(op.greater_equal(weights, zero), op.less(weights, scalar(math.inf, real)))
     row_is_fine = op.greater(op.min(op.astype(fine, real), axis=-1, keepdims=True), zero)
     scores = op.add(op.log(weights), stream.draw(distributions.gumbel, builder.shape(weights), real))
-    best = builder.bind(op.topk(op.where(row_is_fine, scores, lowest), count, dtype=use.dtype))
+    scores = op.where(row_is_fine, scores, lowest)
+    if not isinstance(classes, tirx.IntImm):  # topk leaves its output unwritten past the end of a short row.
+        scores = op.concat([scores, op.full([*rows, count], lowest)], axis=-1)
+    best = builder.bind(op.topk(scores, count, dtype=use.dtype))
     return builder.bind(op.where(op.greater(best[0], lowest), best[1], scalar(-1, use.dtype)))
 
 

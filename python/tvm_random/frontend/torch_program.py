@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from tvm import relax
 from tvm.relax.frontend.torch.exported_program_translator import ExportedProgramImporter
 
 from .. import keys
@@ -38,7 +39,8 @@ def _is_random(node: Any) -> bool:
     if torch.Tag.nondeterministic_seeded not in getattr(node.target, "tags", ()):
         return False
     arguments = _arguments(node)
-    return not any(arguments.get(switch) in (False, 0) for switch in ("train", "training", "dropout", "dropout_p"))
+    switches = ["train", "training", "dropout", "dropout_p", *["p"] * ("dropout" in _op_name(node))]
+    return arguments.get("num_layers") != 1 and not any(arguments.get(switch) in (False, 0) for switch in switches)
 
 
 def _op_name(node: Any) -> str:
@@ -60,12 +62,16 @@ def _nodes(module: Any) -> Iterator[Any]:
         yield node
 
 
+def _draws(program: Any) -> list[Any]:
+    return list(filter(_is_random, _nodes(program.graph_module)))
+
+
 def _decomposed(program: Any) -> Any:
     """A new program, in the core operators that TVM imports. In it, dropout inside other operators has come out."""
-    for node in filter(_is_random, _nodes(program.graph_module)):
+    for node in _draws(program):
         if _arguments(node).get("generator") is not None:
             raise UnsupportedModel(f"{_place(node)} has a generator of its own. Remove it: the key is the generator.")
-        if _arguments(node).get("num_layers", 1) > 1:
+        if "num_layers" in _arguments(node):
             raise UnsupportedModel(
                 f"{_place(node)} has dropout between its layers, which torch's decomposition would leave out. "
                 "Stack single layers with nn.Dropout between them, or call eval() on this one."
@@ -112,10 +118,11 @@ class _Importer(ExportedProgramImporter):
     def __init__(self, program: Any, engine: str, device: Any) -> None:
         super().__init__()
         self._engine, self._device = engine, device
-        self._numbers = {node: n for n, node in enumerate(filter(_is_random, _nodes(program.graph_module)))}
+        self._numbers = {node: n for n, node in enumerate(_draws(program))}
         self._holders: dict[Any, Any] = {}
         _add_key(program.graph_module, self._holders)
-        self.convert_map["native_dropout.default"] = self._inactive_dropout
+        self.convert_map["native_dropout.default"] = self._convert_random
+        self.convert_map |= dict.fromkeys(("empty.memory_format", "empty_permuted.default"), self._blank)
         for node in self._numbers:
             if _op_name(node) not in CONVERTERS:
                 raise UnsupportedModel(
@@ -131,14 +138,16 @@ class _Importer(ExportedProgramImporter):
         key = keys.key_input(name) if self._device is None else torch_cuda.state_input(name)
         return weights, {name: key, **inputs}, ranges
 
-    def _inactive_dropout(self, node: Any) -> list[Graph]:
-        x = self.env[node.args[0]]
-        return [x, RelaxBuilder(self.block_builder).ones_like(x, "bool")]
+    def _blank(self, node: Any) -> Graph:
+        """The tensor that an in-place draw fills. TVM's own converter takes no symbolic sizes."""
+        dtype = self._convert_data_type(node.meta["val"].dtype)
+        return self.block_builder.emit(relax.op.zeros(self.retrieve_args(node)[0], dtype))
 
     def _convert_random(self, node: Any) -> Any:
-        if node not in self._numbers:
-            return self._inactive_dropout(node)
         builder, holder, value = RelaxBuilder(self.block_builder), self._holders[node.graph], node.meta["val"]
+        if node not in self._numbers:  # A dropout that is switched off.
+            x = self.env[node.args[0]]
+            return [x, builder.ones_like(x, "bool")]
         several = isinstance(value, (tuple, list))
         with blaming(_place(node)):
             arguments = self._retrieve_args(_arguments(node))
@@ -162,11 +171,16 @@ def convert(program: Any, engine: str, device: Any) -> Any:
             f"{_NAME}: program must be an ExportedProgram, got {type(program).__name__}. "
             "Make one with torch.export.export(model, args)."
         )
-    program = _decomposed(program)
-    importer = _Importer(program, engine, device)
+    core = _decomposed(program)
+    importer = _Importer(core, engine, device)
+    if device is not None and len(_draws(core)) < len(_draws(program)):
+        raise UnsupportedModel(
+            f"{_NAME}: the program has a draw whose values it never uses. torch removes it here, but on a GPU it would "
+            "move the generator on. Return its values, or import without torch_cuda."
+        )
     with host_importer(_NAME):
         return importer.from_exported_program(
-            program,
+            core,
             keep_params_as_input=False,
             unwrap_unit_return_tuple=False,
             no_bind_return_tuple=False,
