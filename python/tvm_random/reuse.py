@@ -44,7 +44,7 @@ class _Use:
     def clashes(self, other: _Use) -> bool:
         if any(other.branches.get(test, way) != way for test, way in self.branches.items()):
             return False
-        if self.family == other.family:
+        if self.family == other.family != "fold_in":  # Equal folds give one value, so draws from them clash instead.
             return self.family is None or self.role == other.role
         return "fold_in" not in (self.family, other.family)
 
