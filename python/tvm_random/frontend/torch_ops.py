@@ -86,7 +86,7 @@ def _multinomial(use: Use, stream: Stream) -> Graph:
     scores = op.add(op.log(weights), stream.draw(distributions.gumbel, builder.shape(weights), real))
     scores = op.where(row_is_fine, scores, lowest)
     if not isinstance(classes, tirx.IntImm):  # topk leaves its output unwritten past the end of a short row.
-        scores = op.concat([scores, op.full([*rows, count], lowest)], axis=-1)
+        scores = op.concat([scores, op.broadcast_to(lowest, [*rows, count])], axis=-1)
     best = builder.bind(op.topk(scores, count, dtype=use.dtype))
     return builder.bind(op.where(op.greater(best[0], lowest), best[1], scalar(-1, use.dtype)))
 
