@@ -104,7 +104,11 @@ def kernels(mod, target=None, build=built):
 
     with tvm.transform.PassContext(instruments=[Watcher()]):
         build(mod, target)
-    return [text for name, text in found.items() if "shape_func" not in name and not re.match("vm_mod_fused_(prod|multiply)(_\\d+)?$", name)]
+    return [
+        text
+        for name, text in found.items()
+        if "shape_func" not in name and not re.match("vm_mod_fused_(prod|multiply)(_\\d+)?$", name)
+    ]
 
 
 def same(got, want):

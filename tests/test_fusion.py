@@ -3,11 +3,27 @@
 import re
 
 import numpy as np
-import oracle
 import pytest
-from graphs import KEY, LEGACY, built, cast, const, dense, kernels, like, module, op, same, stock, symbol, transpose, var
 
+import oracle
 import tvm_random as tr
+from graphs import (
+    KEY,
+    LEGACY,
+    built,
+    cast,
+    const,
+    dense,
+    kernels,
+    like,
+    module,
+    op,
+    same,
+    stock,
+    symbol,
+    transpose,
+    var,
+)
 
 X = np.random.default_rng(0).normal(size=(48, 67)).astype("float32")
 LEFT, RIGHT = oracle.split(KEY)
@@ -44,7 +60,9 @@ def test_a_symbolic_shape_fuses(target):
 
 
 def test_the_stock_compiler_gives_the_vector_kernel():
-    [kernel] = kernels(module(lambda key: tr.uniform(key, 2**20)[1], tr.key_input()), {"kind": "llvm", "mcpu": "skylake-avx512"}, stock)
+    [kernel] = kernels(
+        module(lambda key: tr.uniform(key, 2**20)[1], tr.key_input()), {"kind": "llvm", "mcpu": "skylake-avx512"}, stock
+    )
     assert "T.parallel" in kernel
     assert "uint64x32" in kernel
 
@@ -91,9 +109,18 @@ def test_beside_stock_operators(target, name):
     [
         (lambda drop, x: drop(dense(x, x)), lambda drop, x: drop(x @ x.T)),
         (lambda drop, x: dense(x, const(np.eye(67))) * x + drop(x), lambda drop, x: x * x + drop(x)),
-        (lambda drop, x: op.sum((y := op.nn.relu(x)) + drop(y), 1), lambda drop, x: ((y := x.clip(0)) + drop(y)).sum(1)),
-        (lambda drop, x: (y := op.nn.relu(x)) + dense(x, const(np.eye(67))) + drop(y), lambda drop, x: (y := x.clip(0)) + x + drop(y)),
-        (lambda drop, x: transpose(y := op.nn.relu(x)) + transpose(drop(y)), lambda drop, x: ((y := x.clip(0)) + drop(y)).T),
+        (
+            lambda drop, x: op.sum((y := op.nn.relu(x)) + drop(y), 1),
+            lambda drop, x: ((y := x.clip(0)) + drop(y)).sum(1),
+        ),
+        (
+            lambda drop, x: (y := op.nn.relu(x)) + dense(x, const(np.eye(67))) + drop(y),
+            lambda drop, x: (y := x.clip(0)) + x + drop(y),
+        ),
+        (
+            lambda drop, x: transpose(y := op.nn.relu(x)) + transpose(drop(y)),
+            lambda drop, x: ((y := x.clip(0)) + drop(y)).T,
+        ),
     ],
 )
 def test_dropout_inside_another_operators_group(target, graph, model):
@@ -107,7 +134,9 @@ def test_draws_of_different_layouts_in_one_expression(target):
         wide = cast(tr.uniform(a, (9, 50), "float64")[1], "float32")
         return wide + tr.uniform(b, (9, 50), engine="philox", offset=7)[1] + tr.uniform(c, 50)[1]
 
-    want = oracle.uniform(KEY, (9, 50), "float64").astype("float32") + oracle.uniform(LEFT, (9, 50), engine="philox", offset=7)
+    want = oracle.uniform(KEY, (9, 50), "float64").astype("float32") + oracle.uniform(
+        LEFT, (9, 50), engine="philox", offset=7
+    )
     same(built(module(mixed, *like(KEY, KEY, KEY)), target)(KEY, LEFT, RIGHT)[0], want + oracle.uniform(RIGHT, (50,)))
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import reduce
 
 from .lang import Operand, Value, const, current, fold, in_slices, select, widest
+from .lang.value import extern
 
 PARITY = {32: 0x1BD11BDA, 64: 0x1BD11BDAA9FC1A22}
 
@@ -55,6 +56,14 @@ def threefry(key: Sequence[Value], counter: Sequence[Value], rounds: int = 20, *
     return in_slices(block, [*key, *counter], current().machine.hash_lanes(bits))
 
 
+def _product(x: Value, multiplier: int) -> tuple[Value, Value]:
+    """The low and the high word of a product of 32-bit words, in the type of `x`."""
+    if current().machine.kind == "cuda":  # Written in 64 bits, it costs an extra addition.
+        return x * multiplier, extern("__umulhi", x, const(multiplier, "uint32"))
+    product = ((x.to("uint64") & 0xFFFFFFFF) * multiplier).stored()
+    return product.to(x.dtype), (product >> 32).to(x.dtype)
+
+
 def philox(key: Sequence[Value], counter: Sequence[Value], rounds: int = 10) -> list[Value]:
     """Philox-4x32, with a key of two words."""
     # On a CPU the words stay in the low halves of 64-bit lanes, where the multiplier wants them, with junk above.
@@ -62,8 +71,8 @@ def philox(key: Sequence[Value], counter: Sequence[Value], rounds: int = 10) -> 
 
     def one_round(_: Value, state: list[Value]) -> list[Value]:
         x, k = state[:4], state[4:]
-        p, q = (((x[2 * j].to("uint64") & 0xFFFFFFFF) * _PHILOX_MULTIPLIERS[j]).stored() for j in range(2))
-        x = [(q >> 32).to(dtype) ^ x[1] ^ k[0], q.to(dtype), (p >> 32).to(dtype) ^ x[3] ^ k[1], p.to(dtype)]
+        (p_low, p_high), (q_low, q_high) = (_product(x[2 * j], _PHILOX_MULTIPLIERS[j]) for j in range(2))
+        x = [q_high ^ x[1] ^ k[0], q_low, p_high ^ x[3] ^ k[1], p_low]
         return x + [k[j] + _PHILOX_INCREMENTS[j] for j in range(2)]
 
     def block(words: list[Value]) -> list[Value]:

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 
 from ._tvm import tir
 from .lang import Value, const, current, maximum, minimum, select
-from .lang.floats import FRACTION_BITS, flip_sign, round_even
-from .lang.value import combine
+from .lang.floats import FRACTION_BITS, absolute, flip_sign, is_finite, round_even
+from .lang.value import combine, extern
 
 # fmt: off
 # log(1 + f) for f from sqrt(1/2) - 1 to sqrt(2) - 1: f + f**2 P(f), or with s = f / (2 + f), 2 s + s**3 P(s**2).
@@ -54,8 +54,18 @@ def _cuda_float(x: Value) -> bool:
     return x.bits == 32 and current().machine.kind == "cuda"
 
 
-def _call(name: str, x: Value) -> Value:
-    return combine(lambda expr: tir.call_pure_extern(x.dtype, name, expr), x.dtype, x)
+def quotient(x: Value, divisor: Value) -> Value:
+    """x / divisor, for a divisor in (0, 1] that many elements share.
+
+    A GPU's division has a branch, which keeps loads from overlapping. One correction of the product by the reciprocal
+    gives the same bits, unless the result is under 2**-100, where the product alone is within an ulp.
+    """
+    if not _cuda_float(x):
+        return x / divisor
+    reciprocal = (1 / divisor).stored()
+    guess = (x * reciprocal).stored()
+    corrected = extern("fmaf", extern("fmaf", guess, -divisor, x), reciprocal, guess)
+    return select((absolute(guess) > 2.0**-100) & is_finite(guess), corrected, guess)
 
 
 def sqrt(x: Value) -> Value:
@@ -64,7 +74,7 @@ def sqrt(x: Value) -> Value:
 
 def quick_sqrt(x: Value) -> Value:
     """Within two ulps, for 0 and normal numbers: a GPU's correctly rounded root has a branch."""
-    return x * _call("rsqrtf", maximum(x, 2.0**-126)) if _cuda_float(x) else sqrt(x)
+    return x * extern("rsqrtf", maximum(x, 2.0**-126)) if _cuda_float(x) else sqrt(x)
 
 
 def _decompose(x: Value) -> tuple[Value, Value]:
@@ -131,7 +141,7 @@ def polar(radius: Value, turn: Value) -> tuple[Value, Value]:
     integer, bits = f"int{turn.bits}", turn.bits
     if _cuda_float(radius):
         angle = (turn.to(integer).to(radius.dtype) * (math.pi * 2.0**-31)).stored()
-        return radius * _call("__cosf", angle), radius * _call("__sinf", angle)
+        return radius * extern("__cosf", angle), radius * extern("__sinf", angle)
     # Dropping the top bit leaves a signed angle within a quarter turn of 0. What that took off was 0 or half a turn.
     doubled = (turn << 1).stored()
     x = (doubled.to(integer).to(radius.dtype) * 2.0 ** (1 - bits)).stored()

@@ -57,7 +57,9 @@ def _block(op: str, key: Tensor, counter: Tensor, rounds: int, dtype: str, width
     if not isinstance(rounds, int) or not 0 <= rounds <= 256:
         raise ValueError(f"{op}: rounds must be an integer from 0 to 256, got {rounds!r}.")
     own, wanted = extents.shape_of(key)[-2::-1], extents.shape_of(counter)[-2::-1]
-    if len(own) > len(wanted) or not all(extents.same(a, b) or extents.same(a, 1) for a, b in zip(own, wanted, strict=False)):
+    if len(own) > len(wanted) or not all(
+        extents.same(a, b) or extents.same(a, 1) for a, b in zip(own, wanted, strict=False)
+    ):
         raise ValueError(f"{op}: the keys {list(key.shape)} must broadcast to the counters {list(counter.shape)}.")
     kernel = KeyFunction(_hashed, {"rounds": rounds}, rows=("counter",))
     return stage(kernel, {"key": key, "counter": counter}, extents.shape_of(counter), dtype)

@@ -39,7 +39,7 @@ def _as_module(op: str, mod: Any) -> Any:
 def check_keys(mod: Any) -> list[KeyReuse]:
     """Each place where a key is consumed a second time, through tuples, lets and calls. The list is empty if all is well.
 
-    A draw or a split consumes its key. `fold_in` clashes only with one of the same data, and a gradient with nothing.
+    A draw or a split consumes its key. A gradient does not, nor does `fold_in`, whose equal data gives equal keys.
     """
     mod = _as_module("check_keys", mod)
     found: dict[Any, KeyReuse] = {}

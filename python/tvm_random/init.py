@@ -46,7 +46,14 @@ _LINEAR = ("linear", "sigmoid", *(f"conv{kind}{n}d" for kind in ("", "_transpose
 _GAINS = {**dict.fromkeys(_LINEAR, 1.0), "tanh": 5 / 3, "relu": math.sqrt(2), "selu": 0.75}
 
 # As a draw, because TVM would fold its own `full` into a tensor of constants.
-_CONSTANT = declare("constant", lambda element, value: element.real(value), parameters="value", source=Substreams, dtypes=(*FLOATS, *INTEGERS))
+_CONSTANT = declare(
+    "constant",
+    lambda element, value: element.real(value),
+    parameters="value",
+    source=Substreams,
+    moves_on=True,
+    dtypes=(*FLOATS, *INTEGERS),
+)
 
 
 def _sizes(op: str, shape: Any) -> tuple[int, ...]:
@@ -58,7 +65,9 @@ def _sizes(op: str, shape: Any) -> tuple[int, ...]:
 
 def _fans(op: str, shape: Any) -> tuple[int, int]:
     if len(sizes := _sizes(op, shape)) < 2:
-        raise ValueError(f"{op}: shape must have two or more axes to have fans, got {list(sizes)}. Use constant for a bias.")
+        raise ValueError(
+            f"{op}: shape must have two or more axes to have fans, got {list(sizes)}. Use constant for a bias."
+        )
     return sizes[1] * math.prod(sizes[2:]), sizes[0] * math.prod(sizes[2:])
 
 
@@ -111,14 +120,28 @@ def xavier_normal(key: Graph, shape: Any, dtype: Any = "float32", gain: float = 
 
 
 def kaiming_uniform(
-    key: Graph, shape: Any, dtype: Any = "float32", a: float = 0.0, mode: str = "fan_in", nonlinearity: str = "leaky_relu", *, rows: Rows = None
+    key: Graph,
+    shape: Any,
+    dtype: Any = "float32",
+    a: float = 0.0,
+    mode: str = "fan_in",
+    nonlinearity: str = "leaky_relu",
+    *,
+    rows: Rows = None,
 ) -> Graph:
     """Uniform, with the variance gain**2 / fan. The gain is that of `nonlinearity`, and `a` is leaky_relu's slope."""
     return _draw("kaiming_uniform", key, shape, dtype, rows, *_kaiming("kaiming_uniform", shape, a, mode, nonlinearity))
 
 
 def kaiming_normal(
-    key: Graph, shape: Any, dtype: Any = "float32", a: float = 0.0, mode: str = "fan_in", nonlinearity: str = "leaky_relu", *, rows: Rows = None
+    key: Graph,
+    shape: Any,
+    dtype: Any = "float32",
+    a: float = 0.0,
+    mode: str = "fan_in",
+    nonlinearity: str = "leaky_relu",
+    *,
+    rows: Rows = None,
 ) -> Graph:
     """Normal, with the variance of `kaiming_uniform`."""
     return _draw("kaiming_normal", key, shape, dtype, rows, *_kaiming("kaiming_normal", shape, a, mode, nonlinearity))
@@ -148,7 +171,9 @@ def _default(name: str, shape: tuple[int, ...], dtype: str) -> Initialiser:
     return functools.partial(constant, value=1.0) if last.endswith(("weight", "gamma", "scale", "var")) else constant
 
 
-def _tracer(model: Any, rules: Mapping[str, Initialiser] | None, skip: Collection[str], rows: Mapping[str, Rows] | None) -> Callable:
+def _tracer(
+    model: Any, rules: Mapping[str, Initialiser] | None, skip: Collection[str], rows: Mapping[str, Rows] | None
+) -> Callable:
     if isinstance(model, Mapping):
         found = {n: (x.shape, x.dtype) if hasattr(x, "dtype") else (x, "float32") for n, x in model.items()}
     else:
@@ -167,7 +192,9 @@ def _tracer(model: Any, rules: Mapping[str, Initialiser] | None, skip: Collectio
         shape, dtype = _sizes(f"init: {name}", found[name][0]), dtype_name(f"init: {name}", found[name][1])
         rule = _first(rules, name) or _default(name, shape, dtype)
         shard = {"rows": part} if (part := _first(rows, name)) is not None else {}
-        return rule(fold_in(key, name_number("init", name)), shape, dtype, **shard)[1]
+        # Constants need no key of their own, and without one those of one shape share a kernel.
+        own = key if getattr(rule, "func", rule) is constant else fold_in(key, name_number("init", name))
+        return rule(own, shape, dtype, **shard)[1]
 
     return lambda key: {name: one(key, name) for name in names}
 
@@ -181,7 +208,11 @@ def _first(table: Mapping[str, Any], name: str) -> Any:
 
 
 def module(
-    model: Any, rules: Mapping[str, Initialiser] | None = None, *, skip: Collection[str] = (), rows: Mapping[str, Rows] | None = None
+    model: Any,
+    rules: Mapping[str, Initialiser] | None = None,
+    *,
+    skip: Collection[str] = (),
+    rows: Mapping[str, Rows] | None = None,
 ) -> Any:
     """An IRModule whose `main(key)` gives a tuple of the model's parameters, in order: `compile`, as a graph to export."""
     key, trace = key_input(), _tracer(model, rules, skip, rows)

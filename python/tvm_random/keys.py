@@ -47,9 +47,9 @@ def key_input(name: str = "rng", batch: Any = ()) -> Graph:
     return parameter("key_input", name, batch, NATIVE)
 
 
-def next_key(key: Graph) -> Graph:
-    """The key that any draw from `key` returns."""
-    return apply(_NEXT, key=key)
+def next_key(key: Graph, after: str | None = None) -> Graph:
+    """The key that any draw from `key` returns. `after` is the draw to name in an error."""
+    return apply(_NEXT, key=key, after=after)
 
 
 def threefry_split(key: Graph) -> Graph:

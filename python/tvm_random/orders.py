@@ -23,18 +23,18 @@ from .ops.rows import check_length, check_weights, words
 _ANY = (*FLOATS, *INTEGERS, "bool")
 
 
-def _integers(call: Call, function: Any, tensors: dict[str, Tensor], shape: Shape, **constants: int) -> Tensor:
+def _below(call: Call, function: Any, key: Tensor, high: Extent, result: Type, **constants: int) -> Tensor:
     kernel = Draw(function, constants, source=Words(call.options["engine"], 64), loops=True)
-    return call.stage(kernel, tensors, Type(shape, "int32"))
+    return call.stage(kernel, {"key": key, "high": te.compute((), lambda: extents.expr(high))}, result)
 
 
-def _permutation(call: Call, key: Tensor, length: Extent) -> Tensor:
-    result = Type((*batch_of(call), length), "int32")
-    return call.stage(
-        Routine(orders.permutation),
-        {"targets": _integers(call, integers.swap_target, {"key": key}, result.shape)},
-        result,
-    )
+def _permutation(call: Call, key: Tensor, length: Extent, start: Shape | None = None) -> Tensor:
+    """Of `length` indices: all, or just the `start`."""
+    result = Type((*batch_of(call), *((length,) if start is None else start)), "int32")
+    tensors = {"targets": _below(call, integers.swap_target, key, length, result)}
+    if start is not None:  # An empty tensor carries the length, which may be symbolic.
+        tensors["population"] = te.compute((extents.expr(length), 0), lambda *_: 0)
+    return call.stage(Routine(orders.permutation, {"batch": len(batch_of(call))}), tensors, result)
 
 
 def _permutation_type(call: Call) -> str:
@@ -97,12 +97,9 @@ def _choice(call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor:
         )
         indices = call.stage(sampler, {"probs": tensors["p"], "words": words(call, key, chosen.shape)}, chosen)
     elif call.options["replace"]:
-        high = te.compute((), lambda: extents.expr(length))
-        indices = _integers(call, integers.randint, {"key": key, "high": high}, chosen.shape, low=0)
+        indices = _below(call, integers.randint, key, length, chosen, low=0)
     else:
-        indices = call.stage(
-            Routine(orders.prefix, {"batch": batch}), {"rows": _permutation(call, key, length)}, chosen
-        )
+        indices = _permutation(call, key, length, call.shape)
     if "a" not in tensors:
         return indices
     return call.stage(Routine(orders.take, {"axis": 0, "batch": 0}), {"x": tensors["a"], "indices": indices}, result)

@@ -38,15 +38,13 @@ class _Use:
     node: Hashable
     place: str
     branches: dict[int, int]  # For each `if` around it, which way that went.
-    role: Hashable  # Equal for a draw and its twin, but not for the halves of a split or folds of different data.
-    family: str | None  # None for a draw, which consumes the key outright.
+    split: str | None  # None for a draw.
+    side: Hashable  # The results of one split are separate calls, but one use.
 
     def clashes(self, other: _Use) -> bool:
         if any(other.branches.get(test, way) != way for test, way in self.branches.items()):
             return False
-        if self.family == other.family != "fold_in":  # Equal folds give one value, so draws from them clash instead.
-            return self.family is None or self.role == other.role
-        return "fold_in" not in (self.family, other.family)
+        return self.split is None or self.split != other.split or self.side == other.side
 
 
 class Ledger:
@@ -70,7 +68,11 @@ class Ledger:
         return self.value(object(), name)
 
     def field(self, whole: Any, index: int) -> Any:
-        return whole[index] if isinstance(whole, tuple) else self.value(("field", whole, index), f"{self._names[whole]}[{index}]")
+        return (
+            whole[index]
+            if isinstance(whole, tuple)
+            else self.value(("field", whole, index), f"{self._names[whole]}[{index}]")
+        )
 
     @contextmanager
     def branch(self, test: Any, way: int) -> Iterator[None]:
@@ -90,12 +92,13 @@ class Ledger:
 
     def call(self, op: Op, options: dict[str, Any], operands: dict[str, Any], node: Hashable, where: str) -> int:
         """Records one of our operators, and gives its result."""
-        place = f"{op.name} {where}" if op.moves_on or options.get("replay") else f"{op.name} #{next(self._count)} {where}"
-        what = (op.name, tuple(options.items()), tuple(operands.items()))
-        if "key" in operands and not op.moves_on and not options.get("replay"):
-            family = None if op.kind != "key" else "fold_in" if "data" in op.operands else op.name
-            role = what if family == "fold_in" else tuple(options.get(name) for name in _SIDES)
-            self._consume(operands["key"], _Use(node, place, self._branches, role, family))
+        # A fold consumes nothing. Two with the same data give one value, so drawing from both is found.
+        consumes = "key" in operands and not (op.moves_on or options.get("replay") or "data" in op.operands)
+        place = f"{op.name} #{next(self._count)} {where}" if consumes else f"{op.name} {where}"
+        what = (op.name, tuple(item for item in options.items() if item[0] != "after"), tuple(operands.items()))
+        if consumes:
+            split, side = op.name if op.kind == "key" else None, tuple(options.get(name) for name in _SIDES)
+            self._consume(operands["key"], _Use(node, place, self._branches, split, side))
         return self.value(what, f"from {place}")
 
     def _consume(self, key: int, use: _Use) -> None:

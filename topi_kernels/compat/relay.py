@@ -29,7 +29,9 @@ def block(key: Sequence[Value], counter: Sequence[Value]) -> list[Value]:
         return [*v, *k[1:], k[0]]
 
     def rounds(words: list[Value]) -> list[Value]:
-        return fold(5, [word.spread(widest(*words)) for word in words[4:]] + extended(words[:4]), four_rounds, "unrolled")[:4]
+        return fold(
+            5, [word.spread(widest(*words)) for word in words[4:]] + extended(words[:4]), four_rounds, "unrolled"
+        )[:4]
 
     return in_slices(rounds, [*key, *counter], current().machine.hash_lanes(64))
 
@@ -114,4 +116,10 @@ def normal(element: Element, mean: Operand, scale: Operand) -> Value:
 
 def multinomial(out: Memory, probs: Memory, units: Memory) -> None:
     """The first class whose running sum is above u by less than 1, or else class 0."""
-    search(out, probs, units, lambda total, u: total <= u, lambda found, total, u: select((total > u) & (total - u < 1), found, 0))
+    search(
+        out,
+        probs,
+        units,
+        lambda total, u: total <= u,
+        lambda found, total, u: select((total > u) & (total - u < 1), found, 0),
+    )

@@ -45,7 +45,9 @@ class Grid(Source):
 
     def values(self, state: Any, blocks: Blocks, size: Extent) -> Sequence[Value]:
         count = ((state[1] >> 2) + blocks.group).stored()
-        x = [w.stored() for w in philox(halves(state[0]), [*halves(count), blocks.lane.to("uint32"), const(0, "uint32")])]
+        x = [
+            w.stored() for w in philox(halves(state[0]), [*halves(count), blocks.lane.to("uint32"), const(0, "uint32")])
+        ]
         if not self.wide:
             return [z for n in (0, 2) for z in box_muller(*x[n : n + 2])[::-1]] if self.normal else [*map(open_unit, x)]
         first, second = ((x[n].to("uint64") ^ x[n + 1].to("uint64") << 21).stored() for n in (0, 2))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..elementary import high_product
+from ..elementary import high_product, quotient
 from ..kernel import Element
 from ..lang import Operand, Value, cast, const, maximum, minimum, override, select
 from ..lang.floats import round_even
@@ -29,10 +29,10 @@ def bernoulli(element: Element, p: Operand) -> Value:
 def dropout(element: Element, x: Value, rate: Operand) -> Value:
     dropped = bernoulli(element, rate)
     if not isinstance(rate, Value):
-        return select(dropped, 0, x / element.real(1 - rate))
+        return select(dropped, 0, quotient(x, element.real(1 - rate)))
     rate = rate if rate.dtype in (x.dtype, "float64") else rate.to("float64")
     valid = ((rate >= 0) & (rate <= 1)).stored()
-    return select(dropped & valid, 0, x / valid_if(valid, 1 - rate).to(x.dtype).stored())
+    return select(dropped & valid, 0, quotient(x, valid_if(valid, 1 - rate).to(x.dtype).stored()))
 
 
 def below(element: Element, span: Value) -> Value:
@@ -69,7 +69,9 @@ class Integer:
         return select(self.negative, ~other.negative | ordered, ~other.negative & ordered)
 
     def _or(self, keep: Value, other: Integer) -> Integer:
-        return Integer(select(keep, self.negative, other.negative).stored(), select(keep, self.word, other.word).stored())
+        return Integer(
+            select(keep, self.negative, other.negative).stored(), select(keep, self.word, other.word).stored()
+        )
 
     def at_least(self, other: Integer) -> Integer:
         return self._or((other <= self).stored(), other)
@@ -85,6 +87,7 @@ def randint(element: Element, low: Operand, high: Operand) -> Value:
     return (first.word + below(element, select(valid, last.word - first.word + 1, 1).stored())).to(element.dtype)
 
 
-def swap_target(element: Element) -> Value:
-    """Element i is uniform on 0 to i."""
-    return below(element, (element.number() + 1).stored()).to(element.dtype)
+def swap_target(element: Element, high: Value) -> Value:
+    """Element i is uniform on [i, high)."""
+    step = element.number()
+    return (step + below(element, (high.to("uint64") - step).stored())).to(element.dtype)

@@ -1,4 +1,4 @@
-"""Permutations, by the inside-out shuffle of Fisher and Yates, and taking elements in their order."""
+"""Permutations, by the shuffle of Fisher and Yates, and taking elements in their order."""
 
 from __future__ import annotations
 
@@ -9,22 +9,17 @@ from contextlib import contextmanager
 from .. import extents
 from .._tvm import tir
 from ..extents import Extent
-from ..lang import Cell, Memory, Value, const, current, index, loop, maximum, repeat_while, select
+from ..lang import Cell, Memory, Value, const, current, index, loop, maximum, minimum, repeat_while, select
 from ..schedules.span import unravel
+
+_AHEAD = 64  # Steps from asking for a place to needing it.
 
 
 @contextmanager
 def _in_turn(rows: Extent, length: Extent) -> Iterator[tuple[Value, Value]]:
-    """A launch that goes along each row in order: the start of the row, and the place within it."""
+    """A launch that goes along each row in order: the row, and the place within it."""
     with current().machine.workers(rows, 1, length) as worker, worker.steps(), loop(length) as n:
-        yield (worker.row * index(length)).stored(), n
-
-
-def _one_by_one(out: Memory, targets: Memory, rows: Extent, length: Extent) -> None:
-    with _in_turn(rows, length) as (base, n):
-        target = (base + index(targets[base + n])).stored()
-        out[base + n] = out[target]
-        out[target] = n
+        yield worker.row, n
 
 
 class _Lists:
@@ -41,7 +36,8 @@ class _Lists:
                 earlier = tir.call_extern("int32", "atomicExch", head, n.to("int32").expr)
                 self._links[base + n] = Value(earlier, "int32").stored()
         else:
-            with _in_turn(*shape) as (base, n):
+            with _in_turn(*shape) as (row, n):
+                base = (row * index(shape[1])).stored()
                 place = (base + place_of(base + n)).stored()
                 self._links[base + n] = self._heads[place]
                 self._heads[place] = n
@@ -59,22 +55,6 @@ class _Lists:
         with repeat_while(lambda: link.peek() >= 0):
             yield link.get()
             link.set(index(self._links[base + link.peek()]))
-
-
-def _all_at_once(out: Memory, targets: Memory, rows: Extent, length: Extent) -> None:
-    """The same result, a thread to an element.
-
-    Before step t, place p holds the last step under t that aimed at p. Failing that, it holds what step p moved there.
-    """
-    lists = _Lists((rows, length), lambda at: index(targets[at]))
-    with lists.each() as (base, own):
-        place, time, found = Cell(own), Cell(index(length)), Cell(index(-1))
-        with repeat_while(lambda: found.peek() < 0):
-            with lists.members(base, place.get()) as step:
-                found.set(select(step < time.peek(), maximum(step, found.peek()), found.peek()))
-            time.set(place.peek())
-            place.set(index(targets[base + place.peek()]))
-        out[base + own] = found.peek()
 
 
 def sort_by_random_words(out: Memory, words: Memory, x: Memory | None = None) -> None:
@@ -104,10 +84,50 @@ def sort_by_random_words(out: Memory, words: Memory, x: Memory | None = None) ->
         out[base + rank.peek()] = n if x is None else x[base + n]
 
 
-def permutation(out: Memory, targets: Memory) -> None:
-    """Step i moves the content of place `targets[i]` to place i, and puts i in its stead."""
-    shuffle = _all_at_once if current().machine.kind == "cuda" else _one_by_one
-    shuffle(out, targets, extents.product(out.shape[:-1]), out.shape[-1])
+def _by_swapping(out: Memory, targets: Memory, shape: tuple[Extent, Extent], length: Extent) -> None:
+    whole = extents.same(shape[1], length)
+    items = out if whole else Memory.temporary((shape[0], length), "int32")
+    with current().machine.each(items.size) as span:
+        span.store(items, unravel(span.positions, (shape[0], length))[1].to("int32"))
+    with _in_turn(*shape) as (row, n):
+        base, step = (row * index(length)).stored(), (row * index(shape[1]) + n).stored()
+        items.prefetch(base + index(targets[minimum(step + _AHEAD, index(targets.size) - 1)]))
+        target = (base + index(targets[step])).stored()
+        chosen = items[target]
+        items[target] = items[base + n]
+        out[step] = chosen
+
+
+def _by_tracing_back(out: Memory, targets: Memory, shape: tuple[Extent, Extent], length: Extent) -> None:
+    """The same result for each step on its own, in time and memory that do not depend on `length`.
+
+    Before step t, place p holds what the last earlier step that aimed at p found in its own place, or else p.
+    """
+
+    def bucket(place: Value) -> Value:
+        return index(
+            place.to("uint64") * index(shape[1]).to("uint64") // maximum(index(length), 1).to("uint64")
+        ).stored()
+
+    lists = _Lists(shape, lambda at: bucket(targets[at]))
+    with lists.each() as (base, own):
+        place, time = Cell(index(targets[base + own])), Cell(own)
+        with repeat_while(lambda: time.peek() >= 0):
+            last = Cell(index(-1))
+            with lists.members(base, bucket(place.get())) as step:
+                aimed = (step < time.peek()) & index(targets[base + step]).eq(place.peek())
+                last.set(select(aimed, maximum(step, last.peek()), last.peek()))
+            place.set(select(last.peek() < 0, place.peek(), last.peek()))
+            time.set(last.peek())
+        out[base + own] = place.peek()
+
+
+def permutation(out: Memory, targets: Memory, batch: int, population: Memory | None = None) -> None:
+    """The start of a shuffle of the population, or all of one. Step i swaps the places i and `targets[i]`."""
+    shape = (extents.product(out.shape[:batch]), extents.product(out.shape[batch:]))
+    length = shape[1] if population is None else population.shape[0]
+    dense = population is None or (extents.known(length, shape[1]) and length <= 64 * shape[1])
+    (_by_swapping if dense and current().machine.kind != "cuda" else _by_tracing_back)(out, targets, shape, length)
 
 
 def take(out: Memory, x: Memory, indices: Memory, axis: int, batch: int) -> None:
@@ -128,11 +148,3 @@ def take(out: Memory, x: Memory, indices: Memory, axis: int, batch: int) -> None
         else:
             inside = unravel(span.start, (out.size, inner))[1] + span.lanes <= index(inner)
             span.store(out, span.read(lambda: read(span.start, span.lanes), read, x.carrier, inside))
-
-
-def prefix(out: Memory, rows: Memory, batch: int) -> None:
-    """The start of each row."""
-    shape = (extents.product(out.shape[:batch]), extents.product(out.shape[batch:]))
-    with current().machine.each(out.size) as span:
-        row, column = unravel(span.positions, shape)
-        span.store(out, rows[row * index(rows.shape[-1]) + column])

@@ -8,12 +8,13 @@ from collections.abc import Callable
 from .. import extents
 from ..elementary import high_product
 from ..extents import Extent
-from ..lang import Memory, Value, const, current, fold, index, maximum, minimum, select, when
+from ..lang import Memory, Value, const, current, fold, index, maximum, minimum, override, select, when
 from ..lang.floats import is_finite
 from ..schedules.span import unravel
 from ..schedules.team import Column, halvings
 
 INVALID = -1  # The index for a row that has no distribution.
+_SLICES_A_CLASS = 16
 
 
 def fixed_point(share: Value, length: Extent) -> Value:
@@ -60,13 +61,30 @@ def count_passed(length: Extent, lanes: int, passed: Callable[[Value], Value]) -
 def with_replacement(out: Memory, probs: Memory, words: Memory) -> None:
     """Each row of `probs` serves an equal, consecutive part of `out`."""
     totals, length, rows = _running_totals(probs), probs.shape[-1], extents.product(probs.shape[:-1])
-    with current().machine.each(out.size, 8) as span:
-        each = extents.ceil_div(out.size, extents.larger(rows, 1))
-        base = (unravel(span.positions, (rows, each))[0] * index(length)).stored()
+    machine, each = current().machine, extents.ceil_div(out.size, extents.larger(rows, 1))
+
+    def search(row: Value, word: Value) -> Value:
+        base = (row * index(length)).stored()
         total = totals[base + index(length) - 1]
-        target = high_product(span.load(words), total).stored()
-        found = count_passed(length, span.lanes, lambda n: totals[base + index(n)] <= target)
-        span.store(out, select(total > 0, found, INVALID))
+        target = high_product(word, total).stored()
+        found = count_passed(length, word.lanes, lambda n: totals[base + index(n)] <= target)
+        return select(total > 0, found, INVALID)
+
+    bits = (length * _SLICES_A_CLASS).bit_length() if extents.known(length, each) else 64
+    if bits == 64 or each < 4 << bits:
+        with machine.each(out.size, 8) as span:
+            span.store(out, search(unravel(span.positions, (rows, each))[0], span.load(words)))
+        return
+    # For many samples, a table of the class where each slice of the words starts. Most slices lie within one class.
+    guide = Memory.temporary((rows, (1 << bits) + 1), "int32")
+    with machine.each(guide.size, 8) as span:
+        row, part = unravel(span.positions, guide.shape)
+        span.store(guide, search(row, select(part < 1 << bits, part.to("uint64") << 64 - bits, -1).stored()))
+    with machine.each(out.size, 2, lanes=1) as span:
+        row, word = unravel(span.start, (rows, each))[0].stored(), span.load(words)
+        place = (row * guide.shape[1] + index(word >> 64 - bits)).stored()
+        first = guide[place]
+        span.store(out, override([first], first < guide[place + 1], lambda: [search(row, word)])[0])
 
 
 def without_replacement(out: Memory, probs: Memory, words: Memory, batch: int) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -140,13 +140,16 @@ class Table:
         return result
 
 
+def shuffle(values: Sequence[Value], order: Iterable[int]) -> Value:
+    """A vector of these lanes of the values laid end to end."""
+    picks = [tir.const(n, "int32") for n in order]
+    return Value(tir.Shuffle([value.stored().expr for value in values], picks), values[0].dtype, len(picks))
+
+
 def interleave(values: Sequence[Value]) -> list[Value]:
     """The lanes of a, b, ... in the order a0, b0, ..., a1, b1, ..., cut into as many vectors again."""
-    count, lanes, dtype = len(values), widest(*values), values[0].dtype
+    count, lanes = len(values), widest(*values)
     if count == 1 or lanes == 1:
         return list(values)
-    vectors = [value.spread(lanes).stored().expr for value in values]
-    order = [tir.const(n % count * lanes + n // count, "int32") for n in range(count * lanes)]
-    return [
-        Value(tir.Shuffle(vectors, order[n * lanes : (n + 1) * lanes]), dtype, lanes).stored() for n in range(count)
-    ]
+    order = [n % count * lanes + n // count for n in range(count * lanes)]
+    return [shuffle(values, order[n * lanes : (n + 1) * lanes]).stored() for n in range(count)]

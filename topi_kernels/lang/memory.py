@@ -9,17 +9,12 @@ from .. import _tvm, extents
 from .._tvm import Buffer, Expr, tir
 from ..extents import Extent, Shape
 from .builder import current
+from .control import lanewise, loop
 from .floats import carrier
 from .value import Value, from_storage, index, run_of, to_storage, vector_type
 
 # TVM's passes for these two types do not follow a second view of a buffer.
 _STORED_AS = {"bool": "int8", "bfloat16": "uint16"}
-
-
-def _position(position: Value | int) -> Value:
-    """TVM's bound analysis fails on arithmetic in a vector of indices, so that is done beforehand."""
-    at = index(position)
-    return at.stored() if at.lanes > 1 else at
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +38,11 @@ class Memory:
         size = extents.expr(extents.larger(extents.product(shape), 1))
         with current().at(current().top):
             return cls(current().allocate(size, _STORED_AS.get(dtype, dtype), "global"), tuple(shape), dtype)
+
+    @classmethod
+    def local(cls, size: int, dtype: str) -> Memory:
+        """An array of this task's own."""
+        return cls(current().allocate(size, _STORED_AS.get(dtype, dtype)), (size,), dtype)
 
     @property
     def size(self) -> Extent:
@@ -70,13 +70,24 @@ class Memory:
             expr = tir.Cast(vector_type("float16", value.lanes), expr)
         current().emit(tir.BufferStore(self.buffer, expr, [position]))
 
+    # These two go lane by lane, because TVM's bound analysis fails on a vector of indices.
+
     def __getitem__(self, position: Value | int) -> Value:
-        at = _position(position)
-        return self.read(at.expr, at.lanes).stored()
+        at = index(position)
+        if at.lanes == 1:
+            return self.read(at.expr).stored()
+        return lanewise(lambda _, place: self.read(place).expr, self.carrier, [at], at.lanes, "serial")
 
     def __setitem__(self, position: Value | int, value: Value) -> None:
-        at = _position(position)
-        self.write(at.expr, value.spread(at.lanes))
+        at, value = index(position).stored(), value.stored()
+        with loop(at.lanes) as lane:
+            self.write(at.lane(lane.expr).expr, value.lane(lane.expr))
+
+    def prefetch(self, position: Value) -> None:
+        """Hint to a CPU that this element will soon be written."""
+        if not current().machine.gpu:
+            address = tir.address_of(tir.BufferLoad(self.buffer, [position.stored().expr]))
+            current().emit(tir.Evaluate(tir.call_intrin("void", f"{_tvm.PREFIX}.prefetch", address, 1, 3, 1)))
 
     def load_run(self, start: Value, lanes: int) -> Value:
         return self.read(run_of(start.expr, lanes), lanes).stored()

@@ -236,6 +236,11 @@ def combine(make: Callable[..., Expr], dtype: str, *operands: Value) -> Value:
     return result.stored() if size > _LARGEST_EXPRESSION else result
 
 
+def extern(name: str, x: Value, *more: Value) -> Value:
+    """A pure function of the target's own, whose result has the type of `x`."""
+    return combine(lambda *exprs: tir.call_pure_extern(x.dtype, name, *exprs), x.dtype, x, *more)
+
+
 def select(condition: Value, yes: Operand, no: Operand) -> Value:
     model = yes if isinstance(yes, Value) else no
     assert isinstance(model, Value), "one side must be a Value, to give the type"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from tvm import te
 
@@ -18,7 +18,7 @@ from .team import Reducer, Team, Term, Weight, accumulate, adding, halvings
 _WARP = 32
 _THREADS = 256  # In a block. Every back end allows this many.
 _RESIDENT = 1 << 18  # Threads that fill a large GPU. Past this, each takes more steps and so reuses its key.
-_MOST_PASSES = 32
+_MOST_PASSES = 64
 _COLUMNS_A_THREAD = 8
 
 
@@ -65,7 +65,11 @@ class Gpu(Machine):
                 def own_steps() -> Iterator[Value]:
                     with loop(passes) as i:
                         step = (first + i * stride).stored()
-                        with when(step < index(steps)):
+                        with (
+                            nullcontext()
+                            if extents.same(extents.product([per_row, passes]), steps)
+                            else when(step < index(steps))
+                        ):
                             yield step
 
                 yield Worker(row, own_steps)

@@ -51,7 +51,10 @@ class Machine(ABC):
     def each(self, count: Extent, work: Extent = 1, *, lanes: int = 16) -> Iterator[Span]:
         """One launch over `count` independent items, a vector of them at a time."""
         lanes = self.lanes_for(count, min(self.lanes, lanes))
-        with self.workers(1, extents.ceil_div(count, lanes), extents.product([work, lanes])) as worker, worker.steps() as step:
+        with (
+            self.workers(1, extents.ceil_div(count, lanes), extents.product([work, lanes])) as worker,
+            worker.steps() as step,
+        ):
             yield Span(step * lanes, lanes, None if extents.divides(lanes, count) else (index(0), index(count)))
 
     @contextmanager
@@ -59,7 +62,7 @@ class Machine(ABC):
         """One launch that gives each row the kind of team that suits its length."""
         if extents.known(length) and length <= _SHORT_ROW:
             with self.each(rows, length) as span:
-                yield Solo(span.positions, length)
+                yield Solo(span, length)
         else:
             with self.crews(rows, length) as team:
                 yield team

@@ -5,11 +5,15 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from ..extents import Extent
-from ..lang import Cell, Memory, Value, const, fold, index, loop, maximum, select
+from ..lang import Cell, Memory, Value, const, current, fold, index, loop, maximum, otherwise, select, when
+from ..lang.control import shuffle
+from .span import Span
+
+_MOST_SHUFFLED = 16  # Columns. The shuffles grow with the square of this.
 
 
 @dataclass(frozen=True)
@@ -104,6 +108,35 @@ def accumulate(reducers: Sequence[Reducer], totals: Sequence[Value], terms: Sequ
 
 class Solo(Team):
     """A team of one: each lane or thread has a short row to itself."""
+
+    def __init__(self, span: Span, length: int) -> None:
+        super().__init__(span.positions, length)
+        self._span, self._scope, self._copies = span, current().scope, dict[Memory, Memory]()
+
+    def _transposed(self, memory: Memory) -> Memory:
+        """A copy of the rows in which a column is one vector. Shuffles make it several times faster than gathers."""
+        lanes, length, whole = self.row.lanes, self.length, self._span.whole
+        copy = Memory.local(lanes * length, memory.carrier)
+        shuffled = const(length <= _MOST_SHUFFLED, "bool")
+        with when(shuffled if whole is None else shuffled & whole):
+            start = (self._span.start * length).stored()
+            rows = [memory.load_run(start + n * lanes, lanes) for n in range(length * (length <= _MOST_SHUFFLED))]
+            for n in range(len(rows)):
+                copy.store_run(index(n * lanes), shuffle(rows, range(n, lanes * length, length)))
+        with otherwise(), loop(lanes) as lane, loop(length) as column:
+            copy[column * lanes + lane] = memory[self.base.lane(lane.expr) + column]
+        return copy
+
+    def column(self, number: Value) -> Column:
+        column, lanes = super().column(number), self.row.lanes
+
+        def load(memory: Memory) -> Value:
+            if memory not in self._copies:
+                with current().at(self._scope):
+                    self._copies[memory] = self._transposed(memory)
+            return self._copies[memory].load_run(number * lanes, lanes)
+
+        return column if lanes == 1 else replace(column, load=load)
 
     def reduce(self, term: Term, *reducers: Reducer) -> list[Value]:
         start = [identity.spread(self.row.lanes) for _, identity in reducers]

@@ -5,16 +5,15 @@ So the result's shape plays no part: a ragged one is as fast as an aligned one, 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from functools import cache, partial
 from typing import Any
 
 from .. import extents
-from .._tvm import tir
 from ..extents import Extent
 from ..kernel import Blocks, Draw, Element
 from ..lang import Memory, Value, const, current, index, loop, maximum, minimum, otherwise, when
-from ..lang.control import Table, interleave, lane_numbers
+from ..lang.control import Table, interleave, lane_numbers, shuffle
 from ..lang.floats import round_nearest
 from .evaluate import Evaluator
 from .graph import node_of
@@ -153,7 +152,7 @@ class Tiles:
             spans = [Span(first + n * self.lanes, self.lanes) for n in range(self.pack)]
             makers = [partial(finish, span, run * self.pack + n) for n, span in enumerate(spans)]
             if self._stores_packs():
-                self.out.store_run(first, _packed([make() for make in makers]))
+                self.out.store_run(first, shuffle([make() for make in makers], range(self.pack)))
             else:
                 for span, make in zip(spans, makers, strict=True):
                     span.store(self.out, make())
@@ -177,8 +176,3 @@ class Tiles:
                 bounds = None if self.always_whole else (self.row_start, (self.row_start + end).stored())
                 span = Span(self.row_start + first, self.lanes, bounds)
                 span.store(self.out, self._chunk(span, {term: [t[n] for t in raws] for term, raws in tables.items()}))
-
-
-def _packed(values: Sequence[Value]) -> Value:
-    """Scalars as the lanes of one vector."""
-    return Value(tir.Shuffle([v.expr for v in values], list(range(len(values)))), values[0].dtype, len(values))

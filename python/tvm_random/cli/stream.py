@@ -45,7 +45,9 @@ def _chunks(mode: str, seed: int, engine: str) -> Iterator[np.ndarray]:
             raise ValueError(f"--seed must lie in [0, 2**63) for this mode, got {seed}.")
         derive = fold_in if mode == "fold_in" else lambda _, numbers: threefry_key(numbers)
         draw = jit(lambda key, numbers: threefry_generate(derive(key, numbers), _FROM_EACH, engine=engine)[1])
-        return (draw(key, np.arange(count, dtype="uint64") + np.uint64(start)) for start in itertools.count(first, count))
+        return (
+            draw(key, np.arange(count, dtype="uint64") + np.uint64(start)) for start in itertools.count(first, count)
+        )
     keys = jit(lambda key: split_many(key, _SIBLINGS))(key) if mode == "split_many" else key[None]
     split = jit(threefry_split)
     while mode == "siblings" and len(keys) < _SIBLINGS:

@@ -24,7 +24,16 @@ from ..ops.native import ordered
 from ..ops.rows import check_length, check_weights
 from .cinn_engine import LinearRandomEngine, int_range
 
-__all__ = ["LinearRandomEngine", "discrete", "fork", "next", "state_data", "state_input", "uniform_double", "uniform_int"]
+__all__ = [
+    "LinearRandomEngine",
+    "discrete",
+    "fork",
+    "next",
+    "state_data",
+    "state_input",
+    "uniform_double",
+    "uniform_int",
+]
 
 STATE = KeyType(("int64",), 1, "Make one with cinn.state_data(seed) or cinn.state_input().", "state")
 
@@ -58,15 +67,23 @@ def _uniform_int(call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor
     return call.stage(Routine(kernels.uniform_int, call.options), tensors, result)
 
 
-def _elementwise(name: str, function: Callable[..., Any], dtype: str, *parameters: str, each: int = 1, **details: Any) -> DrawOp:
+def _elementwise(
+    name: str, function: Callable[..., Any], dtype: str, *parameters: str, each: int = 1, **details: Any
+) -> DrawOp:
     operands, source = ("key", "shape", *parameters), kernels.Draws(each)
-    return DrawOp(f"cinn.{name}", operands, key=STATE, function=function, source=lambda *_: source, dtypes=(dtype,), **details)
+    return DrawOp(
+        f"cinn.{name}", operands, key=STATE, function=function, source=lambda *_: source, dtypes=(dtype,), **details
+    )
 
 
-_ADVANCE = KeyOp("cinn.next_state", ("key", "shape", "like"), key=STATE, function=kernels.advanced, size=_draws_used, moves_on=True)
+_ADVANCE = KeyOp(
+    "cinn.next_state", ("key", "shape", "like"), key=STATE, function=kernels.advanced, size=_draws_used, moves_on=True
+)
 _NEXT = _elementwise("next", kernels.draw, "int64")
 _FORK = _elementwise("fork", kernels.fork, "int64")
-_DOUBLE = _elementwise("uniform_double", kernels.uniform_double, "float64", "min", "max", each=2, constants=ordered("min", "max"))
+_DOUBLE = _elementwise(
+    "uniform_double", kernels.uniform_double, "float64", "min", "max", each=2, constants=ordered("min", "max")
+)
 _DISCRETE = RoutineOp(
     "cinn.discrete",
     ("key", "shape", "weights"),
@@ -76,7 +93,14 @@ _DISCRETE = RoutineOp(
     dtype_rule=_discrete_type,
     stages=_discrete,
 )
-_INT = RoutineOp("cinn.uniform_int", ("key", "shape"), key=STATE, shape_rule=_samples, dtype_rule=lambda call: "int32", stages=_uniform_int)
+_INT = RoutineOp(
+    "cinn.uniform_int",
+    ("key", "shape"),
+    key=STATE,
+    shape_rule=_samples,
+    dtype_rule=lambda call: "int32",
+    stages=_uniform_int,
+)
 _AFTER_INT = RoutineOp(
     "cinn.state_after_uniform_int",
     ("key", "shape"),
@@ -100,7 +124,9 @@ def state_input(name: str = "rng", batch: Any = ()) -> Graph:
 
 def _draw(op: Op, state: Graph, shape: Any, each: int, **arguments: Any) -> Graph:
     values = apply(op, shape, key=state, **arguments)
-    return host.pair(apply(_ADVANCE, shape, optional=["like"], key=state, like=arguments.get("weights"), each=each), values)
+    return host.pair(
+        apply(_ADVANCE, shape, optional=["like"], key=state, like=arguments.get("weights"), each=each), values
+    )
 
 
 def next(state: Graph, shape: Any) -> Graph:

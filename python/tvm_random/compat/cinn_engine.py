@@ -14,7 +14,9 @@ from ..ops.apply import integers
 
 
 def int_range(op: str, low: int, high: int) -> tuple[int, int]:
-    low, high = (integers(op, *bound, -(2**31), 2**31, "the range of int32").item() for bound in (("min", low), ("max", high)))
+    low, high = (
+        integers(op, *bound, -(2**31), 2**31, "the range of int32").item() for bound in (("min", low), ("max", high))
+    )
     if low >= high:
         raise ValueError(f"{op}: min must be less than max, got min={low} and max={high}.")
     return low, high

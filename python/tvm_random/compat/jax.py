@@ -62,7 +62,9 @@ def _type_of_p(call: Call) -> str:
     return call.expect("p", FLOATS).dtype if "p" in call.types else call.choose("precision", FLOATS)
 
 
-def _draw(name: str, function: Callable[..., Any], *parameters: str, source: Callable = _units, **details: Any) -> DrawOp:
+def _draw(
+    name: str, function: Callable[..., Any], *parameters: str, source: Callable = _units, **details: Any
+) -> DrawOp:
     return DrawOp(f"jax.{name}", ("key", "shape", *parameters), key=KEY, function=function, source=source, **details)
 
 
@@ -128,7 +130,9 @@ def _permutation(call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor
         previous = {"x": call.stage(Routine(orders.sort_by_random_words), {"words": words, **previous}, order)}
     if "a" not in tensors:
         return previous["x"]
-    return call.stage(Routine(orders.take, {"axis": 0, "batch": 0}), {"x": tensors["a"], "indices": previous["x"]}, result)
+    return call.stage(
+        Routine(orders.take, {"axis": 0, "batch": 0}), {"x": tensors["a"], "indices": previous["x"]}, result
+    )
 
 
 _KEY = KeyOp("jax.key", ("seed",), key=None, makes=KEY, function=kernels.seeded, extras=("x64",))
@@ -148,14 +152,26 @@ _SPLIT = KeyOp(
     fans_out=True,
     size=lambda call: call.shape[0],
 )
-_SPLIT_TUPLE = KeyOp("jax.split_tuple", ("key",), key=KEY, function=kernels.one_of_split, extras=("partitionable", "which", "count"))
-_BITS = _draw("bits", kernels.raw, dtypes=UNSIGNED, source=lambda call, dtype: _source(call, kernels.Bits, bits_of(dtype), call.shape))
+_SPLIT_TUPLE = KeyOp(
+    "jax.split_tuple", ("key",), key=KEY, function=kernels.one_of_split, extras=("partitionable", "which", "count")
+)
+_BITS = _draw(
+    "bits",
+    kernels.raw,
+    dtypes=UNSIGNED,
+    source=lambda call, dtype: _source(call, kernels.Bits, bits_of(dtype), call.shape),
+)
 _UNIFORM = _draw("uniform", kernels.uniform, "minval", "maxval")
 _NORMAL = _draw("normal", kernels.normal)
 _TRUNCATED = _draw("truncated_normal", kernels.truncated_normal, "lower", "upper", constants=ordered("lower", "upper"))
 _GUMBEL = _draw("gumbel", kernels.gumbel)
 _BERNOULLI = _draw(
-    "bernoulli", kernels.bernoulli, "p", dtypes=("bool",), constants=probability("p"), source=lambda call, _: _units(call, _type_of_p(call))
+    "bernoulli",
+    kernels.bernoulli,
+    "p",
+    dtypes=("bool",),
+    constants=probability("p"),
+    source=lambda call, _: _units(call, _type_of_p(call)),
 )
 _RANDINT = _draw(
     "randint",
@@ -164,11 +180,18 @@ _RANDINT = _draw(
     "maxval",
     dtypes=INTEGERS,
     parameter_dtypes=INTEGERS,
-    constants=rule("minval maxval", lambda x: not isinstance(x, float) and (x >= -(2**63)) & (x <= 2**64), "an integer of 64 bits"),
+    constants=rule(
+        "minval maxval", lambda x: not isinstance(x, float) and (x >= -(2**63)) & (x <= 2**64), "an integer of 64 bits"
+    ),
     source=lambda call, dtype: _source(call, kernels.Pairs, word_bits(dtype), call.shape),
 )
 _CATEGORICAL = RoutineOp(
-    "jax.categorical", ("key", "shape", "logits"), key=KEY, shape_rule=_categorical_shape, dtype_rule=_categorical_type, stages=_categorical
+    "jax.categorical",
+    ("key", "shape", "logits"),
+    key=KEY,
+    shape_rule=_categorical_shape,
+    dtype_rule=_categorical_type,
+    stages=_categorical,
 )
 _PERMUTATION = RoutineOp(
     "jax.permutation",
@@ -213,7 +236,9 @@ def split_tuple(key: Graph, num: int = 2, *, partitionable: bool = True) -> Grap
     [count] = dimensions("jax.split_tuple", [num])
     if not isinstance(count, int):
         raise TypeError("jax.split_tuple: num must be known when the graph is built. Use split.")
-    return host.pair(*(apply(_SPLIT_TUPLE, key=key, partitionable=partitionable, which=n, count=count) for n in range(count)))
+    return host.pair(
+        *(apply(_SPLIT_TUPLE, key=key, partitionable=partitionable, which=n, count=count) for n in range(count))
+    )
 
 
 def fold_in(key: Graph, data: Any) -> Graph:
@@ -226,7 +251,15 @@ def bits(key: Graph, shape: Any = (), dtype: Any = "uint32", *, partitionable: b
     return apply(_BITS, shape, key=key, dtype=dtype, partitionable=partitionable)
 
 
-def uniform(key: Graph, shape: Any = (), dtype: Any = "float32", minval: Any = 0.0, maxval: Any = 1.0, *, partitionable: bool = True) -> Graph:
+def uniform(
+    key: Graph,
+    shape: Any = (),
+    dtype: Any = "float32",
+    minval: Any = 0.0,
+    maxval: Any = 1.0,
+    *,
+    partitionable: bool = True,
+) -> Graph:
     """Exact on [0, 1), and otherwise within two ulps of the larger bound."""
     return apply(_UNIFORM, shape, key=key, dtype=dtype, minval=minval, maxval=maxval, partitionable=partitionable)
 
@@ -242,14 +275,18 @@ def _shape_of(op: str, shape: Any, **parameters: Any) -> Any:
         return shape
     shapes = []
     for name, given in parameters.items():
-        found = host.type_of(op, name, given) if host.is_graph(given := host.unwrap(given)) else Type(np.shape(given), "")
+        found = (
+            host.type_of(op, name, given) if host.is_graph(given := host.unwrap(given)) else Type(np.shape(given), "")
+        )
         if found is None or not extents.known(*found.shape):
             raise TypeError(f"{op}: the shape of {name} is not known yet, so pass shape.")
         shapes.append(found.shape)
     return np.broadcast_shapes(*shapes)
 
 
-def truncated_normal(key: Graph, lower: Any, upper: Any, shape: Any = None, dtype: Any = "float32", *, partitionable: bool = True) -> Graph:
+def truncated_normal(
+    key: Graph, lower: Any, upper: Any, shape: Any = None, dtype: Any = "float32", *, partitionable: bool = True
+) -> Graph:
     """Within 2e-5 in float32 for bounds within 2.5. Like JAX's, it is wrong far in a tail."""
     shape = _shape_of(_TRUNCATED.name, shape, lower=lower, upper=upper)
     return apply(_TRUNCATED, shape, key=key, dtype=dtype, lower=lower, upper=upper, partitionable=partitionable)
@@ -272,10 +309,20 @@ def gumbel(key: Graph, shape: Any = (), dtype: Any = "float32", *, partitionable
 def categorical(key: Graph, logits: Graph, axis: int = -1, shape: Any = None, *, partitionable: bool = True) -> Graph:
     """With replacement. Exact, unless the two best scores are within `gumbel`'s tolerance."""
     shaped = shape is not None
-    return apply(_CATEGORICAL, shape if shaped else (), key=key, logits=logits, axis=axis, shaped=shaped, partitionable=partitionable)
+    return apply(
+        _CATEGORICAL,
+        shape if shaped else (),
+        key=key,
+        logits=logits,
+        axis=axis,
+        shaped=shaped,
+        partitionable=partitionable,
+    )
 
 
-def randint(key: Graph, shape: Any, minval: Any, maxval: Any, dtype: Any = "int32", *, partitionable: bool = True) -> Graph:
+def randint(
+    key: Graph, shape: Any, minval: Any, maxval: Any, dtype: Any = "int32", *, partitionable: bool = True
+) -> Graph:
     """Exact, and so as biased as JAX's."""
     return apply(_RANDINT, shape, key=key, dtype=dtype, minval=minval, maxval=maxval, partitionable=partitionable)
 

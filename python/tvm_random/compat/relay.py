@@ -44,9 +44,23 @@ def _multinomial(call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor
 
 _SPLIT = KeyOp("relay.threefry_split", ("key",), function=kernels.child, extras=("side",))
 _NEXT = KeyOp("relay.next_key", ("key", "shape", "like"), function=kernels.advanced, size=_words_used, moves_on=True)
-_GENERATE = DrawOp("relay.threefry_generate", ("key", "shape"), function=jax.raw, source=lambda *_: kernels.Words(), dtypes=("uint64",))
-_UNIFORM = DrawOp("relay.uniform", ("key", "shape", "low", "high"), function=kernels.uniform, source=lambda *_: kernels.Words(), dtypes=_REALS)
-_NORMAL = DrawOp("relay.normal", ("key", "shape", "mean", "scale"), function=kernels.normal, source=lambda *_: kernels.Words(2), dtypes=_REALS)
+_GENERATE = DrawOp(
+    "relay.threefry_generate", ("key", "shape"), function=jax.raw, source=lambda *_: kernels.Words(), dtypes=("uint64",)
+)
+_UNIFORM = DrawOp(
+    "relay.uniform",
+    ("key", "shape", "low", "high"),
+    function=kernels.uniform,
+    source=lambda *_: kernels.Words(),
+    dtypes=_REALS,
+)
+_NORMAL = DrawOp(
+    "relay.normal",
+    ("key", "shape", "mean", "scale"),
+    function=kernels.normal,
+    source=lambda *_: kernels.Words(2),
+    dtypes=_REALS,
+)
 _MULTINOMIAL = RoutineOp(
     "relay.multinomial",
     ("key", "shape", "probs"),

@@ -20,7 +20,9 @@ SEED = KeyType(("int32", "int64"), 2, "Pass two integers, or a tensor of them.",
 
 def _draw(name: str, function: Callable[..., Any], dtype: str, *parameters: str, **details: Any) -> DrawOp:
     details.setdefault("source", lambda *_: kernels.Words())
-    return DrawOp(f"tensorflow.{name}", ("key", "shape", *parameters), key=SEED, function=function, dtypes=(dtype,), **details)
+    return DrawOp(
+        f"tensorflow.{name}", ("key", "shape", *parameters), key=SEED, function=function, dtypes=(dtype,), **details
+    )
 
 
 _BITS = _draw("bits", jax.raw, "uint32")
@@ -49,7 +51,9 @@ def stateless_uniform(shape: Any, seed: Any, minval: Any = 0, maxval: Any = None
         return apply(_RANDINT, shape, key=seed, dtype=dtype, minval=minval, maxval=maxval)
     if dtype == "uint32" and minval is None and maxval is None:
         return apply(_BITS, shape, key=seed, dtype=dtype)
-    raise ValueError(f"{_UNIFORM.name}: dtype must be float32, int32 with both bounds, or uint32 with both None, got {dtype}.")
+    raise ValueError(
+        f"{_UNIFORM.name}: dtype must be float32, int32 with both bounds, or uint32 with both None, got {dtype}."
+    )
 
 
 def stateless_normal(shape: Any, seed: Any, mean: Any = 0.0, stddev: Any = 1.0, dtype: Any = "float32") -> Graph:

@@ -53,7 +53,9 @@ def _threads(op: str, device: Device | str | None) -> int:
         return 0
     name = " ".join(str(device).upper().replace("RTX", "RTX ").split()).removesuffix(" SXM")
     if not isinstance(found := device if isinstance(device, Device) else DEVICES.get(name), Device):
-        raise ValueError(f"{op}: device must be one of {', '.join(DEVICES)}, or a Device(sm_count, ...), got {device!r}.")
+        raise ValueError(
+            f"{op}: device must be one of {', '.join(DEVICES)}, or a Device(sm_count, ...), got {device!r}."
+        )
     return int(found.sm_count) * (int(found.max_threads_per_sm) // kernels.THREADS) * kernels.THREADS
 
 
@@ -63,12 +65,16 @@ def _source(call: Call, dtype: str, *, normal: bool) -> Source:
         call.assume(normal and dtype == "float32", "device is needed for all but float32 randn. Name the GPU to match.")
         call.assume(size <= 2**32, "shape must have at most 2**32 elements, unless a device is named.")
         return kernels.Simple()
-    call.assume(size * np.dtype(dtype).itemsize <= _MOST_BYTES, "shape must be constant for a draw of over 2**31 bytes.")
+    call.assume(
+        size * np.dtype(dtype).itemsize <= _MOST_BYTES, "shape must be constant for a draw of over 2**31 bytes."
+    )
     return kernels.Grid(threads, dtype == "float64", normal)
 
 
 _RAND, _RANDN = (
-    DrawOp(f"torch_cuda.{name}", ("key", "shape"), key=STATE, function=f, source=functools.partial(_source, normal=normal))
+    DrawOp(
+        f"torch_cuda.{name}", ("key", "shape"), key=STATE, function=f, source=functools.partial(_source, normal=normal)
+    )
     for name, f, normal in (("rand", kernels.rand, False), ("randn", jax.raw, True))
 )
 _NEXT = KeyOp(
@@ -107,7 +113,9 @@ def _halved(size: int, most: int) -> list[int]:
 
 def _draw(op: DrawOp, state: Graph, shape: Any, dtype: Any, device: Device | str | None) -> Graph:
     sizes, dtype, threads = dimensions(op.name, shape), dtype_name(op.name, dtype), _threads(op.name, device)
-    pieces = _halved(math.prod(sizes), _MOST_BYTES // np.dtype(dtype).itemsize) if threads and extents.known(*sizes) else []
+    pieces = (
+        _halved(math.prod(sizes), _MOST_BYTES // np.dtype(dtype).itemsize) if threads and extents.known(*sizes) else []
+    )
     after = functools.partial(apply, _NEXT, sizes, key=state, threads=threads, wide=dtype == "float64")
     if len(pieces) < 2:
         values = apply(op, sizes, key=state, dtype=dtype, threads=threads)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
@@ -10,10 +11,10 @@ from typing import Any, ClassVar, Literal, NoReturn, TypeAlias
 import numpy as np
 
 from topi_kernels import extents
-from topi_kernels.lower import stage
 from topi_kernels._tvm import Expr, Tensor, tir
 from topi_kernels.extents import Extent, Shape
 from topi_kernels.kernel import Kernel
+from topi_kernels.lower import stage
 
 Graph: TypeAlias = Any  # An expression of the host's graph IR.
 
@@ -46,7 +47,8 @@ class Call:
     checks: list[tuple[Expr, str]] = field(default_factory=list)  # What must wait for the symbolic dimensions.
 
     def fail(self, message: str, error: type[Exception] = ValueError) -> NoReturn:
-        raise error(f"{self.op.name}: {message}")
+        # The operator that gives a draw's next key speaks for that draw, which is what the user called.
+        raise error(f"{self.options.get('after', self.op.name)}: {message}")
 
     def known(self, name: str) -> Any:
         """The value of an argument, or None if that is not known until run time."""
@@ -65,7 +67,7 @@ class Call:
 
     def expect(self, name: str, dtypes: Collection[str], *, rank: int = 0) -> Type:
         """The argument must be a tensor of one of these types, with at least `rank` axes."""
-        found = self.types.get(name)
+        found, name = self.types.get(name), "x" if name == "like" else name
         if found is None or len(found.shape) < rank:
             self.fail(f"{name} must be a tensor with {rank} or more axes, got {found or self.known(name)}.", TypeError)
         if found.dtype not in dtypes:
@@ -95,6 +97,10 @@ class Call:
             self.assume(len(own) <= len(shape), message)
             for size, wanted in zip(reversed(own), reversed(shape), strict=False):
                 self.match(size, wanted, message, or_one=True)
+
+    def limit(self, shape: Shape) -> None:
+        if math.prod(size or 1 for size in shape if extents.known(size)) > MOST_ELEMENTS:
+            self.fail(f"the shape {list(shape)} has more than 2**44 elements. Draw it in shards, with offset.")
 
     def stage(self, kernel: Kernel, tensors: dict[str, Tensor], result: Type, size: Extent = 0) -> Tensor:
         return stage(kernel, tensors, result.shape, result.dtype, size=size, checks=self.checks)
@@ -127,7 +133,7 @@ def batch_of(call: Call) -> Shape:
 
 def line_up(call: Call, name: str, *, spare: int = 0) -> None:
     """A batch of keys must match the leading axes of this tensor, and leave its last `spare` axes alone."""
-    batch, shape = batch_of(call), call.types[name].shape
+    batch, shape, name = batch_of(call), call.types[name].shape, "x" if name == "like" else name
     message = f"the batch of keys {list(batch)} must match the leading axes of {name}, whose shape is {list(shape)}."
     call.assume(len(batch) + spare <= len(shape), message)
     for size, wanted in zip(batch, shape, strict=False):
@@ -142,7 +148,7 @@ class Op(ABC):
     operands: tuple[str, ...]  # The arguments that may be tensors.
     key: KeyType | None = field(default=NATIVE, kw_only=True)
     constants: Callable[[Call], None] = field(default=lambda call: None, kw_only=True)  # Checks the known arguments.
-    moves_on: bool = field(default=False, kw_only=True)  # It gives the key that follows a draw, so is no second use.
+    moves_on: bool = field(default=False, kw_only=True)  # It uses no randomness, as when it gives a draw's next key.
 
     kind: ClassVar[Literal["draw", "key", "routine"]]
 
@@ -173,8 +179,7 @@ class Op(ABC):
         if self.key:
             self.key.check(call)
         dtype, shape = self.dtype(call), self.shape(call)
-        if extents.product(size for size in shape if extents.known(size)) > MOST_ELEMENTS:
-            call.fail(f"the shape {list(shape)} has more than 2**44 elements. Draw it in shards, with offset.")
+        call.limit(shape)
         return Type(shape, dtype)
 
     def lower(self, options: dict[str, Any], tensors: dict[str, Tensor], shape: Shape) -> Tensor:

@@ -99,4 +99,4 @@ def declare(
 def draw(op: Op, key: Graph, *shape: Any, **arguments: Any) -> Graph:
     """(next_key, values), from two operators with one output each: one with two would not fuse."""
     values = apply(op, *shape, key=key, **arguments)
-    return host.pair(next_key(key), values)
+    return host.pair(next_key(key, op.name), values)

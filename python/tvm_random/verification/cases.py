@@ -23,7 +23,9 @@ def read(path: Path) -> list[Any]:
 
 def _is_a(value: Any, kind: type, name: str) -> None:
     if not isinstance(value, kind):
-        raise ValueError(f'"{name}" must be a JSON {({dict: "object", list: "list", str: "string"})[kind]}, got {value!r}')
+        raise ValueError(
+            f'"{name}" must be a JSON {({dict: "object", list: "list", str: "string"})[kind]}, got {value!r}'
+        )
 
 
 def validate(case: Any) -> None:

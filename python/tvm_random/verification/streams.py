@@ -61,7 +61,9 @@ def _keyed(function: Callable[..., Any], dtype: str, **renamed: str) -> Handler:
 
     def handler(run: Executor, key: Any, **arguments: Any) -> Result:
         arrays = {name: np.array(arguments.pop(name), "float32") for name in {"logits"} & set(arguments)}
-        return run(function, _words("key", key, dtype), arrays, **{renamed.get(n, n): x for n, x in arguments.items()}), None
+        return run(
+            function, _words("key", key, dtype), arrays, **{renamed.get(n, n): x for n, x in arguments.items()}
+        ), None
 
     return handler
 
@@ -70,8 +72,12 @@ def _jax_key(run: Executor, seed: int, x64: bool) -> Result:
     return run(jax.key, _words("seed", seed, "int64"), x64=x64), None
 
 
-def _jax_bernoulli(run: Executor, key: Any, p: Any, shape: Any, partitionable: bool = True, dtype: str = "float32") -> Result:
-    return run(jax.bernoulli, _words("key", key, "uint32"), {"p": np.array(p, dtype)}, shape=shape, partitionable=partitionable), None
+def _jax_bernoulli(
+    run: Executor, key: Any, p: Any, shape: Any, partitionable: bool = True, dtype: str = "float32"
+) -> Result:
+    return run(
+        jax.bernoulli, _words("key", key, "uint32"), {"p": np.array(p, dtype)}, shape=shape, partitionable=partitionable
+    ), None
 
 
 def _jax_fold_in(run: Executor, key: Any, data: int, partitionable: bool = True) -> Result:
@@ -100,11 +106,21 @@ def _stateless(function: Callable[..., Any], **fixed: Any) -> Handler:
     def reordered(seed: Any, shape: Any, **arguments: Any) -> Any:
         return function(shape, seed, **fixed, **arguments)
 
-    return lambda run, seed, shape, **arguments: (run(reordered, _words("seed", seed, "int64"), shape=shape, **arguments), None)
+    return lambda run, seed, shape, **arguments: (
+        run(reordered, _words("seed", seed, "int64"), shape=shape, **arguments),
+        None,
+    )
 
 
 def _torch(
-    function: Callable[..., Any], run: Executor, seed: int, offset: int, shape: Any, dtype: str, sm_count: int, max_threads_per_sm: int
+    function: Callable[..., Any],
+    run: Executor,
+    seed: int,
+    offset: int,
+    shape: Any,
+    dtype: str,
+    sm_count: int,
+    max_threads_per_sm: int,
 ) -> Result:
     device = torch_cuda.Device(sm_count, max_threads_per_sm)
     state, values = run(function, torch_cuda.state_data(seed, offset), shape=shape, dtype=dtype, device=device)
@@ -147,7 +163,8 @@ STREAMS: dict[str, dict[str, Handler]] = {
         "multinomial": _stateful(sampling.multinomial, "probs"),
     },
     "random123": {
-        name: partial(_block, getattr(topi_kernels, name)) for name in ("threefry2x32", "threefry4x32", "threefry4x64", "philox4x32")
+        name: partial(_block, getattr(topi_kernels, name))
+        for name in ("threefry2x32", "threefry4x32", "threefry4x64", "philox4x32")
     },
     "jax": {
         "key": _jax_key,
@@ -176,7 +193,10 @@ STREAMS: dict[str, dict[str, Handler]] = {
     },
     "cinn": {
         "normalize": lambda run, seed: (cinn.state_data(seed)[..., 0], None),
-        **{name: partial(_cinn, getattr(cinn, name)) for name in ("next", "fork", "uniform_int", "uniform_double", "discrete")},
+        **{
+            name: partial(_cinn, getattr(cinn, name))
+            for name in ("next", "fork", "uniform_int", "uniform_double", "discrete")
+        },
     },
     "relay": {
         "threefry_key": _seeded,

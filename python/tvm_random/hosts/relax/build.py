@@ -84,6 +84,8 @@ def parameters_of(model: Any) -> dict[str, tuple[Any, str]]:
         return {name: (p.shape, p.dtype) for name, p in model.named_parameters()}
     function = model["main"] if isinstance(model, tvm.IRModule) else model
     if not isinstance(function, relax.Function):
-        raise TypeError(f"init: model must be an nn.Module, a Relax function or a dict of shapes, got {type(model).__name__}.")
+        raise TypeError(
+            f"init: model must be an nn.Module, a Relax function or a dict of shapes, got {type(model).__name__}."
+        )
     weights = function.params[int(function.attrs.get("num_input", 0)) :]
     return {p.name: (found.shape, found.dtype) for p in weights if (found := known_type(p.ty))}

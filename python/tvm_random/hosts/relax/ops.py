@@ -40,7 +40,9 @@ def register(op: Op) -> None:
         name, "FInferType", lambda expr, _: to_relax(op.infer(as_call(expr)), expr.args[0].ty.vdevice)
     )
     tvm.ir.register_op_attr(name, "FLegalize", legalize)
-    tvm.ir.register_op_attr(name, "RequiresArgumentShapes", False, level=11)  # Or LegalizeOps skips a call with a string in it.
+    tvm.ir.register_op_attr(
+        name, "RequiresArgumentShapes", False, level=11
+    )  # Or LegalizeOps skips a call with a string in it.
     tvm.ir.register_op_attr(name, "FPrimalGradient", lambda _, expr, grad, builder: _gradient(expr, grad))
     *path, last = op.name.split(".")
     namespace = parser.tvm_random

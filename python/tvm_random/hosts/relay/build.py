@@ -25,11 +25,11 @@ def _needs_vm(mod: Any) -> bool:
 
     def visit(node: Graph) -> None:
         is_call = isinstance(node, relay.Call)
-        if isinstance(node, (relay.If, relay.Match, relay.RefCreate)) or (
-            is_call and not isinstance(node.op, tvm.ir.Op)
+        if (
+            isinstance(node, (relay.If, relay.Match, relay.RefCreate))
+            or (is_call and not isinstance(node.op, tvm.ir.Op))
+            or ((is_call or isinstance(node, relay.Var)) and relay.ty.is_dynamic(node.checked_type))
         ):
-            found.append(node)
-        elif (is_call or isinstance(node, relay.Var)) and relay.ty.is_dynamic(node.checked_type):
             found.append(node)
 
     relay.analysis.post_order_visit(relay.transform.InferType()(mod)["main"], visit)
@@ -85,7 +85,9 @@ def parameters_of(model: Any) -> dict[str, tuple[Any, str]]:
     """The shape and dtype of each, by name."""
     function = model["main"] if isinstance(model, tvm.IRModule) else model
     if not isinstance(function, relay.Function):
-        raise TypeError(f"init: model must be a Relay function or module, or a dict of shapes, got {type(model).__name__}.")
+        raise TypeError(
+            f"init: model must be a Relay function or module, or a dict of shapes, got {type(model).__name__}."
+        )
     typed = relay.transform.InferType()(model if isinstance(model, tvm.IRModule) else tvm.IRModule.from_expr(model))
     tensors = [p for p in typed["main"].params if isinstance(p.checked_type, relay.TensorType)]
     return {p.name_hint: (p.checked_type.shape, p.checked_type.dtype) for p in tensors}

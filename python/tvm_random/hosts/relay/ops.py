@@ -149,7 +149,9 @@ def register(op: Op) -> None:
     def compute(text: str, inputs: list[Tensor], result: Any, target: Any) -> Tensor:
         options, tensors, shape = _unpack(op, text, inputs, extents.shape_of)
         tensors = {name: _unfenced(t) if _is_fenced(op, name) else t for name, t in tensors.items()}
-        return finish(op.lower(options, tensors, shape), result.shape, target)
+        output = op.lower(options, tensors, shape)
+        is_ours = op.kind == "routine" or (op.kind == "draw" and isinstance(inputs[0].op, te.ComputeOp))  # The anchor.
+        return output if is_ours else finish(output, result.shape, target)
 
     _define(
         op.name,

@@ -93,7 +93,11 @@ class _Tracer:
             attrs = expr.attrs and tvm.ir.structural_hash(expr.attrs)
             return self.ledger.value((callee, attrs, *arguments), f"from {expr.op.name}")
         label, function = getattr(expr.op, "name_hint", "function"), self.functions.get(callee)
-        return self.enter(function, arguments, label) if isinstance(function, relay.Function) else self.ledger.unknown(label)
+        return (
+            self.enter(function, arguments, label)
+            if isinstance(function, relay.Function)
+            else self.ledger.unknown(label)
+        )
 
 
 def trace(mod: Any, name: Any, ledger: Ledger) -> None:

@@ -1,0 +1,94 @@
+"""The other libraries' side of a benchmark. Those that are not installed are left out."""
+
+import ctypes
+import functools
+import importlib
+import importlib.util
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+
+def optional(name):
+    return importlib.import_module(name) if importlib.util.find_spec(name) else None
+
+
+torch, jax, mkl_random = map(optional, ("torch", "jax", "mkl_random"))
+numpy = np.random.default_rng(0)
+if torch:
+    torch.set_num_threads(1)
+
+
+def jitted(fn, *arrays, key=None):
+    """`fn(jax.random, key, *arrays)`"""
+    arguments = [jax.random.key(0) if key is None else key, *map(jax.numpy.asarray, arrays)]
+    function = jax.jit(functools.partial(fn, jax.random))
+    return lambda: function(*arguments).block_until_ready()
+
+
+def libraries(*arrays, NumPy=None, Torch=None, JAX=None, MKL=None):
+    """Each is a function of its library's generator or module, and of the arrays in that library's type."""
+    jobs = {"NumPy": functools.partial(NumPy, numpy, *arrays)} if NumPy else {}
+    if Torch and torch:
+        jobs["torch"] = functools.partial(Torch, torch, *map(torch.from_numpy, arrays))
+    if JAX and jax:
+        jobs["JAX"] = jitted(JAX, *arrays)
+    if MKL and mkl_random:
+        jobs["MKL Philox"] = functools.partial(MKL, _Mkl())
+    return jobs
+
+
+class _Mkl:
+    """MKL's own float32 routines, into a buffer that is already there. Its Python package offers only float64."""
+
+    def __init__(self):
+        loaded = [line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines() if "libmkl_rt" in line]
+        self.library, self.stream = ctypes.CDLL(loaded[0]), ctypes.c_void_p()
+        philox = 16 << 20
+        assert self.library.vslNewStream(ctypes.byref(self.stream), philox, 1) == 0
+
+    def fill(self, routine, method, out):
+        arguments = (
+            method,
+            self.stream,
+            out.size,
+            ctypes.c_void_p(out.ctypes.data),
+            ctypes.c_float(0),
+            ctypes.c_float(1),
+        )
+        assert getattr(self.library, routine)(*arguments) == 0
+
+
+def aligned(count, dtype):
+    raw = np.zeros(count * np.dtype(dtype).itemsize + 64, "uint8")
+    return raw[-raw.ctypes.data % 64 :][: raw.size - 64].view(dtype)
+
+
+@functools.cache
+def _limits():
+    with tempfile.TemporaryDirectory() as folder:
+        flags = ["-O3", "-march=native", "-mprefer-vector-width=512", "-shared", "-fPIC"]
+        subprocess.run(["cc", *flags, Path(__file__).with_name("limit.c"), "-o", f"{folder}/limit.so"], check=True)
+        return ctypes.CDLL(f"{folder}/limit.so")
+
+
+def limit(words, bits=64):
+    """limit.c, making as many bits as there are in `words` 32-bit words."""
+    key, out = np.arange(8, dtype=f"uint{bits}"), aligned(words * 32 // bits, f"uint{bits}")
+    function = _limits().threefry4x64 if bits == 64 else _limits().threefry2x32
+    arguments = key.ctypes.data_as(ctypes.c_void_p), out.ctypes.data_as(ctypes.c_void_p), ctypes.c_size_t(out.size)
+    return lambda: function(*arguments)
+
+
+def numpy_gpu_randn(count):
+    """The simple stream of torch's GPU noise, as vectorised NumPy."""
+    x = [np.zeros(count, "uint64") for _ in range(4)]
+    x[2] = np.arange(count, dtype="uint64")
+    for r in range(10):
+        p, q = x[0] * np.uint64(0xD2511F53), x[2] * np.uint64(0xCD9E8D57)
+        k0, k1 = (np.uint64(r * step % 2**32) for step in (0x9E3779B9, 0xBB67AE85))
+        x = [q >> 32 ^ x[1] ^ k0, q & 0xFFFFFFFF, p >> 32 ^ x[3] ^ k1, p & 0xFFFFFFFF]
+    u, turn = (word.astype("float32") * np.float32(2**-32) + np.float32(2**-33) for word in x[:2])
+    return np.sqrt(-2 * np.log(u)) * np.sin(turn * np.float32(2 * np.pi))

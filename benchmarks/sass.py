@@ -1,0 +1,111 @@
+"""Counts the machine instructions of our CUDA kernels. It needs nvcc and nvdisasm, but no GPU."""
+
+import importlib.metadata
+import math
+import re
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import tvm_ffi
+
+import gpu_jobs
+import tvm_random as tr
+from tvm_random.compiler import as_target
+from tvm_random.hosts.relax.build import lowering
+
+N = 2**28
+GOALS = {"uniform, threefry": 52, "uniform, philox": 22}
+MORE_FOR_NORMAL = 25
+_BYTES = {"U8": 1, "S8": 1, "U16": 2, "S16": 2, "64": 8, "128": 16}
+
+
+@dataclass
+class Counts:
+    in_loop: float  # Instructions an element.
+    in_all: float  # With what a thread does once, such as deriving its key.
+    registers: int
+    local_bytes: int
+    launches: int
+
+
+def cuda_source(mod, arch):
+    sources = []
+    tvm_ffi.register_global_func(
+        "tvm_callback_cuda_postproc", lambda code, _: sources.append(code) or code, override=True
+    )
+    tr.compile(mod, {"kind": "cuda", "arch": arch, "host": "llvm"})
+    return sources[0]
+
+
+def _disassembled(source, arch):
+    """(listing, what ptxas says)"""
+    nvdisasm = next(
+        file for file in importlib.metadata.files("nvidia-cuda-nvdisasm") if file.name == "nvdisasm"
+    ).locate()
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "k.cu").write_text(source)
+        command = ["nvcc", "-cubin", f"-arch={arch}", "-O3", "-Xptxas", "-v", "k.cu"]
+        report = subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stderr
+        return subprocess.run(
+            [nvdisasm, "-c", "k.cubin"], cwd=folder, check=True, capture_output=True, text=True
+        ).stdout, report
+
+
+def _stored_bytes(instructions):
+    return sum(_BYTES.get(text.split("STG")[1].split()[0].split(".")[-1], 4) for text in instructions if "STG" in text)
+
+
+def counts(mod, arch):
+    """The main loop is the longest stretch from a label to a branch back to it that stores something."""
+    source = cuda_source(mod, arch)
+    listing, report = _disassembled(source, arch)
+    instructions, labels, loops = [], {}, []
+    for line in listing.splitlines():
+        if label := re.match(r"(\.L\w+):", line):
+            labels[label[1]] = len(instructions)
+        elif (found := re.match(r"\s*/\*\w+\*/\s+(.*);", line)) and not found[1].startswith("NOP"):
+            instructions.append(found[1])
+            if (jump := re.search(r"BRA.*\((\.L\w+)\)", found[1])) and jump[1] in labels:
+                loops.append(instructions[labels[jump[1]] :])
+    loop = max((body for body in loops if _stored_bytes(body)), key=len, default=instructions)
+    in_loop = len(loop) / (_stored_bytes(loop) / (2 if "half" in source.rpartition("__global__")[2] else 4))
+    threads = math.prod(map(int, re.findall(r'launch_thread\("\w+\.x", (\d+)', _launches(mod, arch))))
+    return Counts(
+        in_loop,
+        in_loop + (len(instructions) - len(loop)) * threads / N,
+        max(map(int, re.findall(r"Used (\d+) registers", report))),
+        sum(map(int, re.findall(r"(\d+) bytes (?:stack frame|spill stores)", report))),
+        report.count("Compiling entry function"),
+    )
+
+
+def _launches(mod, arch):
+    with as_target({"kind": "cuda", "arch": arch}) as target:
+        return lowering(target)(mod).script()
+
+
+def main():
+    print(
+        "| kernel | arch | instructions an element (goal) | of those, in the loop | registers | local bytes | launches |"
+    )
+    print("|---|---|---:|---:|---:|---:|---:|")
+    found = {}
+    for name, mod in gpu_jobs.graphs(N).items():
+        for arch in ("sm_80", "sm_90"):
+            c = found[name, arch] = counts(mod, arch)
+            most = (
+                found[name.replace("normal", "uniform"), arch].in_all + MORE_FOR_NORMAL
+                if name.startswith("normal")
+                else GOALS.get(name)
+            )
+            goal = f" ({most:.0f}){' **over**' * (c.in_all > most)}" if most else ""
+            print(
+                f"| {name} | {arch} | {c.in_all:.1f}{goal} | {c.in_loop:.1f} | {c.registers} | {c.local_bytes} | {c.launches} |",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,85 @@
+"""Our kernel inside JAX: keys with which ordinary `jax.random` code gets its usual bits, faster, on a CPU.
+
+It needs current TVM and the `jax` extra, and is imported on its own: `from tvm_random.compat import jax_ffi`.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax_tvm_ffi
+import tvm
+from jax.extend.random import define_prng_impl, threefry_prng_impl
+from tvm import te
+
+import topi_kernels
+from topi_kernels._tvm import tir
+from topi_kernels.compat.jax import Bits, raw
+from topi_kernels.kernel import Draw
+from topi_kernels.lower import stage
+
+from ..compiler import as_target
+
+__all__ = ["IMPLEMENTATION", "key"]
+
+_MOST = 2**31  # Elements for one key. JAX itself draws more, which its original layout does in pieces.
+_MODULES = []  # JAX holds only their functions.
+
+
+@functools.cache
+def _kernel(bits: int, partitionable: bool) -> str:
+    """Registers a kernel for any number of keys and of elements, and gives its name."""
+    rows, size, target = tir.Var("rows", "int64"), tir.Var("size", "int64"), as_target(None)
+    keys = te.placeholder((rows, 2), "uint32")
+    words = stage(Draw(raw, source=Bits(bits, partitionable)), {"key": keys}, (rows, size), f"uint{bits}")
+    name = f"tvm_random_bits_{bits}_{partitionable}"
+    _MODULES.append(
+        tvm.compile(topi_kernels.prim_func([keys], words, target).with_attr("global_symbol", name), target).jit()
+    )
+    jax_tvm_ffi.register_ffi_target(name, _MODULES[-1][name], platform="cpu")
+    return name
+
+
+def _draws(name: str, size: int, dtype: str) -> Callable[[Any], Any]:
+    """From keys [rows, 2] to words [rows, size]. `vmap` adds to the rows."""
+
+    @jax.custom_batching.custom_vmap
+    def draw(keys: Any) -> Any:
+        return jax.ffi.ffi_call(name, jax.ShapeDtypeStruct((len(keys), size), dtype))(keys)
+
+    @draw.def_vmap
+    def _(count: int, batched: Any, keys: Any) -> tuple[Any, bool]:
+        return draw(keys.reshape(-1, 2)).reshape(*keys.shape[:-1], size), batched[0]
+
+    return draw
+
+
+def _random_bits(key: Any, bits: int, shape: tuple[int, ...]) -> Any:
+    def stock(key: Any) -> Any:
+        return threefry_prng_impl.random_bits(key, bits, shape)
+
+    if not isinstance(size := math.prod(shape), int) or not 0 < size < _MOST:
+        return stock(key)
+    draw = _draws(_kernel(bits, bool(jax.config.jax_threefry_partitionable)), size, f"uint{bits}")
+    return jax.lax.platform_dependent(key, cpu=lambda key: draw(key[None]).reshape(shape), default=stock)
+
+
+IMPLEMENTATION = define_prng_impl(
+    key_shape=(2,),
+    seed=threefry_prng_impl.seed,
+    split=threefry_prng_impl.split,
+    fold_in=threefry_prng_impl.fold_in,
+    random_bits=_random_bits,
+    name="tvm_threefry2x32",
+    tag="tvm",
+)
+"""For the `impl` argument of `jax.random.key` and `jax.random.wrap_key_data`."""
+
+
+def key(seed: Any) -> Any:
+    """`jax.random.key(seed)`, with this implementation."""
+    return jax.random.key(seed, impl=IMPLEMENTATION)

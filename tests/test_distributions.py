@@ -1,0 +1,211 @@
+import functools
+import math
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import oracle
+import tvm_random as tr
+from fit import fits
+from graphs import FLOATS, KEY, built, module, run, same, symbol, values, var
+
+N = 400_000
+
+# For each: the law, and (parameters, slightly wrong parameters) in every regime that has code of its own.
+LAWS = {
+    "uniform": (lambda low, high: stats.uniform(low, high - low), [({"low": -1, "high": 3}, {"high": 2.96})]),
+    "normal": (lambda mean, scale: stats.norm(mean, scale), [({"mean": 1, "scale": 2}, {"scale": 2.04})]),
+    "lognormal": (
+        lambda mean, scale: stats.lognorm(scale, 0, math.exp(mean)),
+        [({"mean": 1, "scale": 0.5}, {"mean": 1.01})],
+    ),
+    "exponential": (lambda rate: stats.expon(0, 1 / rate), [({"rate": 3}, {"rate": 3.08})]),
+    "gumbel": (lambda loc, scale: stats.gumbel_r(loc, scale), [({"loc": 1, "scale": 2}, {"loc": 1.05})]),
+    "laplace": (lambda loc, scale: stats.laplace(loc, scale), [({"loc": 1, "scale": 2}, {"scale": 2.05})]),
+    "truncated_normal": (
+        lambda low, high: stats.truncnorm(low, high),
+        [
+            ({"low": -2, "high": 2}, {"high": 1.95}),
+            ({"low": -np.inf, "high": 0.5}, {"high": 0.48}),
+            ({"low": -0.125, "high": 0.25}, {"high": 0.248}),
+            ({"low": -np.inf, "high": -1.5}, {"high": -1.51}),
+            ({"low": 3, "high": 4}, {"low": 3.02}),
+        ],
+    ),
+    "gamma": (
+        lambda alpha: stats.gamma(alpha),
+        [
+            ({"alpha": alpha}, {"alpha": alpha * step})
+            for alpha, step in ((0.6, 1.03), (1, 1.02), (7.5, 1.01), (300, 1.002))
+        ],
+    ),
+    "beta": (
+        lambda alpha, beta: stats.beta(alpha, beta),
+        [({"alpha": 2, "beta": 5}, {"beta": 5.1}), ({"alpha": 0.7, "beta": 1.5}, {"alpha": 0.72})],
+    ),
+    "poisson": (
+        lambda rate: stats.poisson(rate),
+        [({"rate": r}, {"rate": r + 0.03 * math.sqrt(r)}) for r in (0.05, 3, 9.99, 10, 47.5, 1e8)],
+    ),
+    "binomial": (
+        lambda n, p: stats.binom(n, p),
+        [
+            ({"n": n, "p": p}, {"p": p + 0.03 * math.sqrt(p * (1 - p) / n)})
+            for n, p in ((1, 0.3), (19, 0.5), (20, 0.5), (1000, 0.995), (300, 0.8), (10**9, 1e-8), (10**9, 0.4))
+        ],
+    ),
+}
+COUNTS = ("poisson", "binomial")
+
+
+@functools.cache
+def sampler(name, dtype, target, size=N):
+    return tr.jit(lambda key, **parameters: getattr(tr, name)(key, size, dtype, **parameters)[1], target)
+
+
+def check(name, dtype, target):
+    law, regimes = LAWS[name]
+    for right, change in regimes:
+        x, wrong = (
+            sampler(name, dtype, target)(KEY, **{n: np.float64(v) for n, v in parameters.items()})
+            for parameters in (right, right | change)
+        )
+        assert x.dtype == dtype
+        fits(x, wrong, law(**right), rounds_down=name == "uniform")
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"), [(n, t) for n in LAWS for t in (("int32", "int64") if n in COUNTS else FLOATS)]
+)
+def test_fit(name, dtype):
+    check(name, dtype, None)
+
+
+@pytest.mark.parametrize("name", LAWS)
+def test_cuda_and_any_schedule_give_the_cpus_values(cuda, name):
+    """One element of each regime, beside the others, with a batch of keys, a symbolic shape and an offset."""
+    regimes, dtype = [right for right, _ in LAWS[name][1]], "int32" if name in COUNTS else "float32"
+    arrays = {n: np.array([right[n] for right in regimes], "float64") for n in regimes[0]}
+    keys, rows = tr.key_data([1, 2]), symbol()
+
+    def shard(keys, *tensors):
+        return getattr(tr, name)(
+            keys, (200, len(regimes)), dtype, offset=3 * len(regimes), **dict(zip(arrays, tensors, strict=True))
+        )[1]
+
+    parameters = [tr.key_input(batch=[rows]), *(var(n, (len(regimes),), "float64") for n in arrays)]
+    got = built(module(shard, *parameters), cuda)(keys, *arrays.values())[0]
+    for n, right in enumerate(regimes):
+        for key, row in zip(keys, got, strict=True):
+            whole = sampler(name, dtype, None)(key, **{n: np.float64(v) for n, v in right.items()})
+            np.testing.assert_allclose(row[:, n], whole[n :: len(regimes)][3:203], rtol=2e-5, atol=2e-5)
+
+
+@pytest.mark.parametrize("name", [name for name in LAWS if name not in ("uniform", "normal")])
+def test_bad_run_time_parameters_end_and_spoil_one_element(target, name):
+    right, dtype = LAWS[name][1][-1][0], "int32" if name in COUNTS else "float32"
+    last = list(right)[-1]
+    bad = np.array([right[last], np.nan, -5, right[last]], "float32")
+    x = run(lambda key, bad: getattr(tr, name)(key, 4, dtype, **right | {last: bad})[1], KEY, bad, target=target)
+    assert (x == -1 if name in COUNTS else np.isnan(x)).tolist() == [False, True, True, False]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_truncated_normal_in_far_tails(dtype):
+    def draw(low, high):
+        return sampler("truncated_normal", dtype, None)(KEY, low=np.float64(low), high=np.float64(high)).astype(
+            "float64"
+        )
+
+    assert draw(5.5, 1e6).mean() == pytest.approx(5.6714, abs=1e-3)
+    assert draw(-1e6, -40).mean() == pytest.approx(-40.025, abs=1e-3)
+    everything, sliver = draw(-np.inf, np.inf), draw(8, 8.001)
+    assert (everything.mean(), everything.std()) == pytest.approx((0, 1), abs=5e-3)
+    assert 8 <= sliver.min() < sliver.max() <= np.array(8.001, dtype)
+    assert 1e30 <= draw(1e30, np.inf).min() < 1.001e30
+
+
+def test_truncated_normal_is_the_quantile_of_its_word():
+    u = (oracle.words64(KEY, (9999,)) + 0.5) / 2.0**64
+    np.testing.assert_allclose(
+        values(tr.truncated_normal, 9999, "float64", -1, 3, 5, 2), stats.truncnorm(-1, 3, 5, 2).ppf(u), atol=1e-11
+    )
+
+
+def test_tiny_shape_parameters(target):
+    def draws(key):
+        rng = tr.Rng(key)
+        return (
+            rng.gamma(20000, alpha=1e-3),
+            rng.beta(20000, alpha=1e-3, beta=1e-3),
+            rng.dirichlet(5000, alpha=[1e-3] * 4),
+        )
+
+    gamma, beta, dirichlet = run(draws, KEY, target=target)
+    assert (gamma >= 0).all()
+    assert (gamma > 1e-30).mean() == pytest.approx(stats.gamma(1e-3).sf(1e-30), rel=0.1)
+    assert beta.mean() == pytest.approx(0.5, abs=0.015)
+    np.testing.assert_allclose(dirichlet.sum(1), 1, atol=1e-6)
+    np.testing.assert_allclose(dirichlet.mean(0), 0.25, atol=0.025)
+
+
+def test_huge_parameters():
+    for rate in (1e8, 1e15):
+        x = sampler("poisson", "int64", None)(KEY, rate=np.float64(rate)) - int(rate)
+        assert (x.mean() / math.sqrt(rate), x.var() / rate) == pytest.approx((0, 1), abs=0.01)
+    x = sampler("gamma", "float32", None)(KEY, alpha=np.float64(1e8)).astype("float64")
+    assert x.var() / 1e8 == pytest.approx(1, abs=0.01)
+
+
+def test_counts_at_their_ends(target):
+    def draws(key):
+        rng = tr.Rng(key)
+        return rng.poisson(3, rate=0), rng.binomial(4, n=[0, 7, 7, 10**9], p=[0.5, 0, 1, 1])
+
+    assert [x.tolist() for x in run(draws, KEY, target=target)] == [[0, 0, 0], [0, 0, 7, 10**9]]
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("classes", [3, 100])
+def test_dirichlet(dtype, classes):
+    alpha = np.linspace(0.8, 3, classes)
+    draw = tr.jit(lambda key, alpha: tr.dirichlet(key, 60_000, dtype, alpha=alpha)[1])
+    x, wrong = draw(KEY, alpha), draw(KEY, alpha + np.eye(classes)[-1] * 0.15)
+    fits(x[:, -1], wrong[:, -1], stats.beta(3, alpha.sum() - 3))
+    np.testing.assert_allclose(x.astype("float64").sum(1), 1, atol=1e-2 if "16" in dtype else 1e-6)
+
+
+def test_bernoulli_fit():
+    fits(*(values(tr.bernoulli, N, p).astype("int32") for p in (0.3, 0.306)), stats.bernoulli(0.3))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"])
+def test_randint_over_a_whole_type_and_part_of_one(dtype):
+    limits = np.iinfo(dtype)
+    whole = values(tr.randint, N, dtype, low=limits.min, high=limits.max + 1)
+    same(whole, ((oracle.words64(KEY, (N,)) >> 64 - limits.bits) + np.uint64(limits.min % 2**64)).astype(dtype))
+    draw = tr.jit(lambda key, high: tr.randint(key, N, dtype, low=3, high=high)[1])
+    fits(draw(KEY, np.array(100, dtype)), draw(KEY, np.array(99, dtype)), stats.randint(3, 100))
+
+
+def test_randint_has_no_bias(target):
+    def draws(a, b):
+        return tr.randint(a, N, high=1_500_000_000)[1], tr.randint(b, N // 4, "uint64", high=3 * 2**62)[1]
+
+    x, wide = run(draws, KEY, KEY, target=target)
+    np.testing.assert_allclose(np.bincount(x // 150_000_000) / N, 0.1, atol=0.002)
+    np.testing.assert_allclose(
+        np.bincount((wide % 3).astype(int)) / len(wide), 1 / 3, atol=0.006
+    )  # Unrejected: 1/2, 1/4, 1/4
+
+
+def test_randint_with_run_time_ranges(target):
+    low, high = np.array([-128, 5, 5, -129, 127]), np.array([-127, 5, 4, 0, 128])
+    got = run(lambda key, low, high: tr.randint(key, 5, "int8", low=low, high=high)[1], KEY, low, high, target=target)
+    same(got, low.astype("int8"))
+
+
+def test_the_engines_differ_for_rejection_samplers():
+    a, b = (values(tr.gamma, 50, alpha=2, engine=engine) for engine in ("threefry", "philox"))
+    assert not np.intersect1d(a, b).size
