@@ -87,9 +87,7 @@ def _launches(mod, arch):
 
 
 def main():
-    print(
-        "| kernel | arch | instructions an element (goal) | of those, in the loop | registers | local bytes | launches |"
-    )
+    print("| kernel | arch | instructions an element (goal) | in the loop | registers | local bytes | launches |")
     print("|---|---|---:|---:|---:|---:|---:|")
     found = {}
     for name, mod in gpu_jobs.graphs(N).items():
@@ -101,10 +99,8 @@ def main():
                 else GOALS.get(name)
             )
             goal = f" ({most:.0f}){' **over**' * (c.in_all > most)}" if most else ""
-            print(
-                f"| {name} | {arch} | {c.in_all:.1f}{goal} | {c.in_loop:.1f} | {c.registers} | {c.local_bytes} | {c.launches} |",
-                flush=True,
-            )
+            cells = name, arch, f"{c.in_all:.1f}{goal}", f"{c.in_loop:.1f}", c.registers, c.local_bytes, c.launches
+            print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
 if __name__ == "__main__":

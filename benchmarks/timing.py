@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 @dataclass
 class Row:
-    """`ours` beside peers that do the same work. A goal is (peer, least ratio); the peer "best" is the fastest library."""
+    """`ours` beside peers that do the same work. A goal is (peer, least ratio), and "best" is the fastest library."""
 
     name: str
     count: int

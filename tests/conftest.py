@@ -1,6 +1,8 @@
 import os
 
 os.environ["TOPHUB_LOCATION"] = "NONE"
+# Test processes share the cores, so TVM's threads must neither spin nor claim one.
+os.environ |= {"TVM_BIND_THREADS": "0", "TVM_THREAD_POOL_SPIN_COUNT": "0"}
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 
 import shutil
@@ -21,3 +23,7 @@ def cuda():
 @pytest.fixture(params=["llvm", "cuda"])
 def target(request):
     return request.getfixturevalue("cuda") if request.param == "cuda" else None
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all-vectors", action="store_true", help="on Relay too, run every vector on cuda")

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -234,6 +235,18 @@ def test_jit_compiles_once_a_signature_and_threads_share_it():
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(job, range(90)))
     assert len(traced) == 2
+
+
+def test_threads_trace_different_functions_at_once():
+    def job(n):
+        def slowly(key):
+            time.sleep(0.05)
+            return tr.uniform(key, n)
+
+        same(tr.jit(slowly)(KEY)[1], oracle.uniform(KEY, (n,)))
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(job, range(1, 4)))
 
 
 @pytest.mark.huge

@@ -1,4 +1,4 @@
-"""The block functions of Salmon, Moraes, Dror and Shaw (SC11): a key and a counter in, as many words as the counter out."""
+"""The block functions of Salmon, Moraes, Dror and Shaw (SC11): from a key and a counter to as many words."""
 
 from __future__ import annotations
 

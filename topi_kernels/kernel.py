@@ -16,7 +16,7 @@ from .lang.floats import carrier
 class Layout:
     """Where a stream puts the `runs * pack` values of a block.
 
-    Blocks form groups of `stride`. Value r * pack + p of the group's block b is its element (r * stride + b) * pack + p.
+    Blocks form groups of `stride`. Value r * pack + p of a group's block b is element (r * stride + b) * pack + p.
     """
 
     runs: int = 1

@@ -15,6 +15,8 @@ from .hosts import host
 from .ops.base import Graph
 from .reuse import KeyReuse, KeyReuseWarning, Ledger
 
+_TRACING = threading.RLock()  # For all functions together, since Relax has one current builder for all threads.
+
 
 def as_target(target: Any) -> Any:
     """None is this CPU. Bare `llvm` would be the oldest of its family, with narrow vectors."""
@@ -37,7 +39,7 @@ def _as_module(op: str, mod: Any) -> Any:
 
 
 def check_keys(mod: Any) -> list[KeyReuse]:
-    """Each place where a key is consumed a second time, through tuples, lets and calls. The list is empty if all is well.
+    """Each place where a key is consumed a second time, through tuples, lets and calls. Empty if all is well.
 
     A draw or a split consumes its key. A gradient does not, nor does `fold_in`, whose equal data gives equal keys.
     """
@@ -80,7 +82,7 @@ def jit(fn: Callable[..., Any], target: Any = None) -> Callable[..., Any]:
 
     `fn` takes tensors and returns one, or nested tuples or dicts of them. Threads may share the result.
     """
-    target, lock, own = as_target(target), threading.Lock(), threading.local()
+    target, own = as_target(target), threading.local()
 
     @functools.cache
     def build(positional: int, signature: tuple[tuple[str, tuple[int, ...], str], ...]) -> tuple[Any, Callable]:
@@ -100,7 +102,7 @@ def jit(fn: Callable[..., Any], target: Any = None) -> Callable[..., Any]:
         arrays = {name: _as_array(name, x) for name, x in [*((str(n), x) for n, x in enumerate(args)), *kwargs.items()]}
         signature = tuple((name, array.shape, array.dtype.name) for name, array in arrays.items())
         if signature not in vars(own).setdefault("runners", {}):
-            with lock:
+            with _TRACING:
                 compiled, rebuild = build(len(args), signature)
                 own.runners[signature] = host.Runner(compiled, target), rebuild
         runner, rebuild = own.runners[signature]

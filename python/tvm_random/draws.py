@@ -22,7 +22,7 @@ def _fit_the_dtype(call: Call) -> None:
     largest, low, high = float(ml_dtypes.finfo(dtype).max), call.known("low"), call.known("high")
     for name in ("low", "high"):
         call.require(name, lambda x: abs(x) <= largest, f"within the range of {dtype}")
-    if np.isscalar(low) and np.isscalar(high):
+    if isinstance(low, (int, float)) and isinstance(high, (int, float)):
         first, end = np.array([low, high], "float64").astype(dtype)
         if not (np.nextafter(first, end) if float(first) < low else first) < end:
             call.fail(f"{dtype} has no value from low={low} to below high={high}. Widen the range or the dtype.")

@@ -214,7 +214,7 @@ def module(
     skip: Collection[str] = (),
     rows: Mapping[str, Rows] | None = None,
 ) -> Any:
-    """An IRModule whose `main(key)` gives a tuple of the model's parameters, in order: `compile`, as a graph to export."""
+    """`compile` as a graph to export: an IRModule whose `main(key)` gives a tuple of the parameters, in order."""
     key, trace = key_input(), _tracer(model, rules, skip, rows)
     return host.module([key], lambda: list(trace(key).values()))
 

@@ -48,7 +48,7 @@ class _Use:
 
 
 class Ledger:
-    """A host walks its graph and reports here. Values are numbers, equal where the tensors must be, or tuples of values."""
+    """A host walks its graph and reports here. A value is a number, equal where tensors must be, or a tuple of them."""
 
     def __init__(self) -> None:
         self._numbers: dict[Hashable, int] = {}

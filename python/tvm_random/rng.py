@@ -52,7 +52,7 @@ class Rng:
         return next_key(self._key) if self._children and self._key is self._root else self._key
 
     def child(self, name: str) -> Rng:
-        """The stream of this name, which no draw elsewhere affects. Asking again gives the same one, where it left off."""
+        """The stream of this name, which no draw elsewhere affects. Asking again gives it where it left off."""
         number = name_number("Rng.child", name)
         if name not in self._children:
             self._children[name] = Rng(fold_in(self._root, number))

@@ -122,7 +122,7 @@ _DIRICHLET = RoutineOp(
 
 
 def categorical(key: Graph, logits: Graph, *, engine: str = "threefry") -> Graph:
-    """An int32 index into the last axis, with the probabilities softmax(logits). A row of -inf, or with NaN, gives -1."""
+    """An int32 index into the last axis, by softmax(logits). A row of -inf, or one with a NaN, gives -1."""
     return draw(_CATEGORICAL, key, logits=logits, engine=engine)
 
 

@@ -21,7 +21,7 @@ _LANES, _RUNS = 32, 16  # One jump serves this many runs.
 _LONG = 2**20  # A row that gets the largest team.
 
 
-def _times(a: Value, b: Operand) -> Value:
+def _times(a: Value, b: Value | int) -> Value:
     """a * b mod 2**31 - 1, by adding the product's high bits to its low ones."""
     product = ((a & 0xFFFFFFFF) * (b & 0xFFFFFFFF)).stored()
     folded = ((product & MODULUS) + (product >> 31)).stored()
@@ -79,7 +79,7 @@ def discrete(out: Memory, weights: Memory, units: Memory) -> None:
 
 
 def _compact(team: Team, state: Cell, count: Extent, span: int, emit: Any) -> None:
-    """The accepted draws, in order. Each round takes as many draws as samples are missing, so it never takes too many."""
+    """The accepted draws, in order. A round takes as many as samples are missing, so it never takes too many."""
     width, done = max((MODULUS - 1) // span, 1), Cell(index(0))
     with repeat_while(lambda: done.peek() < index(count)):
         window = (index(count) - done.peek()).stored()

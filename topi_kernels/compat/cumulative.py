@@ -17,7 +17,7 @@ def search(
     passed: Callable[[Value, Value], Value],
     result: Callable[[Value, Value, Value], Value],
 ) -> None:
-    """Finds the first class, or else the last, whose sum is not `passed(sum, u)`, and stores `result(class, sum, u)`."""
+    """Stores `result(class, sum, u)` for the first class whose sum is not `passed(sum, u)`, or else the last."""
     machine, length, rows = current().machine, weights.shape[-1], extents.product(weights.shape[:-1])
     sums = Memory.temporary(weights.shape, units.dtype)
     with machine.each(rows, length) as span:

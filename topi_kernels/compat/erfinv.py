@@ -10,7 +10,7 @@ from ..lang.floats import absolute
 
 # For each range of w = -ln(1 - x**2): where it starts, the centre of its variable, and its coefficients.
 # fmt: off
-_RANGES = {
+_RANGES: dict[int, list[tuple[float, float, tuple[float, ...]]]] = {
     32: [
         (0, 2.5, (2.81022636e-08, 3.43273939e-07, -3.5233877e-06, -4.39150654e-06, 0.00021858087, -0.00125372503,
             -0.00417768164, 0.246640727, 1.50140941)),

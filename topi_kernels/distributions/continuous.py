@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import numpy as np
 
 from ..elementary import exp, log, log1p
 from ..kernel import Element
@@ -12,6 +12,7 @@ from ..lang.floats import (
     LARGEST,
     NARROW,
     absolute,
+    carrier,
     flip_sign,
     is_finite,
     is_nan,
@@ -24,11 +25,14 @@ from ..lang.floats import (
 from .basics import is_constant, open_unit, scaled, unit, valid_if
 
 
-def _exact(bound: Operand, dtype: str) -> Value:
-    """A bound as a float that is wide enough for itself and for `dtype`."""
+def _at_least(bound: Operand, dtype: str) -> Value:
+    """The least value of `dtype` that is not below the bound. Only a float64 or integer tensor needs float64 for it."""
     if not isinstance(bound, Value):
-        return const(bound, "float64").stored()
-    return bound if bound.dtype == "float32" and dtype != "float64" else bound.to("float64").stored()
+        near = np.array(bound, carrier(dtype))
+        bound = const(
+            float(np.nextafter(near, np.inf, dtype=near.dtype) if float(near) < bound else near), carrier(dtype)
+        )
+    return round_up(bound if bound.dtype == carrier(dtype) else bound.to("float64").stored(), dtype).stored()
 
 
 def uniform(element: Element, low: Operand, high: Operand) -> Value:
@@ -36,8 +40,8 @@ def uniform(element: Element, low: Operand, high: Operand) -> Value:
     if is_constant(low, 0) and is_constant(high, 1):
         return truncate(u, dtype)
     start, end = element.real(low), element.real(high)
-    first = round_up(_exact(low, dtype), dtype).stored()
-    last = next_below(minimum(round_nearest(end, dtype), math.inf).stored(), dtype).stored()
+    first = _at_least(low, dtype)
+    last = next_below(round_nearest(end, dtype).stored(), dtype).stored()
     shrink = select(is_finite(end - start), const(1, u.dtype), 0.5).stored()  # Halved, no two bounds overflow.
     x = ((u * (end * shrink - start * shrink) + start * shrink) * (1 / shrink)).stored()
     x = round_down(x, dtype) if dtype in NARROW else x

@@ -22,7 +22,7 @@ def _remainder(y: Value) -> Value:
 
 
 def _variate(element: Element, alpha: Value, stream: int = 0) -> tuple[Value, Value]:
-    """(g, b), where g exp(b) is the variate: for a small alpha the product would underflow. g is NaN for a bad alpha."""
+    """(g, b), where g exp(b) is the variate, which a small alpha would underflow. g is NaN for a bad alpha."""
     bits, lanes = alpha.bits, element.raw.lanes
     valid, small = ((alpha > 0) & (alpha < math.inf)).stored(), (alpha < 1).stored()
     d = (select(small, alpha + 1, alpha) - 1 / 3).stored()

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..elementary import high_product, quotient
 from ..kernel import Element
-from ..lang import Operand, Value, cast, const, maximum, minimum, override, select
+from ..lang import Operand, Value, const, maximum, minimum, override, select
 from ..lang.floats import round_even
 from ..lang.value import bits_of
 from .basics import first_accepted, fresh_words, valid_if
@@ -20,7 +20,9 @@ def bits(element: Element) -> Value:
 
 def bernoulli(element: Element, p: Operand) -> Value:
     """word < round(p * 2**32), whose right side needs 33 bits."""
-    p = p if isinstance(p, Value) and p.dtype == "float32" else cast(p, "float64")
+    if not isinstance(p, Value):
+        return element.raw <= round(p * 2**32) - 1 if round(p * 2**32) else const(False, "bool")
+    p = p if p.dtype == "float32" else p.to("float64")
     limit = round_even(maximum(p, 0) * 2.0**32).stored()
     below = minimum(limit, 2.0**32 - (256 if p.bits == 32 else 1)).to("uint32").stored()
     return (element.raw < below) | (limit >= 2.0**32).stored()
@@ -30,7 +32,7 @@ def dropout(element: Element, x: Value, rate: Operand) -> Value:
     dropped = bernoulli(element, rate)
     if not isinstance(rate, Value):
         return select(dropped, 0, quotient(x, element.real(1 - rate)))
-    rate = rate if rate.dtype in (x.dtype, "float64") else rate.to("float64")
+    rate = rate if rate.dtype == "float64" else rate.to(x.dtype)
     valid = ((rate >= 0) & (rate <= 1)).stored()
     return select(dropped & valid, 0, quotient(x, valid_if(valid, 1 - rate).to(x.dtype).stored()))
 

@@ -32,7 +32,7 @@ from ..schedules.span import unravel
 from ..schedules.team import Column, Team, adding
 from .weights import INVALID, fixed_point
 
-# Words for each row. A rejected token leaves, on average, 1/e of the weight, so all are used up less than once in 2**50.
+# Words for each row. A rejection leaves about 1/e of the weight, so all are used up less than once in 2**50.
 ATTEMPTS = 64
 _LAST = 2**31 - 1
 
@@ -56,7 +56,7 @@ class _Row:
             x = column.load(logits)
             return [x, is_nan(x).to("int32")]
 
-        self.top, nans = team.reduce(scan, (maximum, const(-math.inf, dtype)), (Value.__or__, const(0, "int32")))
+        self.top, nans = team.reduce(scan, (maximum, const(-math.inf, dtype)), adding("int32"))
         self.valid = ((self.top > -math.inf) & nans.eq(0)).stored()
         self.coldness = (1 / maximum(temperature.to(dtype), SMALLEST_NORMAL[dtype])).stored()
 
@@ -148,7 +148,9 @@ def sample_tokens(out: Memory, logits: Memory, words: Memory, **settings: Memory
         limited = waiting.get() & (k > 0) & (k < length)
         logit, last = map(Cell, override(everything, limited, lambda: row.top_k(minimum(k, length).to("int32"))))
         total, attempt = Cell(row.total(_Prefix(logit.get(), last.get()))), Cell(index(0))
-        nucleus = (total.peek().to("float64") * top_p.to("float64")).stored()
+        fraction = select(valid & (top_p < 1), top_p * 2.0**64, 0).to("uint64").stored()
+        nucleus = high_product(total.get(), fraction) + (total.peek() * fraction > 0).to("uint64")  # Rounded up.
+        nucleus = maximum(nucleus, 1).stored()
 
         with repeat_while(lambda: any_lane(waiting.peek()) & (attempt.peek() < ATTEMPTS)):
             word = words[team.row * ATTEMPTS + attempt.peek()]
@@ -157,7 +159,7 @@ def sample_tokens(out: Memory, logits: Memory, words: Memory, **settings: Memory
             likely = (row.share(above.logit) >= min_p).stored()
             needed = (top_p < 1) | ~likely
             [before] = override([const(0, "uint64").spread(lanes)], needed, lambda: [row.total(above)])
-            kept = (likely & (before.to("float64") < nucleus)).stored()
+            kept = (likely & ((top_p >= 1) | (before < nucleus))).stored()
             token.set(select(waiting.peek() & kept, drawn, token.peek()))
             waiting.set(waiting.peek() & ~kept)
             for cell, value in (

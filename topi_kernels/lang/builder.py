@@ -40,6 +40,8 @@ class Builder:
         self.scope.statements.append(statement)
 
     def allocate(self, size: Any, dtype: str, storage: str = "local") -> Buffer:
+        if dtype == "float64" and self.machine.kind == "metal":
+            raise ValueError("tvm_random: metal lacks float64, which this draw computes in. See docs/targets.md.")
         self._names += 1
         buffer = _tvm.new_buffer((size,), dtype, f"v{self._names}", storage)
         (self.scope.frame or self.scope).buffers.append(buffer)

@@ -118,7 +118,7 @@ def _permutation_type(call: Call) -> str:
 
 
 def _permutation(call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor:
-    n, key, previous = _length(call), tensors["key"], {}
+    n, key, previous = _length(call), tensors["key"], dict[str, Tensor]()
     source, order = _source(call, kernels.Bits, 32, (n,)), Type((*batch_of(call), n), "int32")
     for _ in range(math.ceil(3 * math.log(max(n, 2)) / math.log(2**32 - 1))):
         options = {"partitionable": source.partitionable, "count": 2}
@@ -204,7 +204,7 @@ _PERMUTATION = RoutineOp(
 
 
 def key_data(seed: Any, *, x64: bool = False) -> np.ndarray:
-    """The key of `seed` as an array. Without `x64` (`jax_enable_x64`), JAX drops the seed's high half, and so does this.
+    """The key of `seed` as an array. Without `x64` (`jax_enable_x64`), JAX drops the seed's high half, as here.
 
     >>> tr.compat.jax.key_data(42).tolist()
     [0, 42]

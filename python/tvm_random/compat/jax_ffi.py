@@ -27,7 +27,7 @@ from ..compiler import as_target
 __all__ = ["IMPLEMENTATION", "key"]
 
 _MOST = 2**31  # Elements for one key. JAX itself draws more, which its original layout does in pieces.
-_MODULES = []  # JAX holds only their functions.
+_MODULES: list[Any] = []  # JAX holds only their functions.
 
 
 @functools.cache

@@ -133,7 +133,7 @@ def rand(state: Graph, shape: Any, dtype: Any = "float32", *, device: Device | s
 
 
 def randn(state: Graph, shape: Any, dtype: Any = "float32", *, device: Device | str | None = None) -> Graph:
-    """`torch.randn` on `device`, within 1e-5. With no device it is the simple stream, which small draws follow on any."""
+    """`torch.randn` on `device`, within 1e-5. With none it is the simple stream, which small draws follow on any."""
     return _draw(_RANDN, state, shape, dtype, device)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sized
 from typing import Any
 
 import ml_dtypes  # noqa: F401 (it teaches NumPy the name bfloat16)
@@ -19,8 +19,8 @@ _NO_SHAPE: Any = object()
 
 
 def apply(op: Op, shape: Any = _NO_SHAPE, *, optional: Collection[str] = (), **arguments: Any) -> Graph:
-    """Check what can be checked so far, and make the call. An option, or an `optional` operand, that is None is left out."""
-    call, tensors = Call(op, {}), {}
+    """Check what is known so far, and make the call. None leaves out an option, or an `optional` operand."""
+    call, tensors = Call(op, {}), dict[str, Graph]()
     for name, given in arguments.items():
         if name in op.operands and (given is not None or name not in optional):
             tensors |= _operand(call, name, given)
@@ -88,7 +88,9 @@ def _array(call: Call, name: str, given: Any) -> np.ndarray:
 def dimensions(op: str, shape: Any, *, declaring: bool = False) -> tuple[Any, ...]:
     """From a size or a sequence of sizes. Only a parameter that is being declared may have Relay's `Any`."""
     shape = host.dimensions(op, host.unwrap(shape))
-    single = is_expr(shape) or host.is_graph(shape) or isinstance(shape, str) or not isinstance(shape, Iterable)
+    single = (
+        is_expr(shape) or host.is_graph(shape) or isinstance(shape, str) or not isinstance(shape, (Iterable, Sized))
+    )
     sizes = [shape] if single or getattr(shape, "ndim", 1) == 0 else list(shape)
     return tuple(extent(n) if declaring and is_expr(n) else _dimension(op, n) for n in sizes)
 

@@ -72,7 +72,7 @@ class DrawOp(Op):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class KeyOp(Op):
-    """Makes keys, inside the kernel that uses them. The operands broadcast against one another, the key less its words."""
+    """Makes keys, inside the kernel that uses them. Its operands broadcast against the batch of keys."""
 
     function: Callable[..., Any]
     makes: KeyType | None = None  # For an operator that takes no key.

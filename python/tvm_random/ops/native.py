@@ -85,7 +85,7 @@ def declare(
     bits: int | None = None,
     **details: Any,
 ) -> DrawOp:
-    """An elementwise draw. `model` is the operand that gives its shape, and its words are as wide as its dtype needs."""
+    """An elementwise draw. The operand `model` gives its shape, and its words are as wide as its dtype needs."""
     return DrawOp(
         name,
         ("key", model, "offset", *parameters.split()),

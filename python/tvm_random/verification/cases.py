@@ -21,11 +21,12 @@ def read(path: Path) -> list[Any]:
     return list(content["cases"])
 
 
+_KINDS: dict[type, str] = {dict: "object", list: "list", str: "string"}
+
+
 def _is_a(value: Any, kind: type, name: str) -> None:
     if not isinstance(value, kind):
-        raise ValueError(
-            f'"{name}" must be a JSON {({dict: "object", list: "list", str: "string"})[kind]}, got {value!r}'
-        )
+        raise ValueError(f'"{name}" must be a JSON {_KINDS[kind]}, got {value!r}')
 
 
 def validate(case: Any) -> None:

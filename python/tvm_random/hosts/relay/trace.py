@@ -74,8 +74,8 @@ class _Tracer:
                     results.append(self.visit(branch))
             return ledger.merge(results[0], results[1], operands[0])
         if isinstance(expr, relay.Match):
-            for way, clause in enumerate(expr.clauses):
-                with ledger.branch(operands[0], way):
+            for number, clause in enumerate(expr.clauses):
+                with ledger.branch(operands[0], number):
                     self.visit(clause.rhs)
         if isinstance(expr, relay.Call):
             return self.call(expr, operands[0], operands[1:])

@@ -1,0 +1,73 @@
+"""The manual, the docstrings and the tutorials all run."""
+
+import doctest
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import topi_kernels
+import tvm_random as tr
+from graphs import LEGACY, relax_only
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"(?:<!-- (relax) -->\n)?```python\n(.*?)```", re.DOTALL)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name)
+def test_examples_in_the_manual(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    blocks = [code for host, code in BLOCK.findall(page.read_text()) if not (host and LEGACY)]
+    Path("example.py").write_text("\n".join(blocks))  # TVMScript reads its source from a file.
+    subprocess.run([sys.executable, "example.py"], check=True)
+
+
+def test_examples_in_docstrings():
+    modules = [module for name, module in sys.modules.items() if name.startswith("tvm_random.")]
+    results = [doctest.testmod(module, extraglobs={"tr": tr, "np": np}) for module in modules]
+    assert sum(result.failed for result in results) == 0
+    assert sum(result.attempted for result in results) > 10
+
+
+def test_the_reference_has_every_public_name():
+    text = (ROOT / "docs/api.md").read_text() + (ROOT / "docs/compat.md").read_text()
+    modules = [tr, tr.init, tr.frontend, topi_kernels, *(getattr(tr.compat, name) for name in tr.compat.__all__)]
+    assert [name for module in modules for name in module.__all__ if not re.search(rf"[`.]{name}\b", text)] == []
+
+
+def test_links_lead_somewhere():
+    links = [
+        (page, link)
+        for page in PAGES
+        for link in re.findall(r"\[[^]]+\]\(([\w./-]+)[#)]", BLOCK.sub("", page.read_text()))
+    ]
+    assert len(links) > 10
+    assert [link for page, link in links if not (page.parent / link).exists()] == []
+
+
+def test_quickstart(tmp_path):
+    script = ROOT / "tutorials/quickstart.py"
+    lines = subprocess.check_output([sys.executable, script], cwd=tmp_path, text=True).splitlines()
+    assert int(re.search(r"(\d+) KB", lines[0])[1]) < 200
+    assert len({line.partition(":")[2] for line in lines[1:]}) == 3
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "01_keys",
+        "02_porting_seeds",
+        pytest.param("03_training", marks=relax_only),
+        pytest.param("04_text_generation", marks=[relax_only, pytest.mark.download]),
+        pytest.param("05_imported_models", marks=relax_only),
+    ],
+)
+def test_notebook(name, tmp_path):
+    nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
+    notebook = nbformat.read(ROOT / f"tutorials/{name}.ipynb", as_version=4)
+    nbclient.execute(notebook, cwd=tmp_path, timeout=600)
+    assert any("image/png" in output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", []))
