@@ -40,7 +40,8 @@ def test_the_reference_has_every_public_name():
 
 
 def test_links_lead_somewhere():
-    links = [
+    prose = {page: BLOCK.sub("", page.read_text()) for page in PAGES}
+    links = [(page, link) for page in PAGES for link in re.findall(r"\]\(([\w./-]+)[#)]", prose[page])]
         (page, link)
         for page in PAGES
         for link in re.findall(r"\[[^]]+\]\(([\w./-]+)[#)]", BLOCK.sub("", page.read_text()))
