@@ -13,7 +13,7 @@ import tvm
 
 from .hosts import host
 from .ops.base import Graph
-from .reuse import KeyReuse, KeyReuseWarning, Ledger
+from .reuse import KeyReuse, KeyReuseWarning
 
 _TRACING = threading.RLock()  # For all functions together, since Relax has one current builder for all threads.
 
@@ -46,8 +46,7 @@ def check_keys(mod: Any) -> list[KeyReuse]:
     mod = _as_module("check_keys", mod)
     found: dict[Any, KeyReuse] = {}
     for name in sorted(mod.get_global_vars(), key=lambda name: name.name_hint != "main"):
-        host.trace(mod, name, ledger := Ledger())
-        found = ledger.findings() | found
+        found = host.trace(mod, name).findings() | found
     return list(found.values())
 
 

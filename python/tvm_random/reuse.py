@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import itertools
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from .ops.base import Op
+from .ops.base import Graph, Op
 
 _SIDES = ("side", "which")  # The options that tell apart the results of one split.
 
@@ -120,3 +121,45 @@ class Ledger:
                 if first := next((earlier for earlier in uses[:n] if earlier.clashes(use)), None):
                     found.setdefault((first.node, use.node), KeyReuse(self._names[key], first.place, use.place))
         return found
+
+
+class Tracer(ABC):
+    """The walk over a module, less what depends on the graph IR."""
+
+    def __init__(self, mod: Any) -> None:
+        self.mod, self.ledger = mod, Ledger()
+        self.values: dict[Graph, Any] = {}
+        self.functions: dict[int, Graph] = {}
+        self._open: list[tuple[Graph, str]] = []
+
+    @abstractmethod
+    def visit(self, expr: Graph) -> Any:
+        """The value of `expr`."""
+
+    def inherited(self) -> dict[Graph, Any]:
+        """The values that still hold when a function calls itself."""
+        return self.values
+
+    @property
+    def calls(self) -> str:
+        return " > ".join(name for _, name in self._open)
+
+    def enter(self, function: Graph, arguments: list[Any], name: str) -> Any:
+        depth = sum(function.same_as(outer) for outer, _ in self._open)
+        if depth > 1:  # Twice round shows what a loop does.
+            return self.ledger.unknown(f"from {name}")
+        outer = self.values
+        self.values = (self.inherited() if depth else outer) | dict(zip(function.params, arguments, strict=True))
+        self._open.append((function, name))
+        result = self.visit(function.body)
+        self._open.pop()
+        self.values = outer
+        return result
+
+    def either(self, test: Any, choice: Graph) -> Any:
+        """The value of an `if`."""
+        results = []
+        for way, branch in enumerate((choice.false_branch, choice.true_branch)):
+            with self.ledger.branch(test, way):
+                results.append(self.visit(branch))
+        return self.ledger.merge(results[1], results[0], test)

@@ -10,7 +10,7 @@ from tvm import relay
 from topi_kernels.schedules.graph import postorder
 
 from ...ops.base import Graph
-from ...reuse import Ledger
+from ...reuse import Ledger, Tracer
 from .ops import parse
 
 
@@ -25,27 +25,11 @@ def _operands(expr: Graph) -> list[Graph]:
     return [expr.cond] if isinstance(expr, relay.If) else [expr.data] if isinstance(expr, relay.Match) else []
 
 
-class _Tracer:
+class _Tracer(Tracer):
     """A node that the graph shares is evaluated once. Only branches and callees recurse, since chains may be long."""
 
-    def __init__(self, mod: Any, ledger: Ledger) -> None:
-        self.mod, self.ledger = mod, ledger
-        self.values: dict[Graph, Any] = {}
-        self.functions: dict[int, Graph] = {}
-        self.open: list[tuple[Graph, str]] = []
-
-    def enter(self, function: Graph, arguments: list[Any], name: str) -> Any:
-        if sum(function.same_as(outer) for outer, _ in self.open) > 1:  # Twice round shows what a loop does.
-            return self.ledger.unknown(f"from {name}")
-        again = any(function.same_as(outer) for outer, _ in self.open)
-        outer = self.values
-        kept = {node: value for node, value in outer.items() if isinstance(node, relay.Var) or not again}
-        self.values = kept | dict(zip(function.params, arguments, strict=True))
-        self.open.append((function, name))
-        result = self.visit(function.body)
-        self.open.pop()
-        self.values = outer
-        return result
+    def inherited(self) -> dict[Graph, Any]:
+        return {node: value for node, value in self.values.items() if isinstance(node, relay.Var)}
 
     def visit(self, expr: Graph) -> Any:
         while isinstance(expr, relay.Let):
@@ -68,11 +52,7 @@ class _Tracer:
         if isinstance(expr, relay.TupleGetItem):
             return ledger.field(operands[0], expr.index)
         if isinstance(expr, relay.If):
-            results = []
-            for way, branch in ((True, expr.true_branch), (False, expr.false_branch)):
-                with ledger.branch(operands[0], way):
-                    results.append(self.visit(branch))
-            return ledger.merge(results[0], results[1], operands[0])
+            return self.either(operands[0], expr)
         if isinstance(expr, relay.Match):
             for number, clause in enumerate(expr.clauses):
                 with ledger.branch(operands[0], number):
@@ -87,7 +67,7 @@ class _Tracer:
         if parsed := parse(expr):
             op, options, tensors = parsed
             source = f"({expr.span.source_name.name}:{expr.span.line}) " if isinstance(expr.span, tvm.ir.Span) else ""
-            where = f"{source}in {' > '.join(name for _, name in self.open)}"
+            where = f"{source}in {self.calls}"
             return self.ledger.call(op, options, {name: self.values[x] for name, x in tensors.items()}, expr, where)
         if isinstance(expr.op, tvm.ir.Op):
             attrs = expr.attrs and tvm.ir.structural_hash(expr.attrs)
@@ -100,6 +80,8 @@ class _Tracer:
         )
 
 
-def trace(mod: Any, name: Any, ledger: Ledger) -> None:
+def trace(mod: Any, name: Any) -> Ledger:
+    tracer = _Tracer(mod)
     if isinstance(function := mod[name], relay.Function):
-        _Tracer(mod, ledger).enter(function, [ledger.unknown(p.name_hint) for p in function.params], name.name_hint)
+        tracer.enter(function, [tracer.ledger.unknown(p.name_hint) for p in function.params], name.name_hint)
+    return tracer.ledger
