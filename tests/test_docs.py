@@ -42,10 +42,6 @@ def test_the_reference_has_every_public_name():
 def test_links_lead_somewhere():
     prose = {page: BLOCK.sub("", page.read_text()) for page in PAGES}
     links = [(page, link) for page in PAGES for link in re.findall(r"\]\(([\w./-]+)[#)]", prose[page])]
-        (page, link)
-        for page in PAGES
-        for link in re.findall(r"\[[^]]+\]\(([\w./-]+)[#)]", BLOCK.sub("", page.read_text()))
-    ]
     assert len(links) > 10
     assert [link for page, link in links if not (page.parent / link).exists()] == []
 
