@@ -40,7 +40,7 @@ def test_the_reference_has_every_public_name():
 
 
 def test_links_lead_somewhere():
-    prose = {page: BLOCK.sub("", page.read_text()) for page in PAGES}
+    prose = {page: re.sub(r"`[^`]+`", "", page.read_text().replace("```", "`")) for page in PAGES}
     links = [(page, link) for page in PAGES for link in re.findall(r"\]\(([\w./-]+)[#)]", prose[page])]
     assert len(links) > 10
     assert [link for page, link in links if not (page.parent / link).exists()] == []

@@ -33,9 +33,10 @@ class Node:
         return {name: tensor for name, tensor in self.tensors.items() if name not in ("key", "offset", "like")}
 
     def attrs(self) -> dict[str, Any]:
-        _KERNELS[repr(self.kernel)] = self.kernel
+        label = repr((self.kernel, type(getattr(self.kernel, "source", None))))  # Two streams may share a class name.
+        _KERNELS[label] = self.kernel
         return {
-            "tvm_random": repr(self.kernel),
+            "tvm_random": label,
             "names": list(self.tensors),
             "tensors": list(self.tensors.values()),
             "size": extents.expr(self.size),

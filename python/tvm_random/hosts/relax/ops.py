@@ -61,7 +61,7 @@ def _gradient(expr: Graph, grad: Graph) -> list[Graph]:
         if name not in found or "float" not in dtype:
             return relax.op.grad.no_grad(tensor)
         if found[name] is None:
-            return relax.op.full_like(tensor, relax.const(math.nan, dtype))
+            return tensor * relax.const(math.nan, dtype)
         return found[name] if name == "x" else relax.op.collapse_sum_to(found[name], tensor.ty.shape).astype(dtype)
 
     return [*(of(*item) for item in parsed[2].items()), *(relax.op.grad.no_grad(other) for other in expr.args[-2:])]
