@@ -29,7 +29,7 @@ from ..lang import (
 from ..lang.floats import SMALLEST_NORMAL, is_nan
 from ..schedules.group import broadcast
 from ..schedules.span import unravel
-from ..schedules.team import Column, Team, adding
+from ..schedules.team import Column, Team, Weight, adding
 from .weights import INVALID, fixed_point
 
 # Words for each row. A rejection leaves about 1/e of the weight, so all are used up less than once in 2**50.
@@ -66,16 +66,19 @@ class _Row:
         gap = ((logit * 0.5 - self.top * 0.5) * self.coldness * 2).to("float32")
         return select(logit >= self.top, 1, decay(minimum(maximum(gap, -80), 0)))
 
-    def weight(self, column: Column, prefix: _Prefix | None = None) -> Value:
-        logit = column.load(self.logits)
-        share = self.share(logit)
-        return fixed_point(share if prefix is None else select(prefix.holds(logit, column), share, 0), self.team.length)
+    def weights(self, prefix: _Prefix | None = None) -> Weight:
+        def weight(column: Column) -> Value:
+            logit = column.load(self.logits)
+            share = self.share(logit) if prefix is None else select(prefix.holds(logit, column), self.share(logit), 0)
+            return fixed_point(share, self.team.length)
 
-    def total(self, prefix: _Prefix | None = None) -> Value:
-        return self.team.reduce(lambda column: [self.weight(column, prefix)], adding("uint64"))[0]
+        return weight
 
-    def sample(self, word: Value, total: Value, prefix: _Prefix | None = None) -> Value:
-        token = self.team.find(lambda column: self.weight(column, prefix), high_product(word, total).stored())
+    def total(self, weight: Weight) -> Value:
+        return self.team.reduce(lambda column: [weight(column)], adding("uint64"))[0]
+
+    def sample(self, word: Value, total: Value, weight: Weight) -> Value:
+        token = self.team.find(weight, high_product(word, total).stored())
         return minimum(token, index(self.team.length).to("int32") - 1).stored()
 
     def best(self) -> Value:
@@ -117,7 +120,8 @@ class _Row:
 def categorical(out: Memory, logits: Memory, words: Memory) -> None:
     with current().machine.teams(out.size, logits.shape[-1]) as team:
         row = _Row(team, logits, const(1, "float32"))
-        token = row.sample(words[team.row], row.total())
+        weight = team.kept(row.weights())
+        token = row.sample(words[team.row], row.total(weight), weight)
         with team.once():
             out[team.row] = select(row.valid, token, INVALID)
 
@@ -147,18 +151,18 @@ def sample_tokens(out: Memory, logits: Memory, words: Memory, **settings: Memory
         everything = [const(-math.inf, logits.carrier).spread(lanes), const(_LAST, "int32").spread(lanes)]
         limited = waiting.get() & (k > 0) & (k < length)
         logit, last = map(Cell, override(everything, limited, lambda: row.top_k(minimum(k, length).to("int32"))))
-        total, attempt = Cell(row.total(_Prefix(logit.get(), last.get()))), Cell(index(0))
+        total, attempt = Cell(row.total(row.weights(_Prefix(logit.get(), last.get())))), Cell(index(0))
         fraction = select(valid & (top_p < 1), top_p * 2.0**64, 0).to("uint64").stored()
         nucleus = high_product(total.get(), fraction) + (total.peek() * fraction > 0).to("uint64")  # Rounded up.
         nucleus = maximum(nucleus, 1).stored()
 
         with repeat_while(lambda: any_lane(waiting.peek()) & (attempt.peek() < ATTEMPTS)):
             word = words[team.row * ATTEMPTS + attempt.peek()]
-            drawn = row.sample(word, total.get(), _Prefix(logit.get(), last.get()))
+            drawn = row.sample(word, total.get(), row.weights(_Prefix(logit.get(), last.get())))
             above = _Prefix(logits[team.base + index(drawn)], (drawn - 1).stored())
             likely = (row.share(above.logit) >= min_p).stored()
             needed = (top_p < 1) | ~likely
-            [before] = override([const(0, "uint64").spread(lanes)], needed, lambda: [row.total(above)])
+            [before] = override([const(0, "uint64").spread(lanes)], needed, lambda: [row.total(row.weights(above))])
             kept = (likely & ((top_p >= 1) | (before < nucleus))).stored()
             token.set(select(waiting.peek() & kept, drawn, token.peek()))
             waiting.set(waiting.peek() & ~kept)

@@ -63,6 +63,10 @@ class Team(ABC):
     def find(self, weight: Weight, target: Value) -> Value:
         """The first column (int32) at which the running total of uint64 weights passes `target`. One must."""
 
+    def kept(self, weight: Weight) -> Weight:
+        """`weight`, for several passes. It is worked out only once where the row is short enough to hold."""
+        return weight
+
     def visit(self, action: Callable[[Column], None]) -> None:
         def term(column: Column) -> list[Value]:
             action(column)
@@ -137,6 +141,14 @@ class Solo(Team):
             return self._copies[memory].load_run(number * lanes, lanes)
 
         return column if lanes == 1 else replace(column, load=load)
+
+    def kept(self, weight: Weight) -> Weight:
+        lanes = self.row.lanes
+        if lanes == 1:
+            return weight
+        weights = Memory.local(lanes * self.length, "uint64")
+        self.visit(lambda column: weights.store_run(index(column.number) * lanes, weight(column)))
+        return lambda column: weights.load_run(index(column.number) * lanes, lanes)
 
     def reduce(self, term: Term, *reducers: Reducer) -> list[Value]:
         start = [identity.spread(self.row.lanes) for _, identity in reducers]
