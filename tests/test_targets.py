@@ -64,7 +64,9 @@ def model(fn):
 def test_nvcc_accepts_every_kind_of_kernel(cuda):
     tr.compile(model(everything), cuda)
     assert cuda_host.sources[-1].count("__launch_bounds__") > 40
-    assert cuda_host.nvcc_compile(cuda_host.sources[-1], "sm_90")
+    # TVM 0.19 puts this before any float16 kernel, and it clashes with CUDA 12.8 and later. We never call it.
+    source = cuda_host.sources[-1].replace("CUDA_UNSUPPORTED_HALF_MATH_UNARY(htanh, tanhf)", "")
+    assert cuda_host.nvcc_compile(source, "sm_90")
 
 
 @pytest.mark.parametrize(("size", "blocks", "threads"), [(10, 1, 16), (2**20, 512, 256), (2**32, 32768, 256)])

@@ -62,11 +62,11 @@ def allocate(buffers: Sequence[Buffer], body: Stmt, *, on_stack: bool) -> Stmt:
         return None
 
     spaces = [(buffer, stack_space(buffer)) for buffer in buffers]
+    # A mention of the whole, or TVM shrinks an array to one element if the index is read from a variable.
+    body = sequence([*(tir.Evaluate(buffer.data) for buffer in buffers if buffer.scope() != "local"), body])
     if not LEGACY:
         declarations = [tir.AllocBuffer(b) if space is None else tir.DeclBuffer(b, data=space) for b, space in spaces]
-        # A mention of the whole, or TVM shrinks an array to one element if the index is read from a variable.
-        mentions = [tir.Evaluate(buffer.data) for buffer in buffers if buffer.scope() != "local"]
-        return sequence([*declarations, *mentions, body])
+        return sequence([*declarations, body])
     for buffer, space in reversed(spaces):
         if space is None:
             body = tir.Allocate(buffer.data, buffer.dtype, buffer.shape, tir.const(True, "bool"), body)
