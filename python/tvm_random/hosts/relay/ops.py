@@ -7,8 +7,10 @@ merely elementwise. A fence adds an axis of 1, which keeps a dense or a convolut
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import tvm
@@ -32,6 +34,29 @@ _LONGEST_CHAIN = 16  # Of key operators in one kernel. Short pieces compile in l
 _PATTERNS = {"draw": OpPattern.ELEMWISE, "key": OpPattern.BROADCAST, "routine": OpPattern.OPAQUE}
 
 
+@dataclass(frozen=True)
+class _Structure:
+    """A node that is compared by its structure."""
+
+    node: Any
+
+    def __hash__(self) -> int:
+        return int(tvm.ir.structural_hash(self.node))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Structure) and bool(tvm.ir.structural_equal(self.node, other.node))
+
+
+@functools.lru_cache(maxsize=4096)
+def _inferred(relation: Callable, text: str, types: _Structure) -> tuple[Any, str] | None:
+    """Relay asks again after every pass. It gets a new type each time, since its solver merges types by identity."""
+    found = list(types.node)
+    if any(isinstance(one, relay.IncompleteType) for one in found):
+        return None
+    result = relation(text, found)
+    return result.shape, result.dtype
+
+
 def _define(
     name: str, inputs: Sequence[str], pattern: int, relation: Callable, compute: Callable, shapes: Callable
 ) -> None:
@@ -45,8 +70,8 @@ def _define(
         return chosen
 
     def typed(types: Any, attrs: Any) -> Any:
-        if not any(isinstance(found, relay.IncompleteType) for found in types):
-            return relation(attrs.mode, list(types))
+        result = _inferred(relation, attrs.mode, _Structure(types))
+        return result and relay.TensorType(*result)
 
     full = PREFIX + name
     registry.register(full)
