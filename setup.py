@@ -3,7 +3,7 @@
 from setuptools import find_packages, setup
 
 setup(
-    packages=find_packages("python") + find_packages(include=["topi_kernels*"]),
+    packages=[*find_packages("python"), "tvm_random.vectors", *find_packages(include=["topi_kernels*"])],
     package_dir={"tvm_random": "python/tvm_random", "topi_kernels": "topi_kernels"},
     package_data={"": ["py.typed"], "tvm_random": ["vectors/*.json"]},
 )
