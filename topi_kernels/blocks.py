@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import reduce
 
 from .lang import Operand, Value, const, current, fold, in_slices, select, widest
+from .lang.control import half_of
 from .lang.value import extern
 
 PARITY = {32: 0x1BD11BDA, 64: 0x1BD11BDAA9FC1A22}
@@ -65,7 +66,7 @@ def _product(x: Value, multiplier: int) -> tuple[Value, Value]:
 
 
 def philox(key: Sequence[Value], counter: Sequence[Value], rounds: int = 10) -> list[Value]:
-    """Philox-4x32, with a key of two words."""
+    """Philox-4x32, with a key of two words. Of a 64-bit word in the counter, the low half counts."""
     # On a CPU the words stay in the low halves of 64-bit lanes, where the multiplier wants them, with junk above.
     dtype = "uint32" if current().machine.gpu else "uint64"
 
@@ -77,7 +78,8 @@ def philox(key: Sequence[Value], counter: Sequence[Value], rounds: int = 10) -> 
 
     def block(words: list[Value]) -> list[Value]:
         start = [word.to(dtype).spread(widest(*words)) for word in words[2:]] + [word.to(dtype) for word in words[:2]]
-        return [word.to("uint32") for word in fold(rounds, start, one_round, "unrolled")[:4]]
+        x = fold(rounds, start, one_round, "unrolled")[:4]
+        return x if dtype == "uint32" else [half_of(word, 0) for word in x]
 
     return in_slices(block, [*key, *counter], current().machine.hash_lanes(32))
 

@@ -11,6 +11,7 @@ from .blocks import halves, joined, philox
 from .extents import Extent
 from .kernel import Blocks, Element, Layout, Source
 from .lang import Value
+from .lang.control import half_of
 
 _TILE = 32  # Blocks side by side: a warp, or four 512-bit vectors.
 
@@ -32,7 +33,7 @@ def _threefry_block(key: list[Value], number: Value) -> list[Value]:
 
 
 def _philox_block(state: list[Value], number: Value) -> list[Value]:
-    return philox(state[:2], [*halves(number), *state[2:]])
+    return philox(state[:2], [number, number >> 32, *state[2:]])
 
 
 ENGINES = {
@@ -46,7 +47,7 @@ def regrouped(words: Sequence[Value], bits: int) -> list[Value]:
     if words[0].bits == bits:
         return list(words)
     if bits == 32:
-        return [half for word in words for half in halves(word)]
+        return [half_of(word, half) for word in words for half in (0, 1)]
     return [joined(*words[n : n + 2]) for n in range(0, len(words), 2)]
 
 

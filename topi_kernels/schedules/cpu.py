@@ -19,10 +19,10 @@ from .team import Column, Reducer, Team, Term, Weight, accumulate, adding
 # Elements in a task: some microseconds of work, beside which deriving its key again costs nothing.
 _TASK = 1 << 14
 
-# feature: (lanes, blocks of 64-bit words at once, blocks of 32-bit words at once). The first that the target has.
+# feature: (lanes, register_words, blocks of 64-bit words at once, of 32-bit words). The first that the target has.
 # Four vectors of state fill half the registers. Narrower than AVX2, 64-bit rotates are fastest in scalar registers.
-_WIDTHS = {"avx512f": (32, 32, 64), "avx2": (16, 8, 32)}
-_OTHER_WIDTHS = (16, 1, 16)
+_WIDTHS = {"avx512f": (32, 8, 32, 64), "avx2": (16, 4, 8, 32)}
+_OTHER_WIDTHS = (16, 0, 1, 16)
 
 
 class Cpu(Machine):
@@ -30,7 +30,7 @@ class Cpu(Machine):
 
     def __init__(self, target: Target) -> None:
         found = (widths for feature, widths in _WIDTHS.items() if target_has_features(feature, target))
-        self.lanes, self._wide, self._narrow = next(found, _OTHER_WIDTHS)
+        self.lanes, self.register_words, self._wide, self._narrow = next(found, _OTHER_WIDTHS)
 
     def hash_lanes(self, bits: int) -> int:
         return self._wide if bits == 64 else self._narrow

@@ -30,6 +30,7 @@ class Machine(ABC):
     kind: str
     gpu: bool
     lanes: int  # How many elements one Value holds.
+    register_words = 0  # How many 64-bit words a vector register holds, if the hash runs in those.
 
     @abstractmethod
     def hash_lanes(self, bits: int) -> int:

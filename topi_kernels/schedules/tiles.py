@@ -118,10 +118,10 @@ class Tiles:
             absolute, lanes = (first_group + group.to("uint64")).stored(), lane_numbers(lane.to("uint64"), self.lanes)
             first = absolute * index(self.stride).to("uint64") + lane.to("uint64")
             blocks = Blocks(absolute, lanes, lane_numbers(first, self.lanes).stored())
+        start = (group * index(self.period) + lane * self.pack - skew).stored()
         chunks = {
             term: stream.chunks(blocks, self.lanes, self.runs, self.pack) for term, stream in self.streams.items()
         }
-        start = (group * index(self.period) + lane * self.pack - skew).stored()
 
         if self.always_whole and self.unrolled:
             self._whole(start, chunks)
