@@ -1,6 +1,7 @@
 """Fusion: what becomes one kernel, and that it never changes a value."""
 
 import re
+import subprocess
 
 import numpy as np
 import pytest
@@ -65,6 +66,15 @@ def test_the_stock_compiler_gives_the_vector_kernel():
     )
     assert "T.parallel" in kernel
     assert "uint64x32" in kernel
+
+
+@pytest.mark.parametrize("engine", ["threefry", "philox"])
+def test_words_are_halved_by_permutes(engine, tmp_path):
+    mod = module(lambda key: tr.uniform(key, 2**20, engine=engine)[1], tr.key_input())
+    tr.compile(mod, {"kind": "llvm", "mcpu": "skylake-avx512"}).export_library(str(tmp_path / "draw.so"))
+    code = subprocess.check_output(["objdump", "--disassemble", tmp_path / "draw.so"], text=True)
+    assert "vperm" in code
+    assert "vpmovqd" not in code
 
 
 def test_a_literal_key_gives_the_same_bits(target):
