@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import reduce
 
-from .lang import Operand, Value, const, current, fold, in_slices, select, widest
-from .lang.control import half_of
-from .lang.value import extern
+from ._tvm import tir
+from .lang import Cell, Operand, Value, const, current, fold, in_slices, index, select, widest
+from .lang.control import lanes_of, shuffle
+from .lang.value import extern, vector_type
 
 PARITY = {32: 0x1BD11BDA, 64: 0x1BD11BDAA9FC1A22}
 
@@ -79,7 +80,7 @@ def philox(key: Sequence[Value], counter: Sequence[Value], rounds: int = 10) -> 
     def block(words: list[Value]) -> list[Value]:
         start = [word.to(dtype).spread(widest(*words)) for word in words[2:]] + [word.to(dtype) for word in words[:2]]
         x = fold(rounds, start, one_round, "unrolled")[:4]
-        return x if dtype == "uint32" else [half_of(word, 0) for word in x]
+        return x if dtype == "uint32" else [permuted_halves(word)[0] for word in x]
 
     return in_slices(block, [*key, *counter], current().machine.hash_lanes(32))
 
@@ -87,6 +88,26 @@ def philox(key: Sequence[Value], counter: Sequence[Value], rounds: int = 10) -> 
 def halves(word: Value) -> list[Value]:
     """The low and the high half of a 64-bit word."""
     return [word.to("uint32"), (word >> 32).to("uint32")]
+
+
+def permuted_halves(word: Value) -> list[Value]:
+    """`halves` for a hash's output: one permute for two registers, where LLVM spends five to seven micro-operations.
+
+    It is not for counters, whose halves LLVM can simplify only if it sees the shift and the cast.
+    """
+    width = current().machine.register_words
+    if not width or word.lanes < 2 * width:
+        return halves(word)
+    word, results = word.stored(), [Cell(const(0, "uint32"), word.lanes) for _ in range(2)]
+
+    def register(start: int) -> Value:
+        bits = lanes_of(word, index(start).expr, width).expr
+        return Value(tir.reinterpret(vector_type("uint32", 2 * width), bits), "uint32", 2 * width)
+
+    for half, result in enumerate(results):
+        for at in range(0, word.lanes, 2 * width):
+            result.set_lanes(index(at).expr, shuffle([register(at), register(at + width)], range(half, 4 * width, 2)))
+    return [result.peek() for result in results]
 
 
 def joined(low: Value, high: Value) -> Value:

@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from . import keys
-from .blocks import halves, joined, philox
+from .blocks import halves, joined, permuted_halves, philox
 from .extents import Extent
 from .kernel import Blocks, Element, Layout, Source
 from .lang import Value
-from .lang.control import half_of
 
 _TILE = 32  # Blocks side by side: a warp, or four 512-bit vectors.
 
@@ -47,7 +46,7 @@ def regrouped(words: Sequence[Value], bits: int) -> list[Value]:
     if words[0].bits == bits:
         return list(words)
     if bits == 32:
-        return [half_of(word, half) for word in words for half in (0, 1)]
+        return [half for word in words for half in permuted_halves(word)]
     return [joined(*words[n : n + 2]) for n in range(0, len(words), 2)]
 
 

@@ -9,19 +9,7 @@ from typing import Any
 from .. import _tvm
 from .._tvm import Expr, tir
 from .builder import current
-from .value import (
-    Cell,
-    Value,
-    const,
-    from_storage,
-    index,
-    run_of,
-    select,
-    storage_type,
-    to_storage,
-    vector_type,
-    widest,
-)
+from .value import Cell, Value, const, from_storage, index, run_of, select, storage_type, to_storage, widest
 
 
 @contextmanager
@@ -165,22 +153,3 @@ def interleave(values: Sequence[Value]) -> list[Value]:
         return list(values)
     order = [n % count * lanes + n // count for n in range(count * lanes)]
     return [shuffle(values, order[n * lanes : (n + 1) * lanes]).stored() for n in range(count)]
-
-
-def half_of(words: Value, half: int) -> Value:
-    """The low (0) or the high (1) half of 64-bit words, where they are a hash's output and fill several registers.
-
-    One permute takes it from two registers. For a shift and a cast, LLVM spends five to seven micro-operations.
-    """
-    width = current().machine.register_words
-    if not width or words.lanes < 2 * width:
-        return (words >> 32 * half).to("uint32")
-    words, result = words.stored(), Cell(const(0, "uint32"), words.lanes)
-
-    def register(start: int) -> Value:
-        bits = lanes_of(words, index(start).expr, width).expr
-        return Value(tir.reinterpret(vector_type("uint32", 2 * width), bits), "uint32", 2 * width)
-
-    for at in range(0, words.lanes, 2 * width):
-        result.set_lanes(index(at).expr, shuffle([register(at), register(at + width)], range(half, 4 * width, 2)))
-    return result.peek()
