@@ -1,0 +1,32 @@
+"""Graphs that release 3737813 saved, which between them hold all its operators, give the values that they gave there.
+
+The files in released/ were written by that release, and must never be written again.
+"""
+
+import gzip
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tvm
+
+from graphs import KEY, LEGACY, built, same
+
+FOLDER, HOST = Path(__file__).with_name("released"), "relay" if LEGACY else "relax"
+INPUTS = KEY, np.linspace(0.1, 0.9, 15, dtype="float32").reshape(3, 5), np.array(7, "int32")
+
+
+def stored(name, form):
+    return gzip.decompress((FOLDER / f"{name}.{HOST}.{form}.gz").read_bytes()).decode()
+
+
+@pytest.mark.parametrize("form", ["txt", "json"])
+@pytest.mark.parametrize("name", ["native", "compat", "symbolic"])
+def test_a_saved_graph_gives_its_values(name, form):
+    parse = tvm.ir.load_json if form == "json" else tvm.relay.fromtext if LEGACY else tvm.script.from_source
+    results = built(parse(stored(name, form)))(*INPUTS)
+    for got, want in zip(results, np.load(FOLDER / f"{name}.npz").values(), strict=True):
+        if want.dtype == "float32":  # Logarithms and sines differ in the last bits from one CPU to another.
+            np.testing.assert_allclose(got, want, rtol=1e-5, atol=1e-6, strict=True)
+        else:
+            same(got, want)
