@@ -21,8 +21,7 @@ else:
 
     op = relax.op
 
-relay_only = pytest.mark.skipif(not LEGACY, reason="needs Relay, in TVM 0.19")
-relax_only = pytest.mark.skipif(LEGACY, reason="needs Relax, in current TVM")
+relay_only, relax_only = pytest.mark.relay_only, pytest.mark.relax_only
 
 KEY = tr.key_data(0xDEADBEEF_FFFFFFFF_80000000_00000001_FEDCBA98_76543210)
 FLOATS = ["float16", "bfloat16", "float32", "float64"]

@@ -118,6 +118,14 @@ def test_bad_options(tmp_path, refused):
     assert "'z'" in refused(path, "--shape", "z=1")
     assert "the model itself" in refused(path, "-o", path)
     assert "a directory that exists" in refused(path, "-o", tmp_path / "absent" / "model.so")
+    assert "a directory that exists" in refused(path, "-o", f"{tmp_path}/absent/")
+
+
+def test_the_output_is_never_the_models_weights(tmp_path, refused):
+    path = save(tmp_path, save_as_external_data=True, size_threshold=0, location="weights")
+    (tmp_path / "link.so").symlink_to("weights")
+    for name in ("weights", "link.so"):
+        assert "holds the model's weights" in refused(path, "-o", tmp_path / name)
 
 
 def test_a_linker_that_fails_halfway(tmp_path, refused, monkeypatch):

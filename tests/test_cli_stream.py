@@ -1,3 +1,4 @@
+import signal
 import subprocess
 import sys
 
@@ -49,3 +50,11 @@ def test_stream_ends_quietly_when_its_reader_does():
         same(np.frombuffer(process.stdout.read(80), "uint64"), oracle.words64(oracle.key(0), (10,), "philox"))
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 0)
+
+
+def test_stream_ends_quietly_on_an_interrupt():
+    command = [sys.executable, "-m", "tvm_random", "stream"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.read(8)
+        process.send_signal(signal.SIGINT)
+        assert (process.communicate()[1], process.returncode) == (b"", 130)

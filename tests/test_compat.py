@@ -32,6 +32,7 @@ def jax_calls(random, key, shape, logits, **layout):
     }
 
 
+@pytest.mark.slow
 def test_live_against_jax(target, partitionable):
     import jax
 
@@ -51,6 +52,7 @@ def test_live_against_jax(target, partitionable):
                 same(got, want[name][n])
 
 
+@pytest.mark.slow
 def test_jax_batches_and_run_time_sizes(target, partitionable):
     import jax
 
@@ -73,6 +75,7 @@ def test_jax_batches_and_run_time_sizes(target, partitionable):
 
 
 @relax_only
+@pytest.mark.slow
 def test_our_kernel_inside_jax(partitionable):
     import jax
 
@@ -139,6 +142,13 @@ def test_generator_carries_its_offset():
     np.testing.assert_allclose(a[:40_960], b[:40_960], atol=1e-6)
     assert abs(a - b)[40_960:].mean() > 1
     assert (simple.offset, named.offset) == (12, 16)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float64"])
+def test_generators_take_batches_and_any_float(dtype):
+    simple, named = torch_cuda.Generator([3, 4]), torch_cuda.Generator([3, 4], "T4", offset=[0, 0])
+    same(simple.randn((5, 7), dtype), named.randn((5, 7), dtype))
+    assert (simple.offset, named.offset.tolist()) == (4, [4, 4])
 
 
 def test_torch_halves_a_huge_draw(monkeypatch):

@@ -78,6 +78,7 @@ def check(name, dtype, target):
 @pytest.mark.parametrize(
     ("name", "dtype"), [(n, t) for n in LAWS for t in (("int32", "int64") if n in COUNTS else FLOATS)]
 )
+@pytest.mark.mathematics
 def test_fit(name, dtype):
     check(name, dtype, None)
 
@@ -103,6 +104,7 @@ def test_cuda_and_any_schedule_give_the_cpus_values(cuda, name):
 
 
 @pytest.mark.parametrize("name", [name for name in LAWS if name not in ("uniform", "normal")])
+@pytest.mark.mathematics
 def test_bad_run_time_parameters_end_and_spoil_one_element(target, name):
     right, dtype = LAWS[name][1][-1][0], "int32" if name in COUNTS else "float32"
     last = list(right)[-1]
@@ -112,6 +114,7 @@ def test_bad_run_time_parameters_end_and_spoil_one_element(target, name):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.mathematics
 def test_truncated_normal_in_far_tails(dtype):
     def draw(low, high):
         return sampler("truncated_normal", dtype, None)(KEY, low=np.float64(low), high=np.float64(high)).astype(
@@ -133,6 +136,7 @@ def test_truncated_normal_is_the_quantile_of_its_word():
     )
 
 
+@pytest.mark.mathematics
 def test_tiny_shape_parameters(target):
     def draws(key):
         rng = tr.Rng(key)
@@ -150,6 +154,7 @@ def test_tiny_shape_parameters(target):
     np.testing.assert_allclose(dirichlet.mean(0), 0.25, atol=0.025)
 
 
+@pytest.mark.mathematics
 def test_huge_parameters():
     for rate in (1e8, 1e15):
         x = sampler("poisson", "int64", None)(KEY, rate=np.float64(rate)) - int(rate)
@@ -168,6 +173,7 @@ def test_counts_at_their_ends(target):
 
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("classes", [3, 100])
+@pytest.mark.mathematics
 def test_dirichlet(dtype, classes):
     alpha = np.linspace(0.8, 3, classes)
     draw = tr.jit(lambda key, alpha: tr.dirichlet(key, 60_000, dtype, alpha=alpha)[1])
@@ -176,11 +182,13 @@ def test_dirichlet(dtype, classes):
     np.testing.assert_allclose(x.astype("float64").sum(1), 1, atol=1e-2 if "16" in dtype else 1e-6)
 
 
+@pytest.mark.mathematics
 def test_bernoulli_fit():
     fits(*(values(tr.bernoulli, N, p).astype("int32") for p in (0.3, 0.306)), stats.bernoulli(0.3))
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"])
+@pytest.mark.mathematics
 def test_randint_over_a_whole_type_and_part_of_one(dtype):
     limits = np.iinfo(dtype)
     whole = values(tr.randint, N, dtype, low=limits.min, high=limits.max + 1)
@@ -189,6 +197,7 @@ def test_randint_over_a_whole_type_and_part_of_one(dtype):
     fits(draw(KEY, np.array(100, dtype)), draw(KEY, np.array(99, dtype)), stats.randint(3, 100))
 
 
+@pytest.mark.mathematics
 def test_randint_has_no_bias(target):
     def draws(a, b):
         return tr.randint(a, N, high=1_500_000_000)[1], tr.randint(b, N // 4, "uint64", high=3 * 2**62)[1]

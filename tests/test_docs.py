@@ -19,6 +19,7 @@ BLOCK = re.compile(r"(?:<!-- (relax) -->\n)?```python\n(.*?)```", re.DOTALL)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name)
+@pytest.mark.slow
 def test_examples_in_the_manual(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     blocks = [code for host, code in BLOCK.findall(page.read_text()) if not (host and LEGACY)]
@@ -63,6 +64,7 @@ def test_quickstart(tmp_path):
         pytest.param("05_imported_models", marks=relax_only),
     ],
 )
+@pytest.mark.slow
 def test_notebook(name, tmp_path):
     nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
     notebook = nbformat.read(ROOT / f"tutorials/{name}.ipynb", as_version=4)

@@ -92,6 +92,7 @@ def test_tensor_parameters_broadcast(target, shape):
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.mathematics
 def test_bernoulli_at_and_past_its_ends(target, dtype):
     p = np.array([[0], [-1], [np.nan], [1], [2], [np.inf], [0.001]], dtype)
     got = run(lambda key, p: tr.bernoulli(key, (7, 200_000), p)[1], KEY, p, target=target)
@@ -136,6 +137,7 @@ def test_a_bad_run_time_parameter_spoils_its_element_alone(target):
         ("bfloat16", -3, -1.01),
     ],
 )
+@pytest.mark.mathematics
 def test_uniform_keeps_within_its_bounds(target, dtype, low, high):
     def draws(a, b, start, end):
         return tr.uniform(a, 2**18, dtype, low, high)[1], tr.uniform(b, 2**18, dtype, start, end)[1]
@@ -153,6 +155,7 @@ def test_uniform_keeps_within_its_bounds(target, dtype, low, high):
     np.testing.assert_allclose(x, (1 - u) * low + u * high, rtol=0, atol=2 * ulp)
 
 
+@pytest.mark.mathematics
 def test_bfloat16_normal_has_its_tails(target):
     z = values(tr.normal, 2**22, "bfloat16", target=target).astype("float32")
     assert 200 < np.count_nonzero(abs(z) > 4) < 320  # 257 expected, past the rounding boundary at 4.0156

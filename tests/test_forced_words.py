@@ -18,6 +18,8 @@ from topi_kernels.lower import stage
 from tvm_random.compiler import as_target
 from tvm_random.hosts import host
 
+pytestmark = pytest.mark.mathematics
+
 
 def kernel_result(kernel, shape, dtype, target=None, **arrays):
     tensors = {name: te.placeholder(x.shape, x.dtype.name) for name, x in arrays.items()}

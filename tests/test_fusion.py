@@ -152,8 +152,7 @@ def test_draws_of_different_layouts_in_one_expression(target):
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_narrow_floats_are_rounded_between_fused_operators(target, dtype):
-    if LEGACY and target and dtype == "bfloat16":
-        pytest.skip("TVM 0.19 has no bfloat16 arithmetic for cuda")
+    target = None if LEGACY and dtype == "bfloat16" else target  # TVM 0.19 has no bfloat16 arithmetic for cuda.
     x = X.astype(dtype)
     mod = module(lambda key, x: tr.dropout(key, x * x, 0.3)[1] + x, *like(KEY, x))
     same(built(mod, target)(KEY, x)[0], oracle.dropout(KEY, x * x, 0.3) + x)

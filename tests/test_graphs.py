@@ -256,3 +256,39 @@ def test_more_than_2_to_the_32_elements():
     [x] = f(KEY)
     for start in (0, 2**31 - 500, size - 2000):
         same(x[start : start + 2000], oracle.bits(KEY, (2000,), "uint8", offset=start))
+
+
+@pytest.mark.parametrize("test", [bool, lambda x: not x, lambda x: x == 0, lambda x: op.logical_not(x) and 1])
+def test_python_cannot_branch_on_a_tensor(test):
+    f = tr.jit(lambda key, x, training: tr.dropout(key, x, 0.5)[1] if test(training) else x)
+    with pytest.raises(ValueError, match="jit: a tensor of the graph has no value"):
+        f(KEY, X, training=False)
+
+
+FORK = """
+import multiprocessing, tvm_random as tr
+draw = tr.jit(lambda key: tr.uniform(key, 2**20)[1])
+def total(seed):
+    return draw(tr.key_data(seed)).sum()
+wanted = [total(seed) for seed in range(4)]
+with multiprocessing.get_context("fork").Pool(2) as pool:
+    assert pool.map_async(total, range(4)).get(60) == wanted
+"""
+
+
+def test_jit_in_a_forked_child():
+    subprocess.run([sys.executable, "-c", FORK], check=True, env=os.environ | {"TVM_NUM_THREADS": "2"})
+
+
+@relax_only
+def test_a_read_is_not_moved_past_a_write_in_place():
+    mod = module(lambda key, x: tr.dropout(key, y := x + x, 0.5)[1] / (y * x), *like(KEY, X))
+    mod = relax.transform.DataflowUseInplaceCalls()(mod)
+    assert "inplace" in mod.script()
+    same(built(mod)(KEY, X)[0], oracle.dropout(KEY, X + X, 0.5) / (2 * X * X))
+
+
+@relax_only
+def test_a_tvm_of_another_version_is_named():
+    code = "import tvm; tvm.__version__ = '0.26.0'; import tvm_random"
+    assert "needs TVM 0.27" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr

@@ -84,6 +84,7 @@ def compiled(name, path):
 
 
 @pytest.mark.skipif(not shutil.which("valgrind"), reason="needs valgrind")
+@pytest.mark.slow
 def test_ragged_tiles_under_valgrind(tmp_path):
     calls = [compiled(name, tmp_path / f"{name}.o") for name in KERNELS]
     (tmp_path / "main.c").write_text(DRIVER.replace("KERNELS", "\n".join(calls)))

@@ -196,6 +196,7 @@ SHAPE, FAN_IN, FAN_OUT = (96, 40, 3, 5), 600, 1440
     ],
 )
 @pytest.mark.parametrize("kind", ["uniform", "normal"])
+@pytest.mark.mathematics
 def test_initialisers(name, options, variance, kind):
     initialiser = getattr(tr.init, f"{name}_{kind}")
     whole = values(initialiser, SHAPE, **options)
@@ -240,6 +241,8 @@ def shard(rows):
     return tr.init.compile({"w": (100, 37)}, rows={"w": rows})(tr.key_data(5))["w"]
 
 
+@relax_only
+@pytest.mark.slow
 def test_dask_workers_draw_their_own_rows():
     distributed = pytest.importorskip("dask.distributed")
     with (

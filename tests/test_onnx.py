@@ -319,3 +319,13 @@ def test_an_input_of_unknown_rank_needs_a_shape():
     with pytest.raises(ValueError, match=r"RandomUniformLike.*rank"):
         tr.frontend.from_onnx(proto)
     same(built(tr.frontend.from_onnx(proto, {"x": X.shape}))(KEY, X)[0], oracle.uniform(stream(0), X.shape))
+
+
+@pytest.mark.parametrize(
+    ("bounds", "sizes"), [({"start": 0, "end": 1}, (5,)), ({"start": -2}, (8, 2)), ({"end": 0}, ())]
+)
+def test_part_of_a_symbolic_shape(bounds, sizes):
+    nodes = [node("Shape", "x", "s", **bounds), node("Concat", "s three", "t", axis=0)]
+    nodes += [node("ConstantOfShape", "t", "z"), node("RandomUniformLike", "z")]
+    [y] = imported(nodes, [value("x", ["n", 8, 2])], three=[3])(KEY, np.zeros((5, 8, 2), "float32"))
+    same(y, oracle.uniform(stream(0), (*sizes, 3)))

@@ -31,12 +31,14 @@ def test_permutation_is_the_shuffle_of_fisher_and_yates(target, n):
     same(values(tr.permutation, n, key=keys, target=target), np.array([shuffled(key, n) for key in keys]))
 
 
+@pytest.mark.mathematics
 def test_every_order_is_as_likely():
     x = run(lambda key: tr.permutation(many_keys(key), 4)[1], KEY)
     ranks = {order: n for n, order in enumerate(itertools.permutations(range(4)))}
     has_frequencies(np.array([ranks[tuple(row)] for row in x.tolist()]), np.ones(24))
 
 
+@pytest.mark.mathematics
 def test_a_long_permutation_keeps_no_trace_of_the_input_order():
     x = values(tr.permutation, 2**20)
     same(np.sort(x), np.arange(2**20, dtype="int32"))
@@ -62,11 +64,13 @@ def test_shuffle_with_a_batch_of_keys_and_symbolic_shapes(target):
 
 
 @pytest.mark.parametrize("p", [None, [5, 0, 1, 2, 9]])
+@pytest.mark.mathematics
 def test_choice_with_replacement(p):
     has_frequencies(values(tr.choice, 5, (400, 300), p=p), np.ones(5) if p is None else p)
 
 
 @pytest.mark.parametrize("p", [None, [5, 0, 1, 2, 9]])
+@pytest.mark.mathematics
 def test_choice_without_replacement_draws_in_succession(p):
     x = run(lambda key: tr.choice(many_keys(key, 200_000), 5, 2, False, p)[1], KEY)
     w = np.ones(5) if p is None else np.array(p)
@@ -91,6 +95,7 @@ def test_choice_takes_tiny_weights_last_and_then_runs_out(target):
 
 
 @pytest.mark.parametrize(("n", "count"), [(500, 500), (5000, 900), (400_000, 5000), (2**31 - 1, 10)])
+@pytest.mark.mathematics
 def test_choice_without_replacement_starts_a_permutation(target, n, count):
     keys = tr.key_data([1, 2])
     same(

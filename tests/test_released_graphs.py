@@ -20,7 +20,7 @@ def stored(name, form):
     return gzip.decompress((FOLDER / f"{name}.{HOST}.{form}.gz").read_bytes()).decode()
 
 
-@pytest.mark.parametrize("form", ["txt", "json"])
+@pytest.mark.parametrize("form", ["txt", pytest.param("json", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", ["native", "compat", "symbolic"])
 def test_a_saved_graph_gives_its_values(name, form):
     parse = tvm.ir.load_json if form == "json" else tvm.relay.fromtext if LEGACY else tvm.script.from_source

@@ -80,6 +80,7 @@ def test_the_grid_suits_the_size(cuda, size, blocks, threads):
 
 @relax_only
 @needs_nvcc
+@pytest.mark.slow
 def test_instruction_counts():
     pytest.importorskip("nvidia", reason="reading SASS needs nvidia-cuda-nvdisasm")
     command = (

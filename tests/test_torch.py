@@ -305,3 +305,13 @@ class TestRefusals:
             tr.frontend.from_exported_program(export(lambda x: torch.bernoulli(x, 1.5), X))
         with pytest.raises(ValueError, match="Leave out engine"):
             tr.frontend.from_exported_program(export(torch.rand_like, X), engine="philox", torch_cuda="A100")
+
+
+@relax_only
+@pytest.mark.parametrize(("dtype", "rate"), [("float32", 1.0), ("float16", 1000.0)])
+def test_an_exponential_is_never_zero(dtype, rate):
+    x, key = np.zeros((64, 32000), dtype), tr.key_data(0)
+    native = tr.jit(lambda key: tr.exponential(tr.fold_in(key, 0), x.shape, dtype, rate)[1])(key)
+    [y] = imported(lambda x: torch.empty_like(x).exponential_(rate), x)(key, x)
+    assert native.min() == 0
+    same(y, np.maximum(native, np.array(2.0**-24, dtype)))

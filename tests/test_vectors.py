@@ -40,7 +40,7 @@ def test_all_streams_are_shipped():
 def test_vectors(target, name, tmp_path, request):
     """The kernels are the same on both hosts, so Relay, which compiles slowly, takes a case of each kind to cuda."""
     cases = cases_of(name)
-    if LEGACY and target and not request.config.getoption("--all-vectors"):
+    if LEGACY and target and not request.config.getoption("--in-depth"):
         kinds = [(case["op"], *map(case["args"].get, ("partitionable", "engine"))) for case in cases]
         cases = list(dict(zip(kinds, cases, strict=True)).values())
     assert list(faults(written(tmp_path, cases), Executor(target))) == [None] * len(cases)

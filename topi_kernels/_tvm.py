@@ -9,6 +9,11 @@ import tvm
 from tvm import te
 
 LEGACY = tvm.__version__.startswith("0.19")
+if not LEGACY and tuple(map(int, tvm.__version__.split(".")[:2])) < (0, 27):
+    raise ImportError(
+        f"tvm_random needs TVM 0.27 for Relax or 0.19 for Relay, but TVM {tvm.__version__} is installed. "
+        "Run: pip install 'apache-tvm==0.27.*'"
+    )
 
 Expr: TypeAlias = Any
 Stmt: TypeAlias = Any
@@ -127,6 +132,21 @@ def rewrite(expr: Expr, on_load: Callable[[Any, list[Expr]], Expr], on_var: Call
         (tvm.ir.TensorLoad, lambda node: on_load(node.source, list(node.indices))),
     ]
     return tvm_ffi.structural_map(expr, rules)
+
+
+def nodes_of(expr: Expr) -> list[Expr]:
+    """Every subexpression, innermost first."""
+    found: list[Expr] = []
+    if LEGACY:
+        tir.stmt_functor.post_order_visit(expr, found.append)
+    else:
+        tvm_ffi.structural_walk(expr, [(tvm.ir.Expr, found.append)])
+    return [node for node in found if is_expr(node)]
+
+
+def called(expr: Expr) -> str | None:
+    """The name of the intrinsic that `expr` calls, without its namespace."""
+    return expr.op.name.partition(".")[2] if isinstance(getattr(expr, "op", None), tvm.ir.Op) else None
 
 
 def prim_func(params: Sequence[Any], body: Stmt) -> Any:

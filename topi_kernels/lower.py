@@ -37,11 +37,12 @@ def stage(
     )
 
 
-def prim_func(inputs: Sequence[Any], output: Tensor, target: Target) -> Any:
+def prim_func(inputs: Sequence[Any], output: Tensor, target: Target, *, checks: Sequence[tuple[Expr, str]] = ()) -> Any:
     """One scheduled function of `inputs` (placeholders, and variables that their shapes do not bind) and `output`."""
     parameters = [_buffer(t) if isinstance(t, te.Tensor) else t for t in [*inputs, output]]
     bound = [(t, buffer) for t, buffer in zip(inputs, parameters, strict=False) if isinstance(t, te.Tensor)]
-    return _tvm.prim_func(parameters, _body(output, parameters[-1], bound, target))
+    body = _body(output, parameters[-1], bound, target)
+    return _tvm.prim_func(parameters, _tvm.sequence([*(_tvm.assertion(*check) for check in checks), body]))
 
 
 def schedule(output: Tensor, target: Target) -> Any:
@@ -88,7 +89,7 @@ def _body(output: Tensor, out: Buffer, inputs: Sequence[tuple[Tensor, Buffer]], 
     def variant(*, hopeful: bool) -> tuple[Stmt, list[Expr]]:
         with building(machine_for(target)) as builder:
             group = Group({identity(tensor): Memory.of(buffer) for tensor, buffer in inputs}, fill, hopeful)
-            fill(group, output, Memory.of(out))
+            group.fill(output, Memory.of(out))
             return builder.top.finish(), group.hopes
 
     body, hopes = variant(hopeful=True)

@@ -3,19 +3,40 @@
 from __future__ import annotations
 
 import functools
+import os
 import threading
 import warnings
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from typing import Any
 
 import numpy as np
 import tvm
 
 from .hosts import host
+from .ops.apply import INTEGER_LISTS, exact_array
 from .ops.base import Graph
 from .reuse import KeyReuse, KeyReuseWarning
 
-_TRACING = threading.RLock()  # For all functions together, since Relax has one current builder for all threads.
+
+class _Process:
+    """What a forked child must not share with its parent."""
+
+    def __init__(self) -> None:
+        self.tracing = threading.RLock()  # For all functions, since Relax has one current builder for all threads.
+        self._forker: int | None = None
+        os.register_at_fork(after_in_child=self._forked)
+
+    def _forked(self) -> None:
+        self.tracing, self._forker, self._stand_in = threading.RLock(), threading.get_ident(), ThreadPoolExecutor(1)
+
+    def run(self, function: Callable[[], Any]) -> Any:
+        """Each thread has a pool of TVM's workers. The one that forked has lost its own, and would wait for ever."""
+        return self._stand_in.submit(function).result() if threading.get_ident() == self._forker else function()
+
+
+_PROCESS = _Process()
 
 
 def as_target(target: Any) -> Any:
@@ -84,34 +105,43 @@ def jit(fn: Callable[..., Any], target: Any = None) -> Callable[..., Any]:
     target, own = as_target(target), threading.local()
 
     @functools.cache
-    def build(positional: int, signature: tuple[tuple[str, tuple[int, ...], str], ...]) -> tuple[Any, Callable]:
-        variables = [host.variable(f"arg{n}", shape, dtype) for n, (_, shape, dtype) in enumerate(signature)]
-        named = {name: var for (name, _, _), var in zip(signature[positional:], variables[positional:], strict=True)}
+    def build(positional: int, signature: tuple[tuple[str, tuple[int, ...], str, bool], ...]) -> tuple[Any, Callable]:
+        variables = [host.variable(f"arg{n}", shape, dtype) for n, (_, shape, dtype, _) in enumerate(signature)]
+        named = {name: var for (name, *_), var in zip(signature[positional:], variables[positional:], strict=True)}
         rebuilders = []
 
         def trace() -> list[Graph]:
             leaves: list[Graph] = []
-            rebuilders.append(_flatten(fn(*variables[:positional], **named), leaves))
+            INTEGER_LISTS.set({var for var, (*_, is_list) in zip(variables, signature, strict=True) if is_list})
+            with host.tracing():
+                result = fn(*variables[:positional], **named)
+            rebuilders.append(_flatten(result, leaves))
             return leaves
 
-        return compile(host.module(variables, trace), target), rebuilders[0]
+        return compile(copy_context().run(host.module, variables, trace), target), rebuilders[0]
 
     @functools.wraps(fn)
     def run(*args: Any, **kwargs: Any) -> Any:
-        arrays = {name: _as_array(name, x) for name, x in [*((str(n), x) for n, x in enumerate(args)), *kwargs.items()]}
-        signature = tuple((name, array.shape, array.dtype.name) for name, array in arrays.items())
+        given = {**{str(n): x for n, x in enumerate(args)}, **kwargs}
+        arrays = {name: _as_array(name, x) for name, x in given.items()}
+        signature = tuple(
+            (name, x.shape, x.dtype.name, x.dtype == "int64" and isinstance(given[name], (list, tuple)))
+            for name, x in arrays.items()
+        )
         if signature not in vars(own).setdefault("runners", {}):
-            with _TRACING:
+            with _PROCESS.tracing:
                 compiled, rebuild = build(len(args), signature)
                 own.runners[signature] = host.Runner(compiled, target), rebuild
         runner, rebuild = own.runners[signature]
-        return rebuild(iter(runner({f"arg{n}": array for n, array in enumerate(arrays.values())})))
+        return rebuild(
+            iter(_PROCESS.run(lambda: runner({f"arg{n}": array for n, array in enumerate(arrays.values())})))
+        )
 
     return run
 
 
 def _as_array(name: str, given: Any) -> np.ndarray:
-    array = np.asarray(host.unwrap(given))
+    array = exact_array(host.unwrap(given))
     if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
         raise TypeError(f"jit: argument {name} must be a number or an array of numbers, got {given!r}.")
     return np.asarray(array, array.dtype.newbyteorder("="), order="C")

@@ -13,7 +13,7 @@ from topi_kernels.engines import Substreams
 
 from .ops.base import Call, Graph
 from .ops.gradients import location_scale
-from .ops.native import declare, draw, finite, not_negative, ordered, positive, probability
+from .ops.native import declare, draw, finite, least_value, not_negative, ordered, positive, probability, together
 
 
 def _rate(call: Call) -> None:
@@ -28,15 +28,40 @@ def _trials(call: Call) -> None:
     )
 
 
+def _holds_a_value(call: Call) -> None:
+    dtype, given = call.float_dtype, together(*map(call.computed, ("low", "high", "mean", "scale")))
+    if dtype is None or given is None:
+        return
+    low, high, mean, scale = given
+    with np.errstate(all="ignore"):
+        first, last = mean + scale * low, mean + scale * high
+    if np.any(empty := (first < last) & (least_value(first, dtype).astype(last.dtype) > last)):
+        call.fail(
+            f"{dtype} has no value from low to high, that is from {first[empty][0]} to {last[empty][0]}. "
+            "Widen the range or the dtype."
+        )
+
+
+def _has_a_finite_mean(call: Call) -> None:
+    call.require("rate", lambda x: (x > 0) & (x < np.inf), "positive and finite")
+    call.require("rate", lambda x: 1 / x < np.inf, "large enough to have a finite inverse", computed=True)
+
+
 _LOCATED = finite("loc"), not_negative("scale")
 _NORMAL = finite("mean"), not_negative("scale")
 _COUNT: dict[str, Any] = {"bits": 64, "dtypes": ("int32", "int64"), "loops": True}
 
 _TRUNCATED = declare(
-    "truncated_normal", truncated.truncated_normal, ordered(), *_NORMAL, parameters="low high mean scale", loops=True
+    "truncated_normal",
+    truncated.truncated_normal,
+    ordered(),
+    *_NORMAL,
+    _holds_a_value,
+    parameters="low high mean scale",
+    loops=True,
 )
 _LOGNORMAL = declare("lognormal", continuous.lognormal, *_NORMAL, parameters="mean scale", source=Normals)
-_EXPONENTIAL = declare("exponential", continuous.exponential, positive("rate"), parameters="rate")
+_EXPONENTIAL = declare("exponential", continuous.exponential, _has_a_finite_mean, parameters="rate")
 _GUMBEL = declare("gumbel", continuous.gumbel, *_LOCATED, parameters="loc scale", derivative=location_scale)
 _LAPLACE = declare("laplace", continuous.laplace, *_LOCATED, parameters="loc scale", derivative=location_scale)
 _GAMMA = declare(

@@ -10,22 +10,20 @@ import numpy as np
 from topi_kernels.distributions import continuous, integers
 from topi_kernels.distributions.basics import Normals
 
-from .ops.base import FLOATS, INTEGERS, UNSIGNED, Call, Graph
+from .ops.base import INTEGERS, UNSIGNED, Call, Graph
 from .ops.gradients import between, location_scale, replayed
-from .ops.native import declare, draw, finite, not_negative, ordered, probability
+from .ops.native import declare, draw, finite, least_value, not_negative, ordered, probability, together
 
 
 def _fit_the_dtype(call: Call) -> None:
-    dtype = call.options.get("dtype", call.types["like"].dtype if "like" in call.types else None)
-    if dtype not in FLOATS:
+    if (dtype := call.float_dtype) is None:
         return
     largest, low, high = float(ml_dtypes.finfo(dtype).max), call.known("low"), call.known("high")
     for name in ("low", "high"):
         call.require(name, lambda x: abs(x) <= largest, f"within the range of {dtype}")
-    if isinstance(low, (int, float)) and isinstance(high, (int, float)):
-        first, end = np.array([low, high], "float64").astype(dtype)
-        if not (np.nextafter(first, end) if float(first) < low else first) < end:
-            call.fail(f"{dtype} has no value from low={low} to below high={high}. Widen the range or the dtype.")
+    bounds = together(low, call.computed("high"))
+    if bounds and not np.all(least_value(bounds[0], dtype) < bounds[1].astype(dtype)):
+        call.fail(f"{dtype} has no value from low={low} to below high={high}. Widen the range or the dtype.")
 
 
 def _integer_range(call: Call) -> None:
@@ -46,7 +44,7 @@ _UNIFORM, _UNIFORM_LIKE = (
         name,
         continuous.uniform,
         finite("low high"),
-        ordered(),
+        ordered(computed=False),
         _fit_the_dtype,
         parameters="low high",
         model=model,
@@ -130,7 +128,9 @@ def uniform_like(
     offset: Any = 0,
 ) -> Graph:
     """`uniform` in the shape of `x`, and by default in its dtype."""
-    return draw(_UNIFORM_LIKE, key, like=x, dtype=dtype, low=low, high=high, engine=engine, offset=offset)
+    return draw(
+        _UNIFORM_LIKE, key, optional=["dtype"], like=x, dtype=dtype, low=low, high=high, engine=engine, offset=offset
+    )
 
 
 def normal(
@@ -158,7 +158,9 @@ def normal_like(
     offset: Any = 0,
 ) -> Graph:
     """`normal` in the shape of `x`, and by default in its dtype."""
-    return draw(_NORMAL_LIKE, key, like=x, dtype=dtype, mean=mean, scale=scale, engine=engine, offset=offset)
+    return draw(
+        _NORMAL_LIKE, key, optional=["dtype"], like=x, dtype=dtype, mean=mean, scale=scale, engine=engine, offset=offset
+    )
 
 
 def bernoulli(key: Graph, shape: Any, p: Any, *, engine: str = "threefry", offset: Any = 0) -> Graph:

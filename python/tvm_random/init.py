@@ -22,8 +22,8 @@ from .compiler import jit
 from .hosts import host
 from .keys import fold_in, key_input
 from .ops.apply import dimensions, dtype_name
-from .ops.base import FLOATS, INTEGERS, Graph
-from .ops.native import declare, draw
+from .ops.base import FLOATS, INTEGERS, Call, Graph
+from .ops.native import declare, draw, finite
 from .rng import name_number
 
 __all__ = [
@@ -45,10 +45,20 @@ Initialiser = Callable[..., Graph]
 _LINEAR = ("linear", "sigmoid", *(f"conv{kind}{n}d" for kind in ("", "_transpose") for n in (1, 2, 3)))
 _GAINS = {**dict.fromkeys(_LINEAR, 1.0), "tanh": 5 / 3, "relu": math.sqrt(2), "selu": 0.75}
 
+
+def _fits_the_dtype(call: Call) -> None:
+    if (dtype := call.options.get("dtype")) in INTEGERS:
+        limits = np.iinfo(dtype)
+        call.require("value", lambda x: (x >= limits.min) & (x <= limits.max) & (x % 1 == 0), f"a value of {dtype}")
+    elif np.all(np.isfinite(np.asarray(call.known("value"), "float64"))):
+        finite("value")(call)
+
+
 # As a draw, because TVM would fold its own `full` into a tensor of constants.
 _CONSTANT = declare(
     "constant",
     lambda element, value: element.real(value),
+    _fits_the_dtype,
     parameters="value",
     source=Substreams,
     moves_on=True,

@@ -9,7 +9,7 @@ import numpy as np
 from topi_kernels import keys
 
 from .hosts import host
-from .ops.apply import apply, integers, known_or_none, parameter
+from .ops.apply import apply, exact_array, integers, known_or_none, parameter
 from .ops.base import NATIVE, Graph
 from .ops.kinds import KeyOp
 
@@ -49,7 +49,7 @@ def key_input(name: str = "rng", batch: Any = ()) -> Graph:
 
 def next_key(key: Graph, after: str | None = None) -> Graph:
     """The key that any draw from `key` returns. `after` is the draw to name in an error."""
-    return apply(_NEXT, key=key, after=after)
+    return apply(_NEXT, optional=["after"], key=key, after=after)
 
 
 def threefry_split(key: Graph) -> Graph:
@@ -64,4 +64,6 @@ def split_many(key: Graph, n: Any) -> Graph:
 
 def fold_in(key: Graph, data: Any) -> Graph:
     """An independent key for each integer `data`, taken mod 2**64. A tensor gives a batch, and broadcasts with one."""
+    if isinstance(data, (list, tuple)) and (exact := exact_array(data)).dtype == object:
+        data = (integers("fold_in", "data", exact, -(2**255), 2**256, "[-2**255, 2**256)") % 2**64).astype("uint64")
     return apply(_FOLD_IN, key=key, data=data)

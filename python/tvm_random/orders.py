@@ -15,6 +15,8 @@ from topi_kernels.engines import Words
 from topi_kernels.extents import Extent, Shape
 from topi_kernels.kernel import Draw, Routine
 
+from .hosts import host
+from .ops.apply import dimensions
 from .ops.base import FLOATS, INTEGERS, Call, Graph, Type, batch_of, line_up
 from .ops.kinds import RoutineOp
 from .ops.native import draw, engine, rule, rules
@@ -63,16 +65,21 @@ def _shuffle(call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor:
 
 
 def _population(call: Call) -> Extent:
-    return call.types["a"].shape[0] if "a" in call.types else call.options["a"]
+    return call.types["a"].shape[0] if "a" in call.types else call.options.get("a", call.shape and call.shape[-1])
+
+
+def _samples(call: Call) -> Shape:
+    """The shape asked for. A population that is a run-time size follows it, in place of the operand `a`."""
+    return call.shape if "a" in call.types or "a" in call.options else call.shape[:-1]
 
 
 def _choice_shape(call: Call) -> Shape:
-    return (*batch_of(call), *call.shape, *(call.types["a"].shape[1:] if "a" in call.types else ()))
+    return (*batch_of(call), *_samples(call), *(call.types["a"].shape[1:] if "a" in call.types else ()))
 
 
 def _choice_type(call: Call) -> str:
     dtype = call.expect("a", _ANY, rank=1).dtype if "a" in call.types else "int32"
-    length, count = _population(call), extents.product(call.shape)
+    length, count = _population(call), extents.product(_samples(call))
     check_length(call, "a", length)
     if "p" in call.types or "p" in call.options:
         message = f"p must be a vector of one weight for each of the {length} entries of a."
@@ -88,7 +95,7 @@ def _choice_type(call: Call) -> str:
 
 def _choice(call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor:
     key, length, batch = tensors["key"], _population(call), len(batch_of(call))
-    chosen = Type((*batch_of(call), *call.shape), "int32")
+    chosen = Type((*batch_of(call), *_samples(call)), "int32")
     if "p" in tensors:
         sampler = (
             Routine(weights.with_replacement)
@@ -99,7 +106,7 @@ def _choice(call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor:
     elif call.options["replace"]:
         indices = _below(call, integers.randint, key, length, chosen, low=0)
     else:
-        indices = _permutation(call, key, length, call.shape)
+        indices = _permutation(call, key, length, _samples(call))
     if "a" not in tensors:
         return indices
     return call.stage(Routine(orders.take, {"axis": 0, "batch": 0}), {"x": tensors["a"], "indices": indices}, result)
@@ -152,4 +159,7 @@ def choice(
 
     Where run-time weights are bad, or too few are above 0, the index is -1 and the entry is NaN, or 0 for integers.
     """
+    if host.is_size(a):
+        sizes = (*dimensions("choice", shape), a)
+        return draw(_CHOICE, key, sizes, optional=["p"], p=p, replace=replace, engine=engine)
     return draw(_CHOICE, key, shape, optional=["p"], a=a, p=p, replace=replace, engine=engine)

@@ -14,7 +14,7 @@ from topi_kernels.kernel import Draw, Routine
 
 from .ops.base import FLOATS, INTEGERS, Call, Graph, Type, batch_of, line_up
 from .ops.kinds import RoutineOp
-from .ops.native import draw, engine, not_negative, positive, probability, rule, rules, word_bits
+from .ops.native import draw, engine, not_negative, probability, rule, rules, word_bits
 from .ops.rows import check_length, check_weights, words
 
 _SETTINGS = ("temperature", "top_k", "top_p", "min_p")
@@ -97,7 +97,7 @@ _SAMPLE_TOKENS = RoutineOp(
         engine,
         not_negative("temperature"),
         probability("top_p min_p"),
-        rule("top_k", lambda k: not isinstance(k, float) and (k >= 0) & (k < 2**63), "an integer, 0 or more"),
+        rule("top_k", lambda k: not isinstance(k, float) and (k >= -1) & (k < 2**63), "an integer, -1 or more"),
     ),
     shape_rule=_rows,
     dtype_rule=_token_types,
@@ -114,7 +114,7 @@ _MULTINOMIAL = RoutineOp(
 _DIRICHLET = RoutineOp(
     "dirichlet",
     ("key", "shape", "alpha"),
-    constants=rules(engine, positive("alpha")),
+    constants=rules(engine, check_weights("alpha")),
     shape_rule=_dirichlet_shape,
     dtype_rule=_dirichlet_type,
     stages=_dirichlet,
@@ -139,7 +139,8 @@ def sample_tokens(
     """An int32 token for each row of `logits`. With a key for each row, it depends on nothing but that row.
 
     Each setting is a number, or a tensor with one for each row. They apply in the order given, and the best token
-    always survives. Temperature 0 is argmax, and top_k 0 is no limit. A row of -inf, a NaN or a bad setting gives -1.
+    always survives. Temperature 0 is argmax, and top_k 0 or -1 is no limit. A row of -inf,
+    a NaN or a bad setting gives -1.
 
     >>> sample = tr.jit(lambda keys, logits: tr.sample_tokens(keys, logits, top_k=1))
     >>> sample(tr.key_data([1, 2]), np.array([[0, 3, 1], [5, 0, 0]], "float32"))[1].tolist()

@@ -34,6 +34,18 @@ def _fraction(bits: Value) -> Value:
     return bits.to("int64").to("float64") * 2.0**-53 + 2.0**-54
 
 
+def _block_values(state: list[Value], step: Value, thread: Value, *, wide: bool, normal: bool) -> Sequence[Value]:
+    """What one of torch's threads makes in one step of its loop."""
+    count = ((state[1] >> 2) + step).stored()
+    x = [w.stored() for w in philox(halves(state[0]), [*halves(count), thread.to("uint32"), const(0, "uint32")])]
+    if not wide:
+        return [z for n in (0, 2) for z in box_muller(*x[n : n + 2])[::-1]] if normal else [*map(open_unit, x)]
+    first, second = ((x[n].to("uint64") ^ x[n + 1].to("uint64") << 21).stored() for n in (0, 2))
+    if not normal:
+        return [_fraction(first), _fraction(second)]
+    return polar(sqrt(log(_fraction(first)) * -2).stored(), (second << 11 | 1 << 10).stored())[::-1]
+
+
 @dataclass(frozen=True)
 class Grid(Source):
     threads: int  # The most that the GPU holds at once.
@@ -44,29 +56,20 @@ class Grid(Source):
         return _layout(size, self.threads, self.wide)
 
     def values(self, state: Any, blocks: Blocks, size: Extent) -> Sequence[Value]:
-        count = ((state[1] >> 2) + blocks.group).stored()
-        x = [
-            w.stored() for w in philox(halves(state[0]), [*halves(count), blocks.lane.to("uint32"), const(0, "uint32")])
-        ]
-        if not self.wide:
-            return [z for n in (0, 2) for z in box_muller(*x[n : n + 2])[::-1]] if self.normal else [*map(open_unit, x)]
-        first, second = ((x[n].to("uint64") ^ x[n + 1].to("uint64") << 21).stored() for n in (0, 2))
-        if not self.normal:
-            return [_fraction(first), _fraction(second)]
-        return polar(sqrt(log(_fraction(first)) * -2).stored(), (second << 11 | 1 << 10).stored())[::-1]
+        return _block_values(state, blocks.group, blocks.lane, wide=self.wide, normal=self.normal)
 
 
 @dataclass(frozen=True)
 class Simple(Source):
     """The normal values of a GPU with a thread for every element."""
 
+    wide: bool
+
     def layout(self, size: Extent) -> Layout:
         return Layout()
 
     def values(self, state: Any, blocks: Blocks, size: Extent) -> Sequence[Value]:
-        zero = const(0, "uint32")
-        x = philox(halves(state[0]), [(state[1] >> 2).to("uint32"), zero, blocks.number.to("uint32"), zero])
-        return [box_muller(x[0].stored(), x[1].stored())[1]]
+        return _block_values(state, const(0, "uint64"), blocks.number, wide=self.wide, normal=True)[:1]
 
 
 def rand(element: Element) -> Value:

@@ -12,6 +12,7 @@ from ..engines import Words, substream
 from ..extents import Extent
 from ..kernel import Blocks, Element
 from ..lang import Cell, Operand, Value, any_lane, const, repeat_while, select, widest
+from ..lang.floats import is_finite
 
 # Every sampler accepts an attempt with probability 0.4 or more, so an element gives up with less than 2**-90.
 _MOST_ATTEMPTS = 128
@@ -49,12 +50,17 @@ def valid_if(condition: Value, x: Value) -> Value:
     return select(condition, x, math.nan)
 
 
+def checked(element: Element, parameter: Operand, holds: Callable[[Value], Value]) -> Value:
+    """The parameter, or NaN where it is bad. A constant was checked as the graph was built."""
+    x = element.real(parameter)
+    return valid_if(holds(x), x).stored() if isinstance(parameter, Value) else x
+
+
 def scaled(element: Element, x: Value, scale: Operand, loc: Operand = 0) -> Value:
-    """loc + scale * x, or NaN if the scale is negative."""
+    """loc + scale * x, or NaN if the scale is negative or either is infinite."""
     if not is_constant(scale, 1):
-        factor = element.real(scale)
-        x = x * (valid_if(factor >= 0, factor).stored() if isinstance(scale, Value) else factor)
-    return x if is_constant(loc, 0) else x + element.real(loc)
+        x = x * checked(element, scale, lambda factor: (factor >= 0) & (factor < math.inf))
+    return x if is_constant(loc, 0) else x + checked(element, loc, is_finite)
 
 
 def fresh_words(element: Element, attempt: Value, count: int, bits: int) -> list[Value]:

@@ -22,7 +22,7 @@ from ..lang.floats import (
     round_up,
     truncate,
 )
-from .basics import is_constant, open_unit, scaled, unit, valid_if
+from .basics import checked, is_constant, open_unit, scaled, unit, valid_if
 
 
 def _at_least(bound: Operand, dtype: str) -> Value:
@@ -64,8 +64,8 @@ def _unit_exponential(word: Value) -> Value:
 
 def exponential(element: Element, rate: Operand) -> Value:
     """-ln(u) / rate, with u in (0, 1] so that the result is finite."""
-    rate = element.real(rate)
-    return _unit_exponential(element.raw) * valid_if(rate > 0, 1 / rate).stored()
+    rate = checked(element, rate, lambda r: (r > 0) & is_finite(r) & is_finite(1 / r))
+    return _unit_exponential(element.raw) * (1 / rate).stored()
 
 
 def gumbel(element: Element, loc: Operand, scale: Operand) -> Value:

@@ -21,6 +21,16 @@ def _remainder(y: Value) -> Value:
     return select(absolute(y) < 2.0**-5, series, log1p(y) - y * polynomial(y, (1 / 3, -1 / 2, 1)))
 
 
+def _log_boost(log_u: Value, alpha: Value) -> Value:
+    """ln(u) / alpha. Near overflow only the order of such values counts, so there it grows as a logarithm."""
+    exact, limit = (log_u / alpha).stored(), LARGEST[alpha.dtype] * 2.0**-28
+
+    def compressed() -> list[Value]:
+        return [(log(-log_u * (2.0**64 / limit) / (alpha * 2.0**64)) + 1) * -limit]
+
+    return override([exact], exact < -limit, compressed)[0]
+
+
 def _variate(element: Element, alpha: Value, stream: int = 0) -> tuple[Value, Value]:
     """(g, b), where g exp(b) is the variate, which a small alpha would underflow. g is NaN for a bad alpha."""
     bits, lanes = alpha.bits, element.raw.lanes
@@ -39,7 +49,7 @@ def _variate(element: Element, alpha: Value, stream: int = 0) -> tuple[Value, Va
 
     def boost() -> list[Value]:
         word = fresh_words(element, const((stream + 1) * _STREAM - 1, "uint32"), 4, bits)[0]
-        return [maximum(log(open_unit(word)) / alpha, -LARGEST[alpha.dtype])]
+        return [_log_boost(log(open_unit(word)).stored(), alpha)]
 
     g = first_accepted(propose, valid, const(math.nan, alpha.dtype), lanes)
     return g, override([const(0, alpha.dtype).spread(lanes)], small, boost)[0]
@@ -57,18 +67,20 @@ def beta(element: Element, alpha: Operand, beta: Operand) -> Value:
 
 
 def log_gamma(element: Element, alpha: Operand) -> Value:
-    g, boost = _variate(element, element.real(alpha))
-    return valid_if(g > 0, log(g) + boost)
+    """The logarithm of a gamma variate, which is -inf for an alpha of 0."""
+    alpha = element.real(alpha)
+    g, boost = _variate(element, alpha)
+    return select(alpha.eq(0), -math.inf, valid_if(g > 0, log(g) + boost))
 
 
 def softmax(out: Memory, logs: Memory) -> None:
-    """Makes rows of `log_gamma` variates Dirichlet. One NaN makes its row NaN."""
+    """Makes rows of `log_gamma` variates Dirichlet. A row with a NaN, or with only -inf, is NaN."""
     with current().machine.teams(extents.product(out.shape[:-1]), out.shape[-1]) as team:
         [top] = team.reduce(lambda column: [column.load(logs)], (maximum, const(-math.inf, logs.dtype)))
 
         def share(column: Column) -> Value:
-            x = column.load(logs)
-            return select(is_nan(x), x, exp(x - top))
+            gap = (column.load(logs) - top).stored()
+            return select(is_nan(gap), gap, exp(gap))
 
         [total] = team.reduce(lambda column: [share(column).to("float64")], adding("float64"))
         factor = (1 / total).to(logs.dtype).stored()

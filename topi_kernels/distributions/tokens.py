@@ -144,7 +144,7 @@ def sample_tokens(out: Memory, logits: Memory, words: Memory, **settings: Memory
         )
         k = _of_row(settings["top_k"], out, team.row, "int64")
         row = _Row(team, logits, temperature)
-        valid = row.valid & (temperature >= 0) & (top_p >= 0) & (top_p <= 1) & (min_p >= 0) & (min_p <= 1) & (k >= 0)
+        valid = row.valid & (temperature >= 0) & (top_p >= 0) & (top_p <= 1) & (min_p >= 0) & (min_p <= 1) & (k >= -1)
         valid, greedy = valid.stored(), (temperature <= 0) | (top_p <= 0) | k.eq(1)
         waiting, token = Cell(valid & ~greedy, lanes), Cell(const(INVALID, "int32"), lanes)
 

@@ -84,6 +84,7 @@ def truncated_normal(element: Element, low: Operand, high: Operand, mean: Operan
     z = _by_rejection(element, low, high, valid & ~central, _by_inversion(element.raw, low, high))
     first, last = (scaled(element, bound, scale, mean).stored() for bound in (low, high))
     x = scaled(element, z, scale, mean).stored()
+    spread = first < last
     first, last = round_up(first, element.dtype).stored(), round_down(last, element.dtype).stored()
     # Written so that a bound of NaN, which is 0 * inf, clamps nothing.
-    return valid_if(valid, select(x < first, first, select(x > last, last, x)))
+    return valid_if(valid & ~(spread & (first > last)), select(x < first, first, select(x > last, last, x)))

@@ -11,6 +11,9 @@ from .._tvm import Expr, tir
 from .builder import current
 from .value import Cell, Value, const, from_storage, index, run_of, select, storage_type, to_storage, widest
 
+# TVM multiplies a constant count by the size of the loop's body in 32 bits, and unrolls the loop if that overflows.
+_LARGEST_CONSTANT_COUNT = 1 << 16
+
 
 @contextmanager
 def loop(count: Any, kind: str = "serial") -> Iterator[Value]:
@@ -19,6 +22,8 @@ def loop(count: Any, kind: str = "serial") -> Iterator[Value]:
         yield index(0)
         return
     builder, variable, extent = current(), tir.Var("i", "int64"), index(count).expr
+    if kind == "serial" and isinstance(extent, tir.IntImm) and extent.value > _LARGEST_CONSTANT_COUNT:
+        extent = index(count).stored().expr
     with builder.nested(frame=kind == "parallel") as body:
         yield Value(variable, "int64")
     builder.emit(tir.For(variable, tir.const(0, "int64"), extent, tir.ForKind[kind.upper()], body.finish()))

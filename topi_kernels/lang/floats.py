@@ -17,7 +17,7 @@ LARGEST = {name: (2 - 2.0**-bits) * (2 / SMALLEST_NORMAL[name]) for name, bits i
 
 def carrier(dtype: str) -> str:
     """The type of the Values that stand for `dtype`."""
-    return "float32" if dtype in NARROW else dtype
+    return "float32" if dtype in NARROW or "float8" in dtype else dtype
 
 
 def through(x: Value, dtype: str) -> Value:
@@ -33,7 +33,16 @@ def round_nearest(x: Value, dtype: str) -> Value:
         bits = x.view("uint32")
         nearest = (bits + ((bits >> 16) & 1) + 0x7FFF) & 0xFFFF0000
         return select(is_nan(x), math.nan, nearest.view("float32"))
+    if "float8" in dtype:
+        return _nearest_float8(x, *((3, 2.0**-6, 448, math.nan) if "e4m3" in dtype else (2, 2.0**-14, 57344, math.inf)))
     return through(x, dtype) if dtype == "float16" else x
+
+
+def _nearest_float8(x: Value, fraction_bits: int, smallest_normal: float, largest: float, overflow: float) -> Value:
+    binade = (x.view("uint32") & 0x7F800000).view("float32")
+    step = (select(binade > smallest_normal, binade, smallest_normal) * 2.0**-fraction_bits).stored()
+    near = (round_even(x / step) * step).stored()
+    return select(absolute(near) <= largest, near, x * overflow)
 
 
 def round_down(x: Value, dtype: str) -> Value:

@@ -58,7 +58,7 @@ class Memory:
         if self.dtype == "bfloat16":
             shift = index(16).to("uint32").spread(lanes).expr
             expr = tir.reinterpret(vector_type("float32", lanes), tir.shift_left(tir.Cast(word, expr), shift))
-        elif self.dtype == "float16":
+        elif self.dtype != self.carrier:
             expr = tir.Cast(vector_type("float32", lanes), expr)
         return from_storage(expr, self.carrier, lanes)
 
@@ -66,8 +66,8 @@ class Memory:
         """Store a value that is already rounded to this tensor's type."""
         value = value.to(self.carrier)
         expr = to_storage((value.view("uint32") >> 16).to("uint16") if self.dtype == "bfloat16" else value)
-        if self.dtype == "float16":
-            expr = tir.Cast(vector_type("float16", value.lanes), expr)
+        if self.dtype not in (self.carrier, "bfloat16"):
+            expr = tir.Cast(vector_type(self.dtype, value.lanes), expr)
         current().emit(tir.BufferStore(self.buffer, expr, [position]))
 
     # These two go lane by lane, because TVM's bound analysis fails on a vector of indices.

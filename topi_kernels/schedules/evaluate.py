@@ -17,6 +17,17 @@ from .span import Span, unravel
 
 MakeDraw: TypeAlias = Callable[[Term, dict[Hashable, Value]], Value]
 
+_VECTOR_TYPES = ("bool", "bfloat16", *(f"{kind}{n}" for kind in ("int", "uint", "float") for n in (8, 16, 32, 64)))
+_VECTOR_NODES = {
+    *("Var", "IntImm", "FloatImm", "Cast", "Add", "Sub", "Mul", "Div", "Min", "Max", "Select"),
+    *("EQ", "NE", "LT", "LE", "GT", "GE", "And", "Or", "Not"),
+    *("BitwiseAnd", "BitwiseOr", "BitwiseXor", "BitwiseNot", "LShift", "RShift"),
+}
+_VECTOR_CALLS = {
+    *("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not", "shift_left", "shift_right"),
+    *("fabs", "floor", "ceil", "trunc", "round", "nearbyint", "sqrt"),
+}
+
 
 class Evaluator:
     """Make one for each thread or task: it reads the scalars once, there."""
@@ -93,6 +104,15 @@ class Evaluator:
         return length, moves
 
 
+def _vectorizes(body: Expr) -> bool:
+    """Whether TVM is known to make correct vector code of this. Its vectorizer and its lowering rules fail on more."""
+    return all(
+        _tvm.dtype_of(node) in _VECTOR_TYPES
+        and (type(node).__name__ in _VECTOR_NODES or _tvm.called(node) in _VECTOR_CALLS)
+        for node in _tvm.nodes_of(body)
+    )
+
+
 def _formula(term: Term, operands: dict[Hashable, Value]) -> Value:
     dtype = str(term.tensor.dtype)
 
@@ -105,5 +125,8 @@ def _formula(term: Term, operands: dict[Hashable, Value]) -> Value:
         body = _tvm.rewrite(term.tensor.op.body[term.tensor.value_index], on_load, lambda var: var)
         return converted(body, carrier(dtype))
 
-    value = lanewise(element, carrier(dtype), list(operands.values()), widest(0, *operands.values()), "vectorized")
-    return round_nearest(value, dtype) if dtype == "bfloat16" else value  # TVM computes it in float32, unrounded.
+    sample = element(None, *(tir.Var("operand", value.dtype) for value in operands.values()))
+    kind = "vectorized" if _vectorizes(sample) else "serial"
+    value = lanewise(element, carrier(dtype), list(operands.values()), widest(0, *operands.values()), kind)
+    # TVM computes these in a wider type, and rounds only as it stores them.
+    return round_nearest(value, dtype) if dtype == "bfloat16" or "float8" in dtype else value

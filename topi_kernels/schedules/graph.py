@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from tvm import te
 
-from .. import extents
+from .. import _tvm, extents
 from .._tvm import Expr, Tensor
 from ..extents import Extent
 from ..kernel import Kernel
@@ -67,6 +67,18 @@ def identity(tensor: Tensor) -> Hashable:
 def inputs_of(tensor: Tensor) -> list[Tensor]:
     node = node_of(tensor)
     return list(node.tensors.values() if node else tensor.op.input_tensors)
+
+
+def reads_of(formula: Tensor) -> list[Tensor]:
+    """The tensor of each read in its expression, as often as it is read."""
+    found: list[Tensor] = []
+
+    def on_load(tensor: Tensor, indices: list[Expr]) -> Expr:
+        found.append(tensor)
+        return tensor(*indices)
+
+    _tvm.rewrite(formula.op.body[formula.value_index], on_load, lambda var: var)
+    return found
 
 
 def postorder(root: T, children: Callable[[T], Sequence[T]], name: Callable[[T], Hashable] = identity) -> list[T]:

@@ -12,7 +12,9 @@ from ..kernel import KeyFunction, Row
 from ..lang import Memory, Value, current, index, widest
 from ..lang.control import lanewise
 from ..lang.floats import carrier
-from .graph import identity, is_formula, node_of
+from .graph import identity, is_formula, node_of, postorder, reads_of
+
+_LARGEST_INLINED = 24
 
 
 def converted(expr: Expr, dtype: str) -> Expr:
@@ -40,16 +42,24 @@ class Group:
     def __init__(self, memories: dict[Hashable, Memory], fill: Callable[[Group, Tensor, Memory], None], hopeful: bool):
         self._memories, self._fill, self._hopeful = dict(memories), fill, hopeful
         self.hopes: list[Expr] = []
+        self._filling: set[Hashable] = set()
+        self._sizes: dict[Hashable, int] = {}
 
     def in_memory(self, tensor: Tensor) -> bool:
         return identity(tensor) in self._memories
+
+    def fill(self, tensor: Tensor, out: Memory) -> None:
+        if is_formula(tensor):
+            self._filling.add(identity(tensor))
+        self._fill(self, tensor, out)
+        self._filling.discard(identity(tensor))
 
     def memory(self, tensor: Tensor) -> Memory:
         """`tensor` in memory. One that is not there yet is computed by launches before the present one."""
         if not self.in_memory(tensor):
             memory = Memory.temporary(extents.shape_of(tensor), str(tensor.dtype))
             with current().at(current().top):
-                self._fill(self, tensor, memory)
+                self.fill(tensor, memory)
             self._memories[identity(tensor)] = memory
         return self._memories[identity(tensor)]
 
@@ -61,15 +71,35 @@ class Group:
         self.hopes.append(tir.EQ(extents.expr(a), extents.expr(b)))
         return True
 
+    def _inlined_size(self, tensor: Tensor) -> int:
+        """How many reads one element of `tensor` takes as an expression, or 0 if it is to go through memory.
+
+        An expression repeats what its parts share, so that of a chain can double with each link.
+        """
+
+        def reads(formula: Tensor) -> list[Tensor]:
+            is_open = is_formula(formula) and not self.in_memory(formula) and identity(formula) not in self._sizes
+            return reads_of(formula) if is_open else []
+
+        for stage in postorder(tensor, reads):
+            if identity(stage) not in self._sizes and is_formula(stage):
+                own = reads(stage)
+                size = 1 + sum(1 if self.in_memory(t) else self._sizes.get(identity(t)) or 1 for t in own)
+                self._sizes[identity(stage)] = size if size <= _LARGEST_INLINED + len(own) else 0
+        return 0 if self.in_memory(tensor) else self._sizes.get(identity(tensor), 0)
+
+    def inlined(self, formula: Tensor, indices: Sequence[Expr]) -> Expr:
+        axes = [axis.var for axis in formula.op.axis]
+        return substitute(formula.op.body[formula.value_index], axes, indices, self.element)
+
     def element(self, tensor: Tensor, indices: Sequence[Expr]) -> Expr:
         """One element as a bare expression, in the tensor's own type."""
         shape = extents.shape_of(tensor)
         indices = [converted(at, "int64") for at in indices]
         # In Relay, a symbolic dimension that turns out to be 1 broadcasts.
         indices = [at if extents.known(n) else tir.Min(at, n - 1) for at, n in zip(indices, shape, strict=True)]
-        if is_formula(tensor) and not self.in_memory(tensor):
-            axes = [axis.var for axis in tensor.op.axis]
-            return substitute(tensor.op.body[tensor.value_index], axes, indices, self.element)
+        if self._inlined_size(tensor) or identity(tensor) in self._filling:
+            return self.inlined(tensor, indices)
         position = extents.expr(0)
         for at, extent in zip(indices, shape, strict=True):
             position = position * extents.expr(extent) + at

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import signal
 import sys
 from collections.abc import Sequence
 
@@ -24,3 +25,5 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (OSError, TypeError, ValueError, NotImplementedError, ModuleNotFoundError) as error:
         print(f"tvm-random {args.command}: {error}", file=sys.stderr)
         return 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT

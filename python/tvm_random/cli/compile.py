@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import compiler
-from ..frontend import from_onnx
+from ..frontend import data_files, from_onnx
 from ..frontend.errors import summary
 
 
@@ -24,7 +24,7 @@ def _shape(text: str) -> tuple[str, list[int]]:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, help="the ONNX file")
-    parser.add_argument("-o", "--output", type=Path, required=True, help="the library to write: a .so or a .tar")
+    parser.add_argument("-o", "--output", required=True, help="the library to write: a .so or a .tar")
     parser.add_argument("--target", help="a TVM target, by name or as JSON (default: this CPU)")
     parser.add_argument(
         "--shape", type=_shape, action="append", default=[], metavar="NAME=N,...", help="fix the shape of an input"
@@ -32,11 +32,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--engine", default="threefry", help="threefry (the default) or philox")
 
 
-def _check_output(output: Path, model: Path) -> None:
-    if output.is_dir() or not output.parent.is_dir():
-        raise ValueError(f"cannot write {output}. Name a file in a directory that exists.")
-    if output.exists() and model.exists() and output.samefile(model):
-        raise ValueError(f"the output {output} is the model itself. Name another file.")
+def _check_output(text: str, model: Path) -> Path:
+    output = Path(text).resolve()
+    if os.path.basename(text) in ("", ".", "..") or output.is_dir() or not output.parent.is_dir():
+        raise ValueError(f"cannot write {text}. Name a file in a directory that exists.")
+    if output.exists() and model.is_file():
+        if output.samefile(model):
+            raise ValueError(f"the output {output} is the model itself. Name another file.")
+        if any(path.exists() and output.samefile(path) for path in data_files(model)):
+            raise ValueError(f"the output {output} holds the model's weights. Name another file.")
+    return output
 
 
 def _export(compiled: Any, path: Path) -> None:
@@ -45,13 +50,12 @@ def _export(compiled: Any, path: Path) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    target, output = compiler.as_target(args.target), args.output.resolve()
-    _check_output(output, args.model)
+    target, output = compiler.as_target(args.target), _check_output(args.output, args.model)
     with contextlib.redirect_stdout(io.StringIO()):  # Relax's importer prints whole expressions when it fails.
         mod = from_onnx(args.model, dict(args.shape), engine=args.engine)
     # Beside the output, since only a rename within one file system is atomic.
     with tempfile.TemporaryDirectory(prefix=".tvm-random-", dir=output.parent) as folder:
-        draft = Path(folder, args.output.name)
+        draft = Path(folder, Path(args.output).name)
         try:
             _export(compiler.compile(mod, target), draft)
         except Exception as error:  # TVM's passes, and the linker, raise types of every kind.

@@ -20,7 +20,7 @@ from ..hosts import host
 from ..ops.apply import apply, parameter
 from ..ops.base import FLOATS, INTEGERS, Call, Graph, KeyType, Op, Type, batch_of
 from ..ops.kinds import DrawOp, KeyOp, RoutineOp
-from ..ops.native import ordered
+from ..ops.native import finite, ordered, rules
 from ..ops.rows import check_length, check_weights
 from .cinn_engine import LinearRandomEngine, int_range
 
@@ -82,7 +82,13 @@ _ADVANCE = KeyOp(
 _NEXT = _elementwise("next", kernels.draw, "int64")
 _FORK = _elementwise("fork", kernels.fork, "int64")
 _DOUBLE = _elementwise(
-    "uniform_double", kernels.uniform_double, "float64", "min", "max", each=2, constants=ordered("min", "max")
+    "uniform_double",
+    kernels.uniform_double,
+    "float64",
+    "min",
+    "max",
+    each=2,
+    constants=rules(finite("min max"), ordered("min", "max")),
 )
 _DISCRETE = RoutineOp(
     "cinn.discrete",

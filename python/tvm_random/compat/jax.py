@@ -23,7 +23,7 @@ from ..hosts import host
 from ..ops.apply import apply, dimensions, integers, known_or_none, parameter
 from ..ops.base import FLOATS, INTEGERS, UNSIGNED, Call, Graph, KeyType, Type, batch_of, line_up
 from ..ops.kinds import DrawOp, KeyOp, RoutineOp
-from ..ops.native import ordered, probability, rule, word_bits
+from ..ops.native import finite, ordered, probability, rule, word_bits
 from ..ops.rows import check_length
 
 __all__ = [
@@ -161,7 +161,7 @@ _BITS = _draw(
     dtypes=UNSIGNED,
     source=lambda call, dtype: _source(call, kernels.Bits, bits_of(dtype), call.shape),
 )
-_UNIFORM = _draw("uniform", kernels.uniform, "minval", "maxval")
+_UNIFORM = _draw("uniform", kernels.uniform, "minval", "maxval", constants=finite("minval maxval"))
 _NORMAL = _draw("normal", kernels.normal)
 _TRUNCATED = _draw("truncated_normal", kernels.truncated_normal, "lower", "upper", constants=ordered("lower", "upper"))
 _GUMBEL = _draw("gumbel", kernels.gumbel)

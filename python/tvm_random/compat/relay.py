@@ -18,6 +18,7 @@ from ..keys import threefry_key
 from ..ops.apply import apply
 from ..ops.base import Call, Graph, Op, Type, batch_of, line_up
 from ..ops.kinds import DrawOp, KeyOp, RoutineOp
+from ..ops.native import finite
 from ..ops.rows import check_length
 
 __all__ = ["multinomial", "normal", "threefry_generate", "threefry_key", "threefry_split", "uniform"]
@@ -53,6 +54,7 @@ _UNIFORM = DrawOp(
     function=kernels.uniform,
     source=lambda *_: kernels.Words(),
     dtypes=_REALS,
+    constants=finite("low high"),
 )
 _NORMAL = DrawOp(
     "relay.normal",
@@ -60,6 +62,7 @@ _NORMAL = DrawOp(
     function=kernels.normal,
     source=lambda *_: kernels.Words(2),
     dtypes=_REALS,
+    constants=finite("mean scale"),
 )
 _MULTINOMIAL = RoutineOp(
     "relay.multinomial",

@@ -11,7 +11,7 @@ from topi_kernels.compat import tensorflow as kernels
 from ..ops.apply import apply, dtype_name
 from ..ops.base import INTEGERS, Graph, KeyType
 from ..ops.kinds import DrawOp
-from ..ops.native import ordered, rule, rules
+from ..ops.native import finite, ordered, rule, rules
 
 __all__ = ["stateless_normal", "stateless_uniform"]
 
@@ -26,7 +26,7 @@ def _draw(name: str, function: Callable[..., Any], dtype: str, *parameters: str,
 
 
 _BITS = _draw("bits", jax.raw, "uint32")
-_UNIFORM = _draw("stateless_uniform", kernels.uniform, "float32", "minval", "maxval")
+_UNIFORM = _draw("stateless_uniform", kernels.uniform, "float32", "minval", "maxval", constants=finite("minval maxval"))
 _RANDINT = _draw(
     "randint",
     kernels.randint,
@@ -39,7 +39,15 @@ _RANDINT = _draw(
         ordered("minval", "maxval"),
     ),
 )
-_NORMAL = _draw("stateless_normal", kernels.normal, "float32", "mean", "stddev", source=lambda *_: kernels.Normals())
+_NORMAL = _draw(
+    "stateless_normal",
+    kernels.normal,
+    "float32",
+    "mean",
+    "stddev",
+    source=lambda *_: kernels.Normals(),
+    constants=finite("mean stddev"),
+)
 
 
 def stateless_uniform(shape: Any, seed: Any, minval: Any = 0, maxval: Any = None, dtype: Any = "float32") -> Graph:

@@ -62,9 +62,9 @@ def _threads(op: str, device: Device | str | None) -> int:
 def _source(call: Call, dtype: str, *, normal: bool) -> Source:
     size, threads = extents.product(call.shape), call.options["threads"]
     if not threads:
-        call.assume(normal and dtype == "float32", "device is needed for all but float32 randn. Name the GPU to match.")
+        call.assume(normal, "device is needed for rand. Name the GPU to match.")
         call.assume(size <= 2**32, "shape must have at most 2**32 elements, unless a device is named.")
-        return kernels.Simple()
+        return kernels.Simple(dtype == "float64")
     call.assume(
         size * np.dtype(dtype).itemsize <= _MOST_BYTES, "shape must be constant for a draw of over 2**31 bytes."
     )
@@ -152,11 +152,13 @@ class Generator:
     def __init__(self, seed: int, device: Device | str | None = None, *, offset: int = 0) -> None:
         _threads("torch_cuda.Generator", device)
         self._state, self._device, self._lock = state_data(seed, offset), device, threading.Lock()
+        self._one_offset = np.ndim(offset) == 0
 
     @property
-    def offset(self) -> int:
-        """What `torch.Generator.get_offset` would say."""
-        return int(self._state[1])
+    def offset(self) -> Any:
+        """What `torch.Generator.get_offset` would say. A batch shares one, unless it was given an array of them."""
+        offsets = self._state[..., 1]
+        return int(offsets.flat[0]) if self._one_offset and offsets.size else offsets.copy()
 
     def _next(self, draw: Callable[..., Graph], shape: Any, dtype: Any) -> np.ndarray:
         op = f"torch_cuda.{draw.__name__}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from topi_kernels._tvm import LEGACY
@@ -17,6 +18,14 @@ def _check(importer: str, package: str, engine: str) -> None:
         raise ModuleNotFoundError(f"{importer}: the {package} package is not installed. Run: pip install {package}")
     if engine not in ENGINES:
         raise ValueError(f"{importer}: engine must be one of {', '.join(ENGINES)}, got {engine!r}.")
+
+
+def data_files(model: Path) -> set[Path]:
+    """The files beside an ONNX model that hold its weights."""
+    _check("from_onnx", "onnx", "threefry")
+    from . import onnx_model
+
+    return onnx_model.data_files(model)
 
 
 def from_onnx(model: Any, shapes: Mapping[str, Sequence[int]] | None = None, *, engine: str = "threefry") -> Any:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import numbers
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 import onnx.inliner
-from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
+from google.protobuf.message import DecodeError, Message  # type: ignore[import-untyped, unused-ignore]
 
 from .errors import ModelError, summary
 
@@ -55,11 +56,24 @@ def nodes(graph: Any) -> Iterator[Any]:
             yield from nodes(inner)
 
 
-def _load(path: str) -> Any:
+def data_files(path: Path) -> set[Path]:
+    messages, found = [_load(os.fspath(path), weights=False)], set()
+    while messages:  # Tensors also lie in attributes, subgraphs, functions and sparse tensors.
+        message = messages.pop()
+        if isinstance(message, onnx.TensorProto):
+            found |= {path.parent / entry.value for entry in message.external_data if entry.key == "location"}
+            continue
+        for field, value in message.ListFields():
+            if field.message_type:
+                messages += [value] if isinstance(value, Message) else value
+    return found
+
+
+def _load(path: str, *, weights: bool = True) -> Any:
     if not os.path.isfile(path):
         raise FileNotFoundError(f"from_onnx: there is no file {path}. Pass the path of an ONNX model.")
     try:
-        return onnx.load(path, format="protobuf")
+        return onnx.load(path, format="protobuf", load_external_data=weights)
     except DecodeError:
         raise ModelError(f"from_onnx: {path} is truncated, or is not an ONNX model. Copy or export it again.") from None
     except (onnx.checker.ValidationError, ValueError) as error:

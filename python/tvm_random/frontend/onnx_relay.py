@@ -61,13 +61,24 @@ def _type_table() -> Iterator[None]:
         del sys.modules["onnx.mapping"]
 
 
+def _shape(inputs: list[Graph], attributes: dict[str, Any], _: Any) -> Graph:
+    """The stock converter ignores `start` and `end` if any size is symbolic, and takes an `end` of 0 for none."""
+    x = inputs[0]
+    sizes = common.infer_shape(x)
+    axes = range(len(sizes))[attributes.get("start") : attributes.get("end")]
+    if all(isinstance(sizes[axis], int) for axis in axes):
+        return relay.const([sizes[axis] for axis in axes], "int64")
+    whole = relay.shape_of(x, "int64")
+    return whole if len(axes) == len(sizes) else relay.strided_slice(whole, [axes.start], [axes.stop])
+
+
 def convert(model: Keyed) -> Any:
     def draw(inputs: list[Graph], attributes: dict[str, Any], _: Any) -> Graph:
         outputs = model.sites[attributes["site"]].build(_RelayBuilder(), list(inputs))
         return outputs[0] if len(outputs) == 1 else relay.TupleWrapper(relay.Tuple(outputs), len(outputs))
 
     with _LOCK:
-        converters = {**stock._get_convert_map(model.opset), DRAW: draw}
+        converters = {**stock._get_convert_map(model.opset), DRAW: draw, "Shape": _shape}
         with (
             host_importer("from_onnx"),
             _type_table(),

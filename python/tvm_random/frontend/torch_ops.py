@@ -7,9 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import ml_dtypes
+import numpy as np
 from tvm import relax, tirx
-
-from topi_kernels._tvm import is_expr
 
 from .. import distributions, draws, orders, sampling
 from ..hosts import host
@@ -45,16 +45,15 @@ def _normal(use: Use, stream: Stream) -> Graph:
 
 
 def _exponential(use: Use, stream: Stream) -> Graph:
-    return stream.draw(distributions.exponential, use.shape(stream.builder), use.dtype, rate=use.arguments["lambd"])
+    """Never 0, as in torch, whose callers divide by it or take its logarithm. The floor is that of torch's own."""
+    rate, wide = use.arguments["lambd"], "float64" if use.dtype == "float64" else "float32"
+    least = max(float(np.finfo(wide).eps) / 2 / rate, float(ml_dtypes.finfo(use.dtype).smallest_subnormal))
+    x = stream.draw(distributions.exponential, use.shape(stream.builder), use.dtype, rate=rate)
+    return stream.builder.bind(relax.op.maximum(x, scalar(least, use.dtype)))
 
 
 def _randint(use: Use, stream: Stream) -> Graph:
-    builder = stream.builder
-
-    def bound(n: Any) -> Any:
-        return builder.bind(relax.op.reshape(relax.op.arange(n, n + 1, dtype="int64"), ())) if is_expr(n) else n
-
-    low, high = bound(use.arguments.get("low", 0)), bound(use.arguments["high"])
+    builder, low, high = stream.builder, use.arguments.get("low", 0), use.arguments["high"]
     dtype = use.dtype if use.dtype in INTEGERS else "int64"
     return builder.cast(stream.draw(draws.randint, use.shape(builder), dtype, low=low, high=high), use.dtype)
 

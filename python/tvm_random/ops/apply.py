@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import numbers
+import sys
 from collections.abc import Collection, Iterable, Sized
+from contextvars import ContextVar
 from typing import Any
 
 import ml_dtypes  # noqa: F401 (it teaches NumPy the name bfloat16)
@@ -17,14 +19,19 @@ from .base import Call, Graph, KeyType, Op
 
 _NO_SHAPE: Any = object()
 
+# The parameters of a function being traced that were given as lists of ints, and so may stand for a key of any dtype.
+INTEGER_LISTS: ContextVar[Collection[Graph]] = ContextVar("integer_lists", default=())
+
 
 def apply(op: Op, shape: Any = _NO_SHAPE, *, optional: Collection[str] = (), **arguments: Any) -> Graph:
-    """Check what is known so far, and make the call. None leaves out an option, or an `optional` operand."""
+    """Check what is known so far, and make the call. None leaves out an argument that is `optional`."""
     call, tensors = Call(op, {}), dict[str, Graph]()
     for name, given in arguments.items():
-        if name in op.operands and (given is not None or name not in optional):
+        if given is None and name in optional:
+            continue
+        if name in op.operands:
             tensors |= _operand(call, name, given)
-        elif given is not None:
+        else:
             call.options[name] = dtype_name(op.name, given) if name == "dtype" else _plain(call, name, given)
     if shape is not _NO_SHAPE:
         call.shape = dimensions(op.name, shape)
@@ -59,7 +66,13 @@ def _operand(call: Call, name: str, given: Any) -> dict[str, Graph]:
     if isinstance(given, (tir.IntImm, tir.FloatImm)):
         given = given.value
     always_tensor = name in ("key", "like", "x")
+    if is_expr(given):
+        return {name: host.scalar_tensor(call.op.name, name, given)}
+    if name == "key" and call.op.key and host.is_graph(given) and given in INTEGER_LISTS.get():
+        return {name: host.cast(given, call.op.key.dtypes[-1])}
     if isinstance(given, numbers.Real) and not always_tensor:
+        if abs(given) > sys.float_info.max and isinstance(given, numbers.Rational):
+            call.fail(f"{name} is too large for any dtype. Rescale it.")
         call.options[name] = int(given) if isinstance(given, numbers.Integral) else float(given)
         return {}
     value = host.constant_value(given) if host.is_graph(given) else _array(call, name, given)
@@ -72,12 +85,36 @@ def _operand(call: Call, name: str, given: Any) -> dict[str, Graph]:
     return {name: given if host.is_graph(given) else host.constant(value)}
 
 
+def exact_array(given: Any) -> np.ndarray:
+    """`np.asarray`, but for Python ints beyond int64, which it would round: those give uint64, or else objects."""
+    array = np.asarray(given)
+    if array.dtype == "float64" and array.size and isinstance(given, (list, tuple)) and abs(array).max() >= 2**63:
+        exact = np.array(given, object)
+        if all(isinstance(number, numbers.Integral) for number in exact.flat):
+            return exact.astype("uint64") if exact.min() >= 0 else exact
+    return array
+
+
+def _typed_integers(call: Call, name: str, array: np.ndarray) -> np.ndarray:
+    """A list of ints has no dtype of its own, so it takes the one that the operand needs."""
+    if not all(isinstance(number, numbers.Integral) for number in array.flat):
+        return array
+    if name == "key" and call.op.key:
+        limits = np.iinfo(dtype := call.op.key.dtypes[-1])
+        return array.astype(dtype) if limits.min <= int(array.min()) and int(array.max()) <= limits.max else array
+    if array.dtype == object and not call.float_dtype:
+        call.fail(f"{name} must fit in int64, or else in uint64, got {array.tolist()}.")
+    return array.astype("float64") if array.dtype == object else array
+
+
 def _array(call: Call, name: str, given: Any) -> np.ndarray:
     if isinstance(given, (np.ndarray, np.generic, list, tuple, range, numbers.Real)):
         try:
-            array = np.asarray(given)
+            array = exact_array(given)
         except ValueError:
             call.fail(f"{name} must be rectangular, got {given!r}.")
+        if isinstance(given, (list, tuple)) and array.dtype.kind in "iuO" and array.size:
+            array = _typed_integers(call, name, array)
         if array.dtype.kind in "biuf" or array.dtype.name == "bfloat16":
             return array
     if name == "key" and call.op.key:
@@ -115,6 +152,8 @@ def parameter(op: str, name: str, batch: Any, key: KeyType) -> Graph:
 def known_or_none(given: Any) -> Any:
     """The value of an argument, unless it is a tensor that has none until run time."""
     given = host.unwrap(given)
+    if is_expr(given):
+        return np.asarray(given.value, object) if isinstance(given, tir.IntImm) else None
     return host.constant_value(given) if host.is_graph(given) else np.asarray(given, object)
 
 

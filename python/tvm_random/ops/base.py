@@ -14,6 +14,7 @@ from topi_kernels import extents
 from topi_kernels._tvm import Expr, Tensor, tir
 from topi_kernels.extents import Extent, Shape
 from topi_kernels.kernel import Kernel
+from topi_kernels.lang.floats import carrier
 from topi_kernels.lower import stage
 
 Graph: TypeAlias = Any  # An expression of the host's graph IR.
@@ -21,7 +22,9 @@ Graph: TypeAlias = Any  # An expression of the host's graph IR.
 FLOATS = ("float16", "bfloat16", "float32", "float64")
 UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
 INTEGERS = ("int8", "int16", "int32", "int64", *UNSIGNED)
+DTYPES = (*FLOATS, *INTEGERS, "bool")
 MOST_ELEMENTS = 2**44  # What one GPU launch can cover.
+NEGATIVE_SIZE = "a count, or a dimension of shape, must be 0 or more, but a run-time one is negative."
 
 OPS: dict[str, Op] = {}
 
@@ -54,11 +57,32 @@ class Call:
         """The value of an argument, or None if that is not known until run time."""
         return self.options.get(name, self.arrays.get(name))
 
-    def require(self, name: str, holds: Callable[[Any], Any], what: str) -> None:
-        """A known argument must be `what`."""
+    @property
+    def float_dtype(self) -> str | None:
+        """The type of the result, if that is known and is a float."""
+        dtype = self.options.get("dtype", self.types["like"].dtype if "like" in self.types else None)
+        return dtype if dtype in FLOATS else None
+
+    def computed(self, name: str) -> Any:
+        """A known argument as the kernel will see it: rounded to the type that the result is computed in."""
         value = self.known(name)
-        if value is not None and not np.all(good := holds(value)):
-            self.fail(f"{name} must be {what}, got {value if np.ndim(value) == 0 else value[~good][0]}.")
+        if value is None or self.float_dtype is None:
+            return value
+        with np.errstate(over="ignore"):
+            return np.asarray(value, "float64").astype(carrier(self.float_dtype))
+
+    def require(self, name: str, holds: Callable[[Any], Any], what: str, *, computed: bool = False) -> None:
+        """A known argument must be `what`: as it is given, and if `computed` then also as the kernel will see it."""
+        value = self.known(name)
+        if value is None:
+            return
+        with np.errstate(all="ignore"):
+            good, remedy = holds(value), ""
+            if computed and self.float_dtype and np.all(good):
+                good, remedy = holds(self.computed(name)), " Rescale it, or draw in a wider dtype."
+                what += f" in {carrier(self.float_dtype)}, which it is computed in"
+        if not np.all(good):
+            self.fail(f"{name} must be {what}, got {value if np.ndim(value) == 0 else value[~good][0]}.{remedy}")
 
     def choose(self, name: str, choices: Collection[Any]) -> Any:
         if self.options.get(name) not in choices:

@@ -30,4 +30,4 @@ def check_weights(name: str) -> Rule:
     def has_mass(weights: np.ndarray) -> np.ndarray | bool:
         return np.ndim(weights) == 0 or np.broadcast_to(weights.any(-1, keepdims=True), weights.shape)
 
-    return rules(not_negative(name), rule(name, has_mass, "above 0 somewhere in each row"))
+    return rules(not_negative(name), rule(name, has_mass, "above 0 somewhere in each row", computed=True))

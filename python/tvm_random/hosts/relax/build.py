@@ -16,14 +16,15 @@ from ...ops.base import OPS, Graph
 from .calls import PREFIX
 from .exprs import known_type
 from .fusion import fuse_draws
+from .tracing import TraceBuilder
 
 
 def module(parameters: Sequence[Graph], results: Any) -> Any:
     """`results` is a function that gives the list of outputs."""
-    builder = relax.BlockBuilder()
+    builder = TraceBuilder()
     with builder.function("main", list(parameters)):
         with builder.dataflow():
-            output = builder.emit_output(relax.Tuple(results()))
+            output = builder.emit_output(builder.bound(relax.Tuple(results())))
         builder.emit_func_output(output)
     return builder.finalize()
 

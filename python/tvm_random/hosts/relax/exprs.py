@@ -27,6 +27,23 @@ def is_dimension(size: Any) -> bool:
     return isinstance(size, relax.Expr) and _tvm.is_expr(size) and "int" in _tvm.dtype_of(size)
 
 
+def is_size(thing: Any) -> bool:
+    """Whether this is sure to be a run-time size, and not a tensor to take entries from."""
+    return is_dimension(thing) and not isinstance(thing, _tvm.tir.IntImm)
+
+
+def scalar_tensor(op: str, name: str, size: Any) -> Graph:
+    """A symbolic dimension as a tensor."""
+    if not is_dimension(size):
+        raise TypeError(f"{op}: {name} may be a symbolic integer, but got {size}. Pass a float as a tensor.")
+    size = extents.expr(extents.extent(size))
+    return relax.op.reshape(relax.op.arange(size, size + 1, dtype="int64"), ())
+
+
+def cast(x: Graph, dtype: str) -> Graph:
+    return relax.op.astype(x, dtype)
+
+
 def dimensions(op: str, shape: Any) -> Any:
     """An expression that is a shape as a list of sizes, and anything else as it is."""
     if not is_graph(shape):
@@ -59,12 +76,9 @@ def fields(thing: Any) -> list[Graph] | None:
         return None
     if isinstance(thing, relax.Tuple):
         return list(thing.fields)
-    typed = relax.BlockBuilder.current().normalize(thing)
-    return (
-        [relax.TupleGetItem(thing, n) for n in range(len(typed.ty.fields))]
-        if isinstance(typed.ty, relax.TupleType)
-        else None
-    )
+    found = relax.BlockBuilder.current().bound(thing).ty
+    is_tuple = isinstance(found, relax.TupleType)
+    return [relax.TupleGetItem(thing, n) for n in range(len(found.fields))] if is_tuple else None
 
 
 def joined(parts: Sequence[Graph], shape: Sequence[int]) -> Graph:

@@ -11,12 +11,12 @@ from functools import cache
 from typing import Any
 
 import tvm
-from tvm import relax
+from tvm import relax, tirx
 
-from ...ops.base import Graph
+from ...ops.base import DTYPES, Graph
 from .calls import parse
 from .exprs import known_type
-from .kernels import Formula, Step, emit_kernel
+from .kernels import OPAQUE, Formula, Step, emit_kernel
 
 # Limits of one kernel. They keep registers from spilling, and compile time linear in the length of a chain.
 _MOST_STEPS = 32
@@ -50,12 +50,20 @@ def _groups(steps: dict[Graph, Step], users: dict[Graph, list[Graph | None]]) ->
             yield group
 
 
+def _may_write(value: Graph) -> bool:
+    """Whether this overwrites a tensor in place, which Relax counts as pure, or calls a function that might."""
+    callees: list[Any] = []
+    relax.analysis.post_order_visit(value, lambda node: isinstance(node, relax.Call) and callees.append(node.op))
+    return any(not isinstance(callee, tvm.ir.Op) or "inplace" in callee.name for callee in callees)
+
+
 def _stretches(blocks: Sequence[Any]) -> Iterator[list[Any]]:
     """Runs of bindings within which work may move later: no block ends, and nothing has a side effect."""
     for block in blocks:
         run: list[Any] = []
         for binding in block.bindings:
-            if not isinstance(block, relax.DataflowBlock) and relax.analysis.contains_impure_call(binding.value):
+            impure = not isinstance(block, relax.DataflowBlock) and relax.analysis.contains_impure_call(binding.value)
+            if impure or _may_write(binding.value):
                 yield run
                 run = []
             elif isinstance(binding, relax.VarBinding):
@@ -78,7 +86,8 @@ class _Fuser(relax.PyExprMutator):
         if not isinstance(value, relax.Call) or getattr(value.op, "name", "") != "relax.call_tir":
             return None
         typed = all(known_type(expr.ty) for expr in [value, *value.args[1].fields])
-        formula = self._formula(value.args[0]) if typed else None
+        fusible = typed and all(known_type(e.ty).dtype in DTYPES for e in [value, *value.args[1].fields])
+        formula = self._formula(value.args[0]) if fusible else None
         return Step(binding.var, value, formula) if formula else None
 
     def visit_seq_expr_(self, seq: Graph) -> Graph:
@@ -100,6 +109,11 @@ class _Fuser(relax.PyExprMutator):
         self.builder_.emit_normalized(relax.VarBinding(binding.var, self.builder_.normalize(fused)))
 
 
+def _stores_float8(function: Any) -> bool:
+    """TVM rounds to these types only as it stores them, so such an operator must not fuse with any other."""
+    return any("float8" in str(getattr(parameter, "dtype", "")) for parameter in function.params[-1:])
+
+
 def fuse_draws(target: Any) -> Any:
     """For a module in which all other operators have been legalized."""
 
@@ -107,6 +121,8 @@ def fuse_draws(target: Any) -> Any:
     def run(mod: Any, _: Any) -> Any:
         fuser = _Fuser(mod, target)
         for name, function in mod.functions_items():
+            if isinstance(function, tirx.PrimFunc) and _stores_float8(function):
+                fuser.builder_.update_func(name, function.with_attr("op_pattern", OPAQUE))
             if isinstance(function, relax.Function):
                 fuser.builder_.update_func(name, fuser.visit_expr(function))
         return fuser.builder_.get()

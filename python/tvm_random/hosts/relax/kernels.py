@@ -8,17 +8,16 @@ from typing import Any
 
 from tvm import relax, s_tir, te, tirx
 
-import topi_kernels
-from topi_kernels import _tvm, extents
+from topi_kernels import _tvm, extents, lower
 from topi_kernels._tvm import Expr, Tensor
 from topi_kernels.extents import Extent, Shape
 from topi_kernels.schedules.group import substitute
 
-from ...ops.base import Graph
+from ...ops.base import NEGATIVE_SIZE, Graph
 from .calls import as_call
 from .exprs import known_type
 
-_OPAQUE = 8  # TVM's pattern for a function that it must not fuse.
+OPAQUE = 8  # TVM's pattern for a function that it must not fuse.
 
 
 @dataclass(frozen=True)
@@ -108,21 +107,30 @@ def emit_kernel(builder: Any, steps: Sequence[Step], target: Any) -> Graph:
             tensors[expr] = te.placeholder([extents.expr(n) for n in shape_of(expr)], str(expr.ty.dtype.dtype))
         return tensors[expr]
 
-    name = ""
+    op_name = ""
     for step in steps:
         if step.formula is not None:
             output = step.formula.apply([tensor(field) for field in step.call.args[1].fields], shape_of(step.call))
         else:
             use, operands = as_call(step.call), map(tensor, step.call.args[:-2])
             output = use.op.lower(use.options, dict(zip(use.types, operands, strict=True)), local(use.shape))
-            name = "tvm_random_" + use.op.name.replace(".", "_")
+            op_name = use.op.name
         tensors[step.var] = output
 
     inputs = [tensors[argument] for argument in arguments]
-    bound = {size for given in (*inputs, output) for size in given.shape}
-    scalars = [(size, var) for size, var in sizes if var not in bound]
+    given = {size for tensor in inputs for size in tensor.shape}
+    # A size that no argument has may be negative. The result is made empty then, for the kernel to refuse the size.
+    doubtful = {var: (size, tirx.Var("size", "int64")) for size, var in sizes if var not in given}
+    clamped = {var: tirx.Max(size, extents.expr(0)) for var, (size, _) in doubtful.items()}
+    scalars = [(size, var) for var, size in clamped.items() if var not in set(output.shape)] + list(doubtful.values())
+    checks = [(var >= 0, f"{op_name}: {NEGATIVE_SIZE}") for _, var in doubtful.values()]
     # FoldConstant would bake in a draw from a constant key, but it leaves alone a call with a scalar argument.
     scalars.append((tirx.const(0, "int64"), tirx.Var("unused", "int64")))
-    function = topi_kernels.prim_func([*inputs, *(var for _, var in scalars)], output, target)
-    callee = builder.add_func(function.with_attr("op_pattern", _OPAQUE), name)
-    return relax.call_tir(callee, [*arguments, *(size for size, _ in scalars)], steps[-1].call.ty)
+    function = lower.prim_func([*inputs, *(var for _, var in scalars)], output, target, checks=checks)
+    callee = builder.add_func(function.with_attr("op_pattern", OPAQUE), "tvm_random_" + op_name.replace(".", "_"))
+    operands, wanted = [*arguments, *(size for size, _ in scalars)], steps[-1].call.ty
+    if not any(size in clamped for size in output.shape):
+        return relax.call_tir(callee, operands, wanted)
+    shape = [clamped.get(own, size) for own, size in zip(output.shape, wanted.shape.ty.values, strict=True)]
+    made = relax.call_tir(callee, operands, relax.TensorType(shape, wanted.dtype, wanted.vdevice))
+    return builder.match_cast(builder.emit(made), wanted)

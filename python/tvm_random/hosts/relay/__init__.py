@@ -3,26 +3,31 @@
 from .build import Runner, compile, kernel_runner, module, parameters_of
 from .exprs import (
     SYMBOLIC,
+    cast,
     constant,
     constant_value,
     dimensions,
     fields,
     is_dimension,
     is_graph,
+    is_size,
     joined,
     like,
     pair,
+    scalar_tensor,
     type_of,
     unwrap,
     variable,
 )
 from .ops import call, register
 from .trace import trace
+from .tracing import tracing
 
 __all__ = [
     "SYMBOLIC",
     "Runner",
     "call",
+    "cast",
     "compile",
     "constant",
     "constant_value",
@@ -30,6 +35,7 @@ __all__ = [
     "fields",
     "is_dimension",
     "is_graph",
+    "is_size",
     "joined",
     "kernel_runner",
     "like",
@@ -37,7 +43,9 @@ __all__ = [
     "pair",
     "parameters_of",
     "register",
+    "scalar_tensor",
     "trace",
+    "tracing",
     "type_of",
     "unwrap",
     "variable",

@@ -12,6 +12,7 @@ from tvm.contrib.graph_executor import GraphModule
 from tvm.runtime.vm import Executable, VirtualMachine
 
 from ...ops.base import Graph
+from .chains import cut_long_chains
 from .exprs import to_device, to_numpy
 
 
@@ -37,6 +38,8 @@ def _needs_vm(mod: Any) -> bool:
 
 
 def compile(mod: Any, target: Any) -> Any:
+    functions = {n: cut_long_chains(f) if isinstance(f, relay.Function) else f for n, f in mod.functions_items()}
+    mod = tvm.IRModule(functions, mod.type_definitions, mod.attrs)
     # With no context of its own, Relay would try to download tuning logs.
     tuned = not isinstance(tvm.autotvm.DispatchContext.current, tvm.autotvm.FallbackContext)
     with tvm.autotvm.utils.EmptyContext() if tuned else tvm.autotvm.apply_history_best([]):

@@ -28,6 +28,20 @@ def is_dimension(size: Any) -> bool:
     return found is None or (found.shape == () and "int" in found.dtype)
 
 
+def is_size(thing: Any) -> bool:
+    """Whether this is sure to be a run-time size, and not a tensor to take entries from."""
+    found = _inferred(thing) if is_graph(thing) and constant_value(thing) is None else None
+    return isinstance(found, relay.TensorType) and not found.shape and "int" in found.dtype
+
+
+def scalar_tensor(op: str, name: str, size: Any) -> Graph:
+    raise TypeError(f"{op}: {name} must be a number or a tensor, got {size}. Take a size from shape_of.")
+
+
+def cast(x: Graph, dtype: str) -> Graph:
+    return relay.cast(x, dtype)
+
+
 def dimensions(op: str, shape: Any) -> Any:
     """A tensor that holds a shape as a list of scalars, and anything else as it is."""
     if not is_graph(shape):

@@ -19,12 +19,12 @@ from tvm.relay.op import OpPattern
 from tvm.relay.op import op as registry
 
 import topi_kernels
-from topi_kernels import extents
+from topi_kernels import _tvm, extents
 from topi_kernels._tvm import Tensor
 from topi_kernels.extents import Shape
 from topi_kernels.lower import finish
 
-from ...ops.base import OPS, Call, Graph, Op, Type
+from ...ops.base import NEGATIVE_SIZE, OPS, Call, Graph, Op, Type
 from ...ops.options import decode, encode
 from .exprs import from_relay, to_relay
 
@@ -93,6 +93,17 @@ def _make(name: str, arguments: Sequence[Graph], text: str = "") -> Graph:
     return relay.Call(registry.get(PREFIX + name), list(arguments), tvm.ir.make_node(_ATTRS, mode=text))
 
 
+def _checked_sizes(text: str, sizes: Tensor) -> Shape:
+    """Run-time sizes, through a stage that refuses a negative one. The text names the operator that asked for them."""
+
+    def body(inputs: list[Any], outputs: list[Any]) -> Any:
+        entries = [inputs[0][n] for n in range(int(sizes.shape[0]))]
+        refusal = _tvm.assertion(tir.all(*(size >= 0 for size in entries)), f"{text or 'a draw'}: {NEGATIVE_SIZE}")
+        return _tvm.sequence([refusal, *(tir.BufferStore(outputs[0], size, [n]) for n, size in enumerate(entries))])
+
+    return _entries(te.extern([sizes.shape], [sizes], body, "sizes", "int64"))
+
+
 def _vector(shape: Shape) -> Tensor:
     def element(i: Any) -> Any:
         result = extents.expr(0)
@@ -130,7 +141,7 @@ _define(
     OpPattern.OPAQUE,
     lambda text, types: relay.TensorType([*[relay.Any()] * int(types[0].shape[0]), 0], "int8"),
     lambda text, _, result, target: te.compute(result.shape, lambda *_: tir.const(0, "int8"), "shaped"),
-    lambda text, data: (*(tir.Max(size, extents.expr(0)) for size in _entries(data[0])), 0),
+    lambda text, data: (*_checked_sizes(text, data[0]), 0),
 )
 registry.register_gradient(PREFIX + "anchor", lambda call, grad: [])
 registry.register_gradient(PREFIX + "fence", lambda call, grad: [relay.squeeze(grad, [-1])])
@@ -225,7 +236,7 @@ def call(use: Call, tensors: dict[str, Graph], infer: Callable[[Call], Type] | N
     if use.shape:
         options["sizes"] = tuple(size if extents.known(size) else -1 for size in use.shape)
     if run_time := [relay.reshape(relay.cast(size, "int64"), [1]) for size in use.shape if not extents.known(size)]:
-        tensors = {**tensors, "shape": _make("shaped", [relay.concatenate(run_time, 0)])}
+        tensors = {**tensors, "shape": _make("shaped", [relay.concatenate(run_time, 0)], op.name)}
         use.shape = tuple(size if extents.known(size) else tir.Var("?", "int64") for size in use.shape)
     if infer:
         infer(use)

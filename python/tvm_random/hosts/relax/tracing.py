@@ -1,0 +1,43 @@
+"""What it takes to run a Python function on Relax's expressions."""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager
+
+import tvm
+from tvm import relax
+
+from topi_kernels.schedules.graph import postorder
+
+from ...ops.base import Graph
+from ..truth import without_truth
+
+
+def _operands(expr: Graph) -> list[Graph]:
+    if isinstance(expr, relax.Call):
+        return list(expr.args)
+    if isinstance(expr, relax.TupleGetItem):
+        return [expr.tuple_value]
+    return list(expr.fields) if isinstance(expr, relax.Tuple) else []
+
+
+class TraceBuilder(relax.BlockBuilder):
+    """Normalizes from the inside out. TVM recurses, and a long trace would overflow its stack."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._seen: set[int] = set()
+        self._kept: list[Graph] = []  # Operands first. A list is freed from its end, so that needs no recursion either.
+
+    def bound(self, expr: Graph) -> Graph:
+        """A typed expression with the value of `expr`, whose calls have been bound to variables."""
+        for node in postorder(expr, lambda node: [] if hash(node) in self._seen else _operands(node), hash):
+            if hash(node) not in self._seen and isinstance(node, (relax.Call, relax.TupleGetItem)):
+                self.normalize(relax.Tuple([node]))  # The builder binds a field to a variable, and remembers that.
+                self._kept.append(node)
+                self._seen.add(hash(node))
+        return self.normalize(relax.Tuple([expr])).fields[0]
+
+
+def tracing() -> AbstractContextManager[None]:
+    return without_truth(tvm.ir.expr.ExprWithOp)
