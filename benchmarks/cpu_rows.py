@@ -11,8 +11,10 @@ from peers import jitted, libraries, limit
 from timing import Row
 from topi_kernels._tvm import LEGACY
 from tvm_random import compat
+from tvm_random.hosts import host
 
 N = 2**20
+PATHS, DAYS = 2**18, 250
 RAGGED = (1021, 1027)
 X = peers.aligned(N, "float32")
 X[:] = np.random.default_rng(0).normal(size=N)
@@ -399,8 +401,41 @@ def models():
     )
 
 
+def _asian_option(key, spot):
+    """The mean payoff of a call on the average price, for a rate of 5% and a volatility of 20% over a year."""
+
+    def day(key, i, state):
+        price = state[0] * op.exp(tr.normal(key, PATHS, mean=0.03 / DAYS, scale=0.2 / DAYS**0.5)[1])
+        return price, state[1] + price
+
+    total = tr.loop(key, DAYS, day, (spot, op.zeros_like(spot)))[1][1]
+    return op.mean(op.nn.relu(total / host.constant(np.float32(DAYS)[...]) - spot))
+
+
+def _jax_asian_option(random, key, spot):
+    def day(state, key):
+        price = state[0] * peers.jax.numpy.exp(random.normal(key, (PATHS,)) * (0.2 / DAYS**0.5) + 0.03 / DAYS)
+        return (price, state[1] + price), None
+
+    total = peers.jax.lax.scan(day, (spot, spot * 0), random.split(key, DAYS))[0][1]
+    return peers.jax.nn.relu(total / DAYS - spot).mean()
+
+
+def regions():
+    fill = draw(tr.normal, N)
+    mean = compiled(lambda key: op.mean(op.nn.relu(tr.normal(key, 64 * N)[1])))
+    yield Row("mean(relu(normal)), 2^26", 64 * N, mean, {"normal": repeated(fill, 64)}, [("normal", 0.85)])
+    for name in ("exp", "tanh", "erf"):
+        ours = compiled(lambda key, name=name: getattr(op, name)(tr.normal(key, N)[1]))
+        yield Row(f"{name}(normal)", N, ours, {"normal": fill}, [("normal", 0.55)])
+    spot = np.full(PATHS, 100, "float32")
+    scan = libraries(spot, JAX=_jax_asian_option)
+    yield Row("Asian option, 2^18 paths of 250 steps", PATHS * DAYS, compiled(_asian_option, spot), scan, [("JAX", 8)])
+
+
 SECTIONS = {
     "core": core,
+    "regions": regions,
     "compat": compat_streams,
     "distributions": distributions,
     "models": models,

@@ -33,7 +33,7 @@ class Counts:
 def cuda_source(mod, arch):
     sources = []
     tvm_ffi.register_global_func(
-        "tvm_callback_cuda_postproc", lambda code, _: sources.append(code) or code, override=True
+        "tvm_callback_cuda_postproc", lambda code, _: sources.append(code) or code, lazy_select=True
     )
     tr.compile(mod, {"kind": "cuda", "arch": arch, "host": "llvm"})
     return sources[0]

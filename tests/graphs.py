@@ -66,7 +66,7 @@ def like(*arrays):
 
 def runner(compiled, mod, target=None):
     names = [p.name_hint if LEGACY else p.name for p in mod["main"].params]
-    run = host.Runner(compiled, as_target(target))
+    run = host.runner(compiled, as_target(target))
     return lambda *arrays: run(dict(zip(names, map(np.asarray, arrays), strict=True)))
 
 

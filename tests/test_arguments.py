@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
+import tvm
 
 import oracle
 import tvm_random as tr
 from graphs import KEY, LEGACY, built, const, module, op, refused, relax_only, run, same, symbol, values, var
+from tvm_random.compiler import as_target
 
 
 def test_a_key_as_a_list():
@@ -80,3 +82,18 @@ def test_a_negative_run_time_size_is_an_error(target, name, draw):
 def test_a_symbolic_float_is_refused():
     with refused(match="normal: scale may be a symbolic integer"):
         tr.normal(tr.key_input(), 3, scale=symbol().astype("float32"))
+
+
+@relax_only
+@pytest.mark.parametrize("build", [tr.compile, lambda mod: tvm.compile(mod, as_target(None))])
+def test_a_size_from_a_shape_parameter(build):
+    import tvm_ffi
+
+    n = symbol()
+    mod = module(
+        lambda key, _: op.exp(tr.uniform(key, n)[1]), tr.key_input(), tvm.relax.Var("s", tvm.relax.ShapeType([n]))
+    )
+    main = tvm.relax.VirtualMachine(build(mod), tvm.cpu())["main"]
+    assert main(tvm.runtime.tensor(KEY), tvm_ffi.Shape([4]))[0].shape == (4,)
+    with pytest.raises(Exception, match="uniform: a count, or a dimension of shape, must be 0 or more"):
+        main(tvm.runtime.tensor(KEY), tvm_ffi.Shape([-4]))

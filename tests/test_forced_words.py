@@ -10,11 +10,12 @@ import topi_kernels
 from graphs import FLOATS
 from topi_kernels import elementary
 from topi_kernels.compat import xla2018
-from topi_kernels.distributions import continuous, tokens, truncated, weights
+from topi_kernels.distributions import continuous, truncated
 from topi_kernels.distributions.basics import Normals
-from topi_kernels.engines import Words
+from topi_kernels.fusion.lower import stage
 from topi_kernels.kernel import Draw, Routine
-from topi_kernels.lower import stage
+from topi_kernels.routines import tokens, weights
+from topi_kernels.streams.engines import Words
 from tvm_random.compiler import as_target
 from tvm_random.hosts import host
 
@@ -23,7 +24,9 @@ pytestmark = pytest.mark.mathematics
 
 def kernel_result(kernel, shape, dtype, target=None, **arrays):
     tensors = {name: te.placeholder(x.shape, x.dtype.name) for name, x in arrays.items()}
-    function = topi_kernels.prim_func(list(tensors.values()), stage(kernel, tensors, shape, dtype), as_target(target))
+    parameters = {name: tensor for name, tensor in tensors.items() if name != "key"}
+    output = stage(kernel, parameters, shape, dtype, key=tensors.get("key"))
+    function = topi_kernels.prim_func(list(tensors.values()), output, as_target(target))
     return host.kernel_runner(function, as_target(target))(*arrays.values(), np.zeros(shape, dtype))
 
 

@@ -13,7 +13,7 @@ import tvm
 import oracle
 import tvm_random as tr
 from graphs import KEY, LEGACY, built, const, like, module, op, relax_only, relay_only, same, stock, symbol, var
-from tvm_random.ops.base import OPS
+from tvm_random.core.op import OPS
 
 if LEGACY:
     from tvm import relay

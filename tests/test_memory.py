@@ -11,9 +11,9 @@ import topi_kernels
 from topi_kernels._tvm import LEGACY, tir
 from topi_kernels.compat import jax, tensorflow
 from topi_kernels.distributions import integers
-from topi_kernels.engines import Words
+from topi_kernels.fusion.lower import stage
 from topi_kernels.kernel import Draw
-from topi_kernels.lower import stage
+from topi_kernels.streams.engines import Words
 
 # Calls each kernel on buffers from malloc that have not a byte to spare, on one thread and without TVM's runtime.
 DRIVER = r"""
@@ -71,9 +71,10 @@ def compiled(name, path):
     biased = te.compute((3, n), lambda i, j: x[i, j] + bias[j])
     out = stage(
         Draw(integers.dropout, {"rate": 0.5}, source=source, offset=offset),
-        {"key": key, "x": biased},
+        {"x": biased},
         (3, n),
         "float32",
+        key=key,
     )
     function = topi_kernels.prim_func([key, x, bias], out, target).with_attr("global_symbol", name)
     if LEGACY:

@@ -1,9 +1,24 @@
 """Random-number kernels as TE stages, and their schedules for `llvm` and GPUs. Nothing here knows a graph IR."""
 
-from .lower import prim_func, schedule
-from .topi import philox4x32, threefry2x32, threefry4x32, threefry4x64, threefry_generate, threefry_key, threefry_split
+from . import inline
+from .fusion.lower import prim_func, schedule
+from .topi import (
+    multinomial,
+    normal,
+    philox4x32,
+    threefry2x32,
+    threefry4x32,
+    threefry4x64,
+    threefry_generate,
+    threefry_key,
+    threefry_split,
+    uniform,
+)
 
 __all__ = [
+    "inline",
+    "multinomial",
+    "normal",
     "philox4x32",
     "prim_func",
     "schedule",
@@ -13,4 +28,5 @@ __all__ = [
     "threefry_generate",
     "threefry_key",
     "threefry_split",
+    "uniform",
 ]

@@ -109,8 +109,8 @@ def register_intrinsic(name: str, lowerings: dict[str, Callable[[Expr], Expr]]) 
     return tvm.ir.Op.get(name)
 
 
-def rewrite(expr: Expr, on_load: Callable[[Any, list[Expr]], Expr], on_var: Callable[[Expr], Expr]) -> Expr:
-    """`expr` with its variables replaced, and then its reads of tensors or buffers, innermost first."""
+def rewrite(expr: Expr, on_load: Any, on_var: Callable[[Expr], Expr]) -> Expr:
+    """`expr` with its variables replaced, and then, by `on_load(source, indices)`, its reads, innermost first."""
 
     def variable(var: Expr) -> Expr:
         return on_var(var) if is_expr(var) else var
@@ -118,9 +118,12 @@ def rewrite(expr: Expr, on_load: Callable[[Any, list[Expr]], Expr], on_var: Call
     if LEGACY:
 
         def visit(node: Expr) -> Expr:
-            return on_load(node.producer, list(node.indices)) if isinstance(node, tir.ProducerLoad) else variable(node)
+            if isinstance(node, tir.Var):
+                return variable(node)
+            return on_load(node.producer if isinstance(node, tir.ProducerLoad) else node.buffer, list(node.indices))
 
-        return tir.stmt_functor.ir_transform(tir.Evaluate(expr), None, visit, ["tir.ProducerLoad", "tir.Var"]).value
+        kinds = ["tir.ProducerLoad", "tir.BufferLoad", "tir.Var"]
+        return tir.stmt_functor.ir_transform(tir.Evaluate(expr), None, visit, kinds).value
 
     def call(node: Expr) -> Expr:
         is_load = isinstance(node.op, tvm.ir.Op) and node.op.name == "te.tensor_load"
@@ -132,6 +135,15 @@ def rewrite(expr: Expr, on_load: Callable[[Any, list[Expr]], Expr], on_var: Call
         (tvm.ir.TensorLoad, lambda node: on_load(node.source, list(node.indices))),
     ]
     return tvm_ffi.structural_map(expr, rules)
+
+
+def rewrite_calls(code: Any, on_call: Callable[[Expr], Expr]) -> Any:
+    """An expression or a statement with its calls replaced, innermost first."""
+    if not LEGACY:
+        return tvm_ffi.structural_map(code, [(tvm.ir.Call, on_call)])
+    statement = tir.Evaluate(code) if is_expr(code) else code
+    result = tir.stmt_functor.ir_transform(statement, None, on_call, ["tir.Call"])
+    return result.value if is_expr(code) else result
 
 
 def nodes_of(expr: Expr) -> list[Expr]:
@@ -158,16 +170,15 @@ def prim_func(params: Sequence[Any], body: Stmt) -> Any:
     return function if LEGACY else function.with_attr("s_tir", True)
 
 
-def schedule_from(
-    output: Tensor, buffer: Buffer, inputs: Sequence[Tensor], buffers: Sequence[Buffer], body: Stmt
-) -> Any:
-    """A `te.Schedule`, which is all that a Relay strategy may return, that runs `body` to fill `output`.
+def schedule_from(outputs: Sequence[tuple[Tensor, Buffer]], inputs: Sequence[tuple[Tensor, Buffer]], body: Stmt) -> Any:
+    """A `te.Schedule`, which is all that a Relay strategy may return, that runs `body` to fill the outputs.
 
-    `output` is an argument of the lowered function but no stage of the schedule: `body` writes it through a binding.
+    Those are arguments of the lowered function but no stages of the schedule: `body` writes them through bindings.
     """
-    region = [bound for extent in buffer.shape for bound in (tir.const(0, extent.dtype), extent)]
-    bound = tir.AttrStmt(
-        [buffer, output], "buffer_bind_scope", tir.call_intrin("handle", "tir.tvm_tuple", *region), body
-    )
-    done = te.extern([(1,)], list(inputs), lambda *_: bound, dtype="int8", in_buffers=list(buffers), name="done")
+    for output, buffer in outputs:
+        region = [bound for extent in buffer.shape for bound in (tir.const(0, extent.dtype), extent)]
+        bounds = tir.call_intrin("handle", "tir.tvm_tuple", *region)
+        body = tir.AttrStmt([buffer, output], "buffer_bind_scope", bounds, body)
+    tensors, buffers = [tensor for tensor, _ in inputs], [buffer for _, buffer in inputs]
+    done = te.extern([(1,)], tensors, lambda *_: body, dtype="int8", in_buffers=buffers, name="done")
     return te.create_schedule(done.op)

@@ -9,9 +9,9 @@ import math
 from collections.abc import Sequence
 
 from ._tvm import tir
-from .lang import Value, const, current, maximum, minimum, select
-from .lang.floats import FRACTION_BITS, absolute, flip_sign, is_finite, round_even
-from .lang.value import combine, extern
+from .lang import Value, const, maximum, minimum, replaceable, select
+from .lang.floats import FRACTION_BITS, flip_sign, round_even
+from .lang.value import combine
 
 # fmt: off
 # log(1 + f) for f from sqrt(1/2) - 1 to sqrt(2) - 1: f + f**2 P(f), or with s = f / (2 + f), 2 s + s**3 P(s**2).
@@ -50,31 +50,20 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return total
 
 
-def _cuda_float(x: Value) -> bool:
-    return x.bits == 32 and current().machine.kind == "cuda"
-
-
+@replaceable
 def quotient(x: Value, divisor: Value) -> Value:
-    """x / divisor, for a divisor in (0, 1] that many elements share.
-
-    A GPU's division has a branch, which keeps loads from overlapping. One correction of the product by the reciprocal
-    gives the same bits, unless the result is under 2**-100, where the product alone is within an ulp.
-    """
-    if not _cuda_float(x):
-        return x / divisor
-    reciprocal = (1 / divisor).stored()
-    guess = (x * reciprocal).stored()
-    corrected = extern("fmaf", extern("fmaf", guess, -divisor, x), reciprocal, guess)
-    return select((absolute(guess) > 2.0**-100) & is_finite(guess), corrected, guess)
+    """x / divisor, for a divisor in (0, 1] that many elements share."""
+    return x / divisor
 
 
 def sqrt(x: Value) -> Value:
     return combine(tir.sqrt, x.dtype, x)
 
 
+@replaceable
 def quick_sqrt(x: Value) -> Value:
-    """Within two ulps, for 0 and normal numbers: a GPU's correctly rounded root has a branch."""
-    return x * extern("rsqrtf", maximum(x, 2.0**-126)) if _cuda_float(x) else sqrt(x)
+    """Within two ulps, for 0 and normal numbers."""
+    return sqrt(x)
 
 
 def _decompose(x: Value) -> tuple[Value, Value]:
@@ -136,12 +125,15 @@ def expm1(x: Value) -> Value:
     return m * scale + (scale - 1)
 
 
+def quarter_sine(x: Value) -> Value:
+    """sin(pi x / 2) for |x| <= 1."""
+    return x * polynomial(x * x, _SIN[x.bits])
+
+
+@replaceable
 def polar(radius: Value, turn: Value) -> tuple[Value, Value]:
     """radius * (cos a, sin a), where the word `turn` is a as a fraction of the circle."""
     integer, bits = f"int{turn.bits}", turn.bits
-    if _cuda_float(radius):
-        angle = (turn.to(integer).to(radius.dtype) * (math.pi * 2.0**-31)).stored()
-        return radius * extern("__cosf", angle), radius * extern("__sinf", angle)
     # Dropping the top bit leaves a signed angle within a quarter turn of 0. What that took off was 0 or half a turn.
     doubled = (turn << 1).stored()
     x = (doubled.to(integer).to(radius.dtype) * 2.0 ** (1 - bits)).stored()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
@@ -13,7 +14,7 @@ Shape: TypeAlias = tuple[Extent, ...]
 
 
 def extent(size: Any) -> Extent:
-    if isinstance(size, (int, tir.IntImm)):
+    if isinstance(size, (numbers.Integral, tir.IntImm)):
         return int(size)
     return size if _tvm.dtype_of(size) == "int64" else tir.Cast("int64", size)
 
@@ -39,6 +40,10 @@ def same(a: Extent, b: Extent) -> bool:
     if known(a, b):
         return bool(a == b)
     return not known(a) and not known(b) and (_tvm.equal(a, b) or bool(_tvm.Analyzer().can_prove_equal(a, b)))
+
+
+def same_shape(a: Shape, b: Shape) -> bool:
+    return len(a) == len(b) and all(map(same, a, b))
 
 
 def divides(divisor: int, size: Extent) -> bool:

@@ -1,4 +1,4 @@
-"""The three kinds of kernel. Each says what to compute; `schedules/` decides how."""
+"""The three kinds of kernel. Each says what to compute; `fusion` decides how."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from .extents import Extent
+from .extents import Extent, larger, product
 from .lang import Operand, Value, cast
 from .lang.floats import carrier
 
@@ -23,6 +23,11 @@ class Layout:
     stride: Extent = 1
     pack: int = 1
 
+    @property
+    def period(self) -> Extent:
+        """The number of elements that a group of blocks makes."""
+        return product([self.runs, larger(self.stride, 1) if self.runs > 1 else 1, self.pack])
+
 
 @dataclass(frozen=True)
 class Blocks:
@@ -36,7 +41,7 @@ class Blocks:
 class Source(ABC):
     """A stream of raw values, such as words, made a block at a time."""
 
-    widen: ClassVar[float] = 1  # Times the usual lanes: more keep a CPU busy, and fewer wait less for a rejected lane.
+    width_multiplier: ClassVar[float] = 1  # Multiplier on the vector width.
 
     @abstractmethod
     def layout(self, size: Extent) -> Layout:
@@ -80,7 +85,7 @@ class Kernel:
 
 @dataclass(frozen=True, kw_only=True)
 class Draw(Kernel):
-    """Elementwise and fusible: `function(element, **parameters)`. Takes the tensor `key`, and maybe `offset`."""
+    """Elementwise and fusible: `function(element, **parameters)`. Its stage has a key, and maybe an offset."""
 
     source: Source
     offset: int = 0
@@ -88,17 +93,17 @@ class Draw(Kernel):
 
 
 @dataclass(frozen=True)
-class Row:
+class KeyContext:
     """What a key function is given to make one key from."""
 
-    key: list[Value]  # Empty if the kernel takes no tensor `key`.
+    key: list[Value]  # Empty if the stage has no key.
     number: Value  # uint64: which of the new keys of one parent this is
     size: Extent  # The number of elements in the draw that the key is to move past.
 
 
 @dataclass(frozen=True, kw_only=True)
 class KeyFunction(Kernel):
-    """`function(row, **parameters)` gives the words of a key. It is computed inside the kernel that uses the key."""
+    """`function(context, **parameters)` gives the words of a key. It is computed in the kernel that uses it."""
 
     fans_out: bool = False  # The result has one more axis, before its words, than the key has.
     rows: tuple[str, ...] = ()  # Parameters that are, like the key, a list of words for each row.

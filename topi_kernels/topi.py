@@ -1,20 +1,28 @@
 """The core operators and the block functions on TE tensors, for use without a graph IR.
 
-Build what they return, and any elementwise `te.compute` stages after it, with `prim_func`.
+Build what they return, and any elementwise stages and reductions after it, with `prim_func`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
-from . import blocks, extents, keys
+import numpy as np
+from tvm import te
+
+from . import extents
 from ._tvm import Tensor
-from .distributions import integers
-from .engines import Words
-from .extents import Extent
-from .kernel import Draw, KeyFunction, Row
+from .distributions import continuous, integers
+from .distributions.basics import Normals
+from .extents import Extent, Shape
+from .fusion.lower import stage
+from .kernel import Draw, KeyContext, KeyFunction, Routine
 from .lang import Value
-from .lower import stage
+from .lang.floats import FRACTION_BITS
+from .routines import weights
+from .streams import blocks, keys
+from .streams.engines import Words
 
 
 def _check(op: str, name: str, tensor: Tensor, dtype: str, width: int) -> None:
@@ -32,7 +40,7 @@ def threefry_key(seed: Tensor) -> Tensor:
 
 def _derived(op: str, kernel: KeyFunction, key: Tensor) -> Tensor:
     _check(op, "key", key, "uint64", 10)
-    return stage(kernel, {"key": key}, extents.shape_of(key), "uint64")
+    return stage(kernel, {}, extents.shape_of(key), "uint64", key=key)
 
 
 def threefry_split(key: Tensor) -> tuple[Tensor, ...]:
@@ -40,15 +48,63 @@ def threefry_split(key: Tensor) -> tuple[Tensor, ...]:
     return tuple(_derived("threefry_split", KeyFunction(keys.child, {"side": side}), key) for side in (0, 1))
 
 
-def threefry_generate(key: Tensor, shape: Sequence[Extent]) -> tuple[Tensor, Tensor]:
+def _draw(
+    op: str, kernel: Draw, key: Tensor, shape: Shape | int, dtype: str, **parameters: Any
+) -> tuple[Tensor, Tensor]:
+    after = _derived(op, KeyFunction(keys.advanced), key)
+    sizes = (*extents.shape_of(key)[:-1], *map(extents.extent, np.atleast_1d(np.array(shape, object))))
+    if dtype not in (FRACTION_BITS if parameters else ["uint64"]):
+        raise TypeError(f"{op}: dtype must be one of {', '.join(FRACTION_BITS)}, got {dtype!r}.")
+    tensors = {name: x for name, x in parameters.items() if isinstance(x, te.Tensor)}
+    for name, tensor in tensors.items():
+        _check_broadcast(op, name, extents.shape_of(tensor), sizes)
+    constants = {name: float(getattr(x, "value", x)) for name, x in parameters.items() if name not in tensors}
+    return after, stage(replace(kernel, constants=constants), tensors, sizes, dtype, key=key)
+
+
+def _check_broadcast(op: str, name: str, own: Shape, wanted: Shape) -> None:
+    pairs = zip(reversed(own), reversed(wanted), strict=False)
+    if len(own) > len(wanted) or not all(extents.same(a, b) or extents.same(a, 1) for a, b in pairs):
+        raise ValueError(f"{op}: {name} must broadcast to the shape {list(wanted)}, but has the shape {list(own)}.")
+
+
+def _source(kind: type[Words], dtype: str) -> Words:
+    return kind(bits=64 if dtype == "float64" else 32)
+
+
+def threefry_generate(key: Tensor, shape: Shape) -> tuple[Tensor, Tensor]:
     """(next_key, 64-bit words)"""
-    after = _derived("threefry_generate", KeyFunction(keys.advanced), key)
-    whole = (*extents.shape_of(key)[:-1], *map(extents.extent, shape))
-    return after, stage(Draw(integers.bits, source=Words(bits=64)), {"key": key}, whole, "uint64")
+    return _draw("threefry_generate", Draw(integers.bits, source=Words(bits=64)), key, shape, "uint64")
 
 
-def _hashed(row: Row, counter: list[Value], rounds: int) -> list[Value]:
-    return (blocks.threefry if len(row.key) == len(counter) else blocks.philox)(row.key, counter, rounds)
+def uniform(key: Tensor, low: Any, high: Any, shape: Shape, dtype: str = "float32") -> tuple[Tensor, Tensor]:
+    """(next_key, values in [low, high)), with TOPI's order of arguments. A bound is a number or a tensor."""
+    kernel = Draw(continuous.uniform, source=_source(Words, dtype))
+    if not any(isinstance(x, te.Tensor) for x in (low, high)) and not low < high:
+        raise ValueError(f"uniform: low must be less than high, got low={low} and high={high}.")
+    return _draw("uniform", kernel, key, shape, dtype, low=low, high=high)
+
+
+def normal(key: Tensor, mean: Any, scale: Any, shape: Shape, dtype: str = "float32") -> tuple[Tensor, Tensor]:
+    """(next_key, values), with TOPI's order of arguments. A parameter is a number or a tensor."""
+    if not isinstance(scale, te.Tensor) and not scale >= 0:
+        raise ValueError(f"normal: scale must not be negative, got {scale}.")
+    return _draw(
+        "normal", Draw(continuous.normal, source=_source(Normals, dtype)), key, shape, dtype, mean=mean, scale=scale
+    )
+
+
+def multinomial(key: Tensor, probs: Tensor, num_samples: Extent) -> tuple[Tensor, Tensor]:
+    """(next_key, int32 indices for each row of weights), with replacement. A row with no distribution gives -1."""
+    batch, rows = extents.shape_of(key)[:-1], extents.shape_of(probs)[:-1]
+    if not probs.shape or not extents.same_shape(batch, rows[: len(batch)]):
+        raise ValueError(f"multinomial: probs must have a last axis after the keys' {list(batch)}, got {probs.shape}.")
+    after, words = threefry_generate(key, (*rows[len(batch) :], num_samples))
+    return after, stage(Routine(weights.with_replacement), {"probs": probs, "words": words}, words.shape, "int32")
+
+
+def _hashed(context: KeyContext, counter: list[Value], rounds: int) -> list[Value]:
+    return (blocks.threefry if len(context.key) == len(counter) else blocks.philox)(context.key, counter, rounds)
 
 
 def _block(op: str, key: Tensor, counter: Tensor, rounds: int, dtype: str, widths: tuple[int, int]) -> Tensor:
@@ -56,13 +112,9 @@ def _block(op: str, key: Tensor, counter: Tensor, rounds: int, dtype: str, width
     _check(op, "counter", counter, dtype, widths[1])
     if not isinstance(rounds, int) or not 0 <= rounds <= 256:
         raise ValueError(f"{op}: rounds must be an integer from 0 to 256, got {rounds!r}.")
-    own, wanted = extents.shape_of(key)[-2::-1], extents.shape_of(counter)[-2::-1]
-    if len(own) > len(wanted) or not all(
-        extents.same(a, b) or extents.same(a, 1) for a, b in zip(own, wanted, strict=False)
-    ):
-        raise ValueError(f"{op}: the keys {list(key.shape)} must broadcast to the counters {list(counter.shape)}.")
+    _check_broadcast(op, "the batch of keys", extents.shape_of(key)[:-1], extents.shape_of(counter)[:-1])
     kernel = KeyFunction(_hashed, {"rounds": rounds}, rows=("counter",))
-    return stage(kernel, {"key": key, "counter": counter}, extents.shape_of(counter), dtype)
+    return stage(kernel, {"counter": counter}, extents.shape_of(counter), dtype, key=key)
 
 
 def threefry2x32(key: Tensor, counter: Tensor, rounds: int = 20) -> Tensor:

@@ -6,7 +6,7 @@ import functools
 import os
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from typing import Any
@@ -14,10 +14,11 @@ from typing import Any
 import numpy as np
 import tvm
 
+from .core.op import Graph
+from .core.reuse import KeyReuse, KeyReuseWarning
 from .hosts import host
 from .ops.apply import INTEGER_LISTS, exact_array
-from .ops.base import Graph
-from .reuse import KeyReuse, KeyReuseWarning
+from .ops.trees import flatten
 
 
 class _Process:
@@ -82,21 +83,6 @@ def compile(mod: Any, target: Any = None) -> Any:
     return host.compile(mod, as_target(target))
 
 
-def _flatten(result: Any, leaves: list[Graph]) -> Callable[[Iterator[np.ndarray]], Any]:
-    """Adds the tensors in `result` to `leaves`, and returns the function that puts arrays in their places."""
-    if isinstance(result, dict):
-        parts = {name: _flatten(item, leaves) for name, item in result.items()}
-        return lambda arrays: {name: part(arrays) for name, part in parts.items()}
-    fields = result if isinstance(result, (tuple, list)) else host.fields(result)
-    if fields is None:
-        if not host.is_graph(result):
-            raise TypeError(f"jit: fn must return tensors of the graph, or tuples or dicts of them, got {result!r}.")
-        leaves.append(result)
-        return next
-    items = [_flatten(item, leaves) for item in fields]
-    return lambda arrays: tuple(item(arrays) for item in items)
-
-
 def jit(fn: Callable[..., Any], target: Any = None) -> Callable[..., Any]:
     """`fn`, from and to NumPy arrays. It is traced and compiled once for each set of shapes and dtypes.
 
@@ -115,7 +101,12 @@ def jit(fn: Callable[..., Any], target: Any = None) -> Callable[..., Any]:
             INTEGER_LISTS.set({var for var, (*_, is_list) in zip(variables, signature, strict=True) if is_list})
             with host.tracing():
                 result = fn(*variables[:positional], **named)
-            rebuilders.append(_flatten(result, leaves))
+            rebuilders.append(flatten(result, leaves, host.fields))
+            for leaf in leaves:
+                if not host.is_graph(leaf):
+                    raise TypeError(
+                        f"jit: fn must return tensors of the graph, or tuples or dicts of them, got {leaf!r}."
+                    )
             return leaves
 
         return compile(copy_context().run(host.module, variables, trace), target), rebuilders[0]
@@ -131,7 +122,7 @@ def jit(fn: Callable[..., Any], target: Any = None) -> Callable[..., Any]:
         if signature not in vars(own).setdefault("runners", {}):
             with _PROCESS.tracing:
                 compiled, rebuild = build(len(args), signature)
-                own.runners[signature] = host.Runner(compiled, target), rebuild
+                own.runners[signature] = host.runner(compiled, target), rebuild
         runner, rebuild = own.runners[signature]
         return rebuild(
             iter(_PROCESS.run(lambda: runner({f"arg{n}": array for n, array in enumerate(arrays.values())})))

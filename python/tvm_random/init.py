@@ -15,15 +15,16 @@ from typing import Any
 
 import numpy as np
 
-from topi_kernels.engines import Substreams
+from topi_kernels.streams.engines import Substreams
 
-from . import draws
 from .compiler import jit
+from .core.op import FLOATS, INTEGERS, Call, Graph
+from .core.rules import finite
 from .hosts import host
-from .keys import fold_in, key_input
+from .ops import normal, uniform
 from .ops.apply import dimensions, dtype_name
-from .ops.base import FLOATS, INTEGERS, Call, Graph
-from .ops.native import declare, draw, finite
+from .ops.keys import fold_in, key_input
+from .ops.native import declare, draw
 from .rng import name_number
 
 __all__ = [
@@ -61,7 +62,7 @@ _CONSTANT = declare(
     _fits_the_dtype,
     parameters="value",
     source=Substreams,
-    moves_on=True,
+    consumes_key=False,
     dtypes=(*FLOATS, *INTEGERS),
 )
 
@@ -107,8 +108,8 @@ def _draw(op: str, key: Graph, shape: Any, dtype: Any, rows: Rows, gain: float, 
         raise ValueError(f"{op}: gain must be a positive number, got {gain!r}. For zeros, use constant.")
     (sizes, offset), deviation = _shard(op, shape, rows), float(gain) / math.sqrt(fan or 1)
     if op.endswith("normal"):
-        return draws.normal(key, sizes, dtype, scale=deviation, offset=offset)
-    return draws.uniform(key, sizes, dtype, -math.sqrt(3) * deviation, math.sqrt(3) * deviation, offset=offset)
+        return normal.normal(key, sizes, dtype, scale=deviation, offset=offset)
+    return uniform.uniform(key, sizes, dtype, -math.sqrt(3) * deviation, math.sqrt(3) * deviation, offset=offset)
 
 
 def _kaiming(op: str, shape: Any, a: float, mode: str, nonlinearity: str) -> tuple[float, int]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from tvm.relax.frontend import nn
 
-from .draws import dropout
+from .ops.masks import dropout
 
 __all__ = ["Dropout"]
 

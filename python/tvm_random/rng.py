@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import hashlib
+import inspect
 from collections.abc import Callable
-from typing import Any, Concatenate, ParamSpec
+from typing import Any
 
-from . import distributions, draws, orders, sampling
+from .core.op import Graph
 from .hosts import host
-from .keys import fold_in, next_key
-from .ops.base import Graph
-
-P = ParamSpec("P")
+from .ops import DRAWS
+from .ops.keys import fold_in, next_key
 
 
 def name_number(op: str, name: str) -> int:
@@ -21,11 +20,14 @@ def name_number(op: str, name: str) -> int:
     return int.from_bytes(hashlib.sha256(name.encode()).digest()[:8], "little")
 
 
-def _method(draw: Callable[Concatenate[Graph, P], Graph]) -> Callable[Concatenate[Rng, P], Graph]:
-    def method(self: Rng, /, *args: P.args, **kwargs: P.kwargs) -> Graph:
+def _method(draw: Callable[..., Graph]) -> Callable[..., Graph]:
+    def method(self: Rng, /, *args: Any, **kwargs: Any) -> Graph:
         self._key, values = draw(self._key, *args, **kwargs)
         return values
 
+    signature = inspect.signature(draw)
+    key, *rest = signature.parameters.values()
+    vars(method)["__signature__"] = signature.replace(parameters=[inspect.Parameter("self", key.kind), *rest])
     method.__name__, method.__doc__ = draw.__name__, f"The values of `tvm_random.{draw.__name__}`, from `self.key`."
     return method
 
@@ -58,28 +60,9 @@ class Rng:
             self._children[name] = Rng(fold_in(self._root, number))
         return self._children[name]
 
-    threefry_generate = _method(draws.threefry_generate)
-    bits = _method(draws.bits)
-    uniform = _method(draws.uniform)
-    uniform_like = _method(draws.uniform_like)
-    normal = _method(draws.normal)
-    normal_like = _method(draws.normal_like)
-    bernoulli = _method(draws.bernoulli)
-    dropout = _method(draws.dropout)
-    randint = _method(draws.randint)
-    truncated_normal = _method(distributions.truncated_normal)
-    exponential = _method(distributions.exponential)
-    gumbel = _method(distributions.gumbel)
-    laplace = _method(distributions.laplace)
-    lognormal = _method(distributions.lognormal)
-    gamma = _method(distributions.gamma)
-    beta = _method(distributions.beta)
-    poisson = _method(distributions.poisson)
-    binomial = _method(distributions.binomial)
-    dirichlet = _method(sampling.dirichlet)
-    categorical = _method(sampling.categorical)
-    multinomial = _method(sampling.multinomial)
-    sample_tokens = _method(sampling.sample_tokens)
-    permutation = _method(orders.permutation)
-    shuffle = _method(orders.shuffle)
-    choice = _method(orders.choice)
+    def __getattr__(self, name: str) -> Callable[..., Graph]:
+        raise AttributeError(f"Rng has no draw named {name!r}. It has {', '.join(DRAWS)}.")
+
+
+for _name, _draw in DRAWS.items():
+    setattr(Rng, _name, _method(_draw.function))

@@ -8,10 +8,11 @@ from typing import Any
 
 from .. import extents
 from ..extents import Extent
-from ..kernel import Blocks, Element, Layout, Row, Source
-from ..lang import Cell, Memory, Operand, Value, const, current, fold, index, loop, minimum, repeat_while, select, when
+from ..kernel import Blocks, Element, KeyContext, Layout, Source
+from ..lang import Cell, Memory, Operand, Value, const, fold, index, loop, minimum, repeat_while, select, when
 from ..lang.floats import unfused
-from ..schedules.team import Team, adding
+from ..launch.machine import current_machine
+from ..launch.team import Team, adding
 from .cumulative import search
 
 MODULUS, MULTIPLIER = 2**31 - 1, 48271
@@ -38,8 +39,8 @@ def _jump(state: Value, count: Value) -> Value:
     return fold(31, [state.to("uint64").spread(max(steps.lanes, state.lanes)), const(MULTIPLIER, "uint64")], bit)[0]
 
 
-def advanced(row: Row) -> list[Value]:
-    return [_jump(row.key[0], index(row.size)).to("int64")]
+def advanced(context: KeyContext) -> list[Value]:
+    return [_jump(context.key[0], index(context.size)).to("int64")]
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,7 @@ def _one_by_one(state: Cell, count: Extent, span: int, emit: Any) -> None:
 def uniform_int(out: Memory, key: Memory, min: int, max: int, count: Memory | None = None) -> None:
     """Writes the samples, or given a `count` of them, the states that follow."""
     samples, length = count is None, extents.product(out.shape[len(key.shape) - 1 :])
-    with current().machine.crews(key.size, length if samples else _LONG) as team:
+    with current_machine().cooperative_rows(key.size, length if samples else _LONG) as team:
         total = length if count is None else count[0]
         # Reduced, so that even a state which no engine can be in lets the loops end.
         state = Cell(key[team.row].to("uint64") % MODULUS)

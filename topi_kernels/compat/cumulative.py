@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from .. import extents
-from ..distributions.weights import count_passed
-from ..lang import Memory, Value, const, current, fold, index, maximum
-from ..schedules.span import unravel
+from ..lang import Memory, Value, const, fold, index, maximum
+from ..launch.machine import current_machine
+from ..launch.span import unravel
+from ..routines.weights import count_passed
 
 
 def search(
@@ -18,7 +19,7 @@ def search(
     result: Callable[[Value, Value, Value], Value],
 ) -> None:
     """Stores `result(class, sum, u)` for the first class whose sum is not `passed(sum, u)`, or else the last."""
-    machine, length, rows = current().machine, weights.shape[-1], extents.product(weights.shape[:-1])
+    machine, length, rows = current_machine(), weights.shape[-1], extents.product(weights.shape[:-1])
     sums = Memory.temporary(weights.shape, units.dtype)
     with machine.each(rows, length) as span:
         base, zero = (span.positions * index(length)).stored(), const(0, units.dtype).spread(span.lanes)

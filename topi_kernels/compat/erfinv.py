@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from ..elementary import log1p, polynomial, sqrt
-from ..lang import Value, const, override, select
+from ..lang import Value, const, lazy_select, select
 from ..lang.floats import absolute
 
 # For each range of w = -ln(1 - x**2): where it starts, the centre of its variable, and its coefficients.
@@ -50,4 +50,4 @@ def erfinv(x: Value) -> Value:
         return [select(absolute(x) < 1, factor, select(absolute(x) > 1, math.nan, const(math.inf, x.dtype)))]
 
     near = polynomial(w - centre, coefficients).stored()
-    return override([near], (w >= tails[0][0]) | (absolute(x) >= 1), far)[0] * x
+    return lazy_select([near], (w >= tails[0][0]) | (absolute(x) >= 1), far)[0] * x

@@ -10,16 +10,17 @@ from typing import Any, ClassVar
 import numpy as np
 
 from .. import extents
-from ..blocks import halves, joined, threefry
 from ..distributions.integers import Integer
 from ..distributions.truncated import upper_tail
 from ..elementary import log
 from ..extents import Extent
-from ..kernel import Blocks, Element, Layout, Row, Source
-from ..lang import Memory, Operand, Value, cast, const, current, fold, index, maximum, minimum, select
+from ..kernel import Blocks, Element, KeyContext, Layout, Source
+from ..lang import Memory, Operand, Value, cast, const, fold, index, maximum, minimum, select
 from ..lang.floats import FRACTION_BITS, NARROW, SMALLEST_NORMAL, carrier, next_above, next_below, round_nearest
-from ..schedules.span import unravel
-from ..schedules.team import Column
+from ..launch.machine import current_machine
+from ..launch.span import unravel
+from ..launch.team import Column
+from ..streams.blocks import halves, joined, threefry
 from .erfinv import erfinv
 
 WORD_BITS = {"float16": 16, "bfloat16": 8, "float32": 32, "float64": 64}
@@ -29,13 +30,13 @@ def _u32(number: Any) -> Value:
     return (number if isinstance(number, Value) else index(number)).to("uint32")
 
 
-def seeded(_: Row, seed: Value, x64: bool) -> list[Value]:
+def seeded(_: KeyContext, seed: Value, x64: bool) -> list[Value]:
     low, high = halves(seed.to("uint64"))
     return [high if x64 and seed.bits == 64 else const(0, "uint32"), low]
 
 
-def folded(row: Row, data: Operand) -> list[Value]:
-    return threefry(row.key, [const(0, "uint32"), cast(data, "uint32")], compact=True)
+def folded(context: KeyContext, data: Operand) -> list[Value]:
+    return threefry(context.key, [const(0, "uint32"), cast(data, "uint32")], compact=True)
 
 
 def _child(key: Sequence[Value], number: Value, count: Extent, partitionable: bool) -> list[Value]:
@@ -50,12 +51,12 @@ def _child(key: Sequence[Value], number: Value, count: Extent, partitionable: bo
     return [word((_u32(number) * 2 + n).stored()) for n in range(2)]
 
 
-def split(row: Row, partitionable: bool) -> list[Value]:
-    return _child(row.key, row.number, row.size, partitionable)
+def split(context: KeyContext, partitionable: bool) -> list[Value]:
+    return _child(context.key, context.number, context.size, partitionable)
 
 
-def one_of_split(row: Row, partitionable: bool, which: int, count: int) -> list[Value]:
-    return _child(row.key, const(which, "uint64"), count, partitionable)
+def one_of_split(context: KeyContext, partitionable: bool, which: int, count: int) -> list[Value]:
+    return _child(context.key, const(which, "uint64"), count, partitionable)
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class Bits(Source):
 
     bits: int = 32
     partitionable: bool = True
-    widen: ClassVar[float] = 2
+    width_multiplier: ClassVar[float] = 2
     odd_counter_is_zero: ClassVar[bool] = True
 
     def _words(self, size: Extent) -> Extent:
@@ -163,7 +164,7 @@ def score(element: Element, logits: Value) -> Value:
 def argmax(out: Memory, scores: Memory, axis: int) -> None:
     """The lowest index in a tie. `axis` counts from the end."""
     length, inner = scores.shape[axis], extents.product(scores.shape[len(scores.shape) + axis + 1 :])
-    lowest, machine = const(-math.inf, scores.carrier), current().machine
+    lowest, machine = const(-math.inf, scores.carrier), current_machine()
     if axis == -1:
         with machine.teams(out.size, length) as team:
             [top] = team.reduce(lambda column: [column.load(scores)], (lambda a, b: maximum(b, a), lowest))

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from .. import extents
-from ..blocks import ROTATIONS, extended, rotate
 from ..elementary import log1p, polar, sqrt
 from ..extents import Extent
-from ..kernel import Blocks, Element, Layout, Row, Source
-from ..lang import Memory, Operand, Value, const, current, fold, in_slices, index, override, select, widest
+from ..kernel import Blocks, Element, KeyContext, Layout, Source
+from ..lang import Memory, Operand, Value, const, fold, in_slices, index, lazy_select, select, widest
 from ..lang.floats import FRACTION_BITS, unfused
+from ..launch.machine import current_machine
+from ..streams.blocks import ROTATIONS, extended, rotate
 from .cumulative import search
 
 
@@ -33,7 +34,7 @@ def block(key: Sequence[Value], counter: Sequence[Value]) -> list[Value]:
             5, [word.spread(widest(*words)) for word in words[4:]] + extended(words[:4]), four_rounds, "unrolled"
         )[:4]
 
-    return in_slices(rounds, [*key, *counter], current().machine.hash_lanes(64))
+    return in_slices(rounds, [*key, *counter], current_machine().hash_lanes(64))
 
 
 def _child(g: list[Value], side: int) -> list[Value]:
@@ -42,22 +43,22 @@ def _child(g: list[Value], side: int) -> list[Value]:
 
     path = [g[4] | g[8], g[5] | g[9]] if side else g[4:6]
     stepped = [*g[:4], *path, *g[6:8], g[8] >> 1, select(g[8].eq(1), const(1 << 63, "uint64"), 0)]
-    return override(stepped, g[8].eq(0), lambda: [*block(g[:4], g[4:8]), *words(side << 63, 0, 0, 0, 1 << 62, 0)])
+    return lazy_select(stepped, g[8].eq(0), lambda: [*block(g[:4], g[4:8]), *words(side << 63, 0, 0, 0, 1 << 62, 0)])
 
 
-def child(row: Row, side: int) -> list[Value]:
-    return _child(row.key, side)
+def child(context: KeyContext, side: int) -> list[Value]:
+    return _child(context.key, side)
 
 
 def _with_room(g: list[Value], count: Value) -> list[Value]:
     """A counter that would overflow starts again in the right child. TVM itself has no rule for a full path."""
     zero = const(0, "uint64")
-    return override(g, g[7] >= ~count, lambda: [zero if n in (6, 7) else w for n, w in enumerate(_child(g, 1))])
+    return lazy_select(g, g[7] >= ~count, lambda: [zero if n in (6, 7) else w for n, w in enumerate(_child(g, 1))])
 
 
-def advanced(row: Row) -> list[Value]:
-    count = index(row.size).to("uint64").stored()
-    g = _with_room(row.key, count)
+def advanced(context: KeyContext) -> list[Value]:
+    count = index(context.size).to("uint64").stored()
+    g = _with_room(context.key, count)
     return [*g[:6], const(0, "uint64"), g[7] + (count + 3 & ~3), *g[8:]]
 
 

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..blocks import halves, philox
 from ..elementary import log, polar, quick_sqrt
 from ..extents import Extent
 from ..kernel import Blocks, Element, Layout, Source
 from ..lang import Operand, Value, cast, const, maximum, select
 from ..lang.floats import unfused
+from ..streams.blocks import halves, philox
 
 _SCRAMBLE = 0x3EC8F720, 0x02461E29
 

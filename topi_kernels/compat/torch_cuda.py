@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from .. import extents
-from ..blocks import halves, philox
 from ..distributions.basics import box_muller, open_unit
 from ..elementary import log, polar, sqrt
 from ..extents import Extent
-from ..kernel import Blocks, Element, Layout, Row, Source
+from ..kernel import Blocks, Element, KeyContext, Layout, Source
 from ..lang import Value, const, index, select
 from ..lang.floats import round_nearest
+from ..streams.blocks import halves, philox
 
 THREADS = 256  # In one of torch's thread blocks.
 
@@ -23,11 +23,11 @@ def _layout(size: Extent, threads: int, wide: bool) -> Layout:
     return Layout(2 if wide else 4, extents.smaller(launched, threads))
 
 
-def advanced(row: Row, threads: int, wide: bool) -> list[Value]:
+def advanced(context: KeyContext, threads: int, wide: bool) -> list[Value]:
     """With no `threads`, it is the simple stream."""
-    layout = _layout(row.size, threads, wide)
-    passes = extents.ceil_div(row.size, extents.larger(extents.product([layout.runs, layout.stride]), 1))
-    return [row.key[0], row.key[1] + index(passes if threads else 1).to("uint64") * 4]
+    layout = _layout(context.size, threads, wide)
+    passes = extents.ceil_div(context.size, extents.larger(extents.product([layout.runs, layout.stride]), 1))
+    return [context.key[0], context.key[1] + index(passes if threads else 1).to("uint64") * 4]
 
 
 def _fraction(bits: Value) -> Value:

@@ -1,1 +1,1 @@
-"""Distributions: each is a function from an element's raw values, and its parameters, to the element."""
+"""Elementwise distributions: their mathematics, and nothing of loops or targets."""

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..elementary import log, polar, quick_sqrt
-from ..engines import Words, substream
 from ..extents import Extent
 from ..kernel import Blocks, Element
 from ..lang import Cell, Operand, Value, any_lane, const, repeat_while, select, widest
 from ..lang.floats import is_finite
+from ..streams.engines import Words, substream
 
 # Every sampler accepts an attempt with probability 0.4 or more, so an element gives up with less than 2**-90.
 _MOST_ATTEMPTS = 128

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from ..elementary import exp, log, log1p, polynomial, sqrt
 from ..kernel import Element
-from ..lang import Cell, Operand, Value, any_lane, cast, const, maximum, minimum, override, repeat_while, select
+from ..lang import Cell, Operand, Value, any_lane, cast, const, lazy_select, maximum, minimum, repeat_while, select
 from ..lang.floats import absolute, floor
 from .basics import first_accepted, fresh_words, open_unit, unit
 
@@ -51,7 +51,7 @@ def _hat(element: Element, attempt: Value, a: Value, b: Value, centre: Value) ->
 
 def _count(element: Element, valid: Value, mean: Value, small: Callable[[Value], Value], large: Callable) -> Value:
     lanes, few = element.raw.lanes, (valid & (mean < _SMALL)).stored()
-    [count] = override([const(-1, "float64").spread(lanes)], few, lambda: [small(few)])
+    [count] = lazy_select([const(-1, "float64").spread(lanes)], few, lambda: [small(few)])
     return first_accepted(lambda attempt: [large(attempt)], valid & ~few, count, lanes)
 
 

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import math
 
-from .. import extents
 from ..elementary import exp, log, log1p, polynomial, sqrt
 from ..kernel import Element
-from ..lang import Memory, Operand, Value, const, current, maximum, override, select
-from ..lang.floats import LARGEST, absolute, is_nan, round_nearest
-from ..schedules.team import Column, adding
+from ..lang import Operand, Value, const, lazy_select, select
+from ..lang.floats import LARGEST, absolute
 from .basics import box_muller, first_accepted, fresh_words, open_unit, scaled, valid_if
 
 _STREAM = 1024  # Attempts set aside for each gamma variate of an element. The last serves its boost.
@@ -28,7 +26,7 @@ def _log_boost(log_u: Value, alpha: Value) -> Value:
     def compressed() -> list[Value]:
         return [(log(-log_u * (2.0**64 / limit) / (alpha * 2.0**64)) + 1) * -limit]
 
-    return override([exact], exact < -limit, compressed)[0]
+    return lazy_select([exact], exact < -limit, compressed)[0]
 
 
 def _variate(element: Element, alpha: Value, stream: int = 0) -> tuple[Value, Value]:
@@ -52,13 +50,13 @@ def _variate(element: Element, alpha: Value, stream: int = 0) -> tuple[Value, Va
         return [_log_boost(log(open_unit(word)).stored(), alpha)]
 
     g = first_accepted(propose, valid, const(math.nan, alpha.dtype), lanes)
-    return g, override([const(0, alpha.dtype).spread(lanes)], small, boost)[0]
+    return g, lazy_select([const(0, alpha.dtype).spread(lanes)], small, boost)[0]
 
 
 def gamma(element: Element, alpha: Operand, scale: Operand) -> Value:
     alpha = element.real(alpha)
     g, boost = _variate(element, alpha)
-    return scaled(element, override([g], alpha < 1, lambda: [g * exp(boost)])[0], scale)
+    return scaled(element, lazy_select([g], alpha < 1, lambda: [g * exp(boost)])[0], scale)
 
 
 def beta(element: Element, alpha: Operand, beta: Operand) -> Value:
@@ -71,17 +69,3 @@ def log_gamma(element: Element, alpha: Operand) -> Value:
     alpha = element.real(alpha)
     g, boost = _variate(element, alpha)
     return select(alpha.eq(0), -math.inf, valid_if(g > 0, log(g) + boost))
-
-
-def softmax(out: Memory, logs: Memory) -> None:
-    """Makes rows of `log_gamma` variates Dirichlet. A row with a NaN, or with only -inf, is NaN."""
-    with current().machine.teams(extents.product(out.shape[:-1]), out.shape[-1]) as team:
-        [top] = team.reduce(lambda column: [column.load(logs)], (maximum, const(-math.inf, logs.dtype)))
-
-        def share(column: Column) -> Value:
-            gap = (column.load(logs) - top).stored()
-            return select(is_nan(gap), gap, exp(gap))
-
-        [total] = team.reduce(lambda column: [share(column).to("float64")], adding("float64"))
-        factor = (1 / total).to(logs.dtype).stored()
-        team.visit(lambda column: column.store(out, round_nearest(share(column) * factor, out.dtype)))

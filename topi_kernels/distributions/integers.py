@@ -8,7 +8,7 @@ import numpy as np
 
 from ..elementary import high_product, quotient
 from ..kernel import Element
-from ..lang import Operand, Value, const, maximum, minimum, override, select
+from ..lang import Operand, Value, const, lazy_select, maximum, minimum, select
 from ..lang.floats import round_even
 from ..lang.value import bits_of
 from .basics import first_accepted, fresh_words, valid_if
@@ -50,7 +50,7 @@ def below(element: Element, span: Value) -> Value:
 
         return [first_accepted(propose, fraction < surplus, scaled, word.lanes)]
 
-    return select(span > 0, override([scaled], fraction < span, exactly)[0], word)
+    return select(span > 0, lazy_select([scaled], fraction < span, exactly)[0], word)
 
 
 @dataclass(frozen=True)

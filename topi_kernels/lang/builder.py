@@ -2,19 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol, TypeVar, cast
 
 from .. import _tvm
 from .._tvm import Buffer, Stmt
 
-if TYPE_CHECKING:
-    from ..schedules.machine import Machine
-
 _SLOTS = 128
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Backend(Protocol):
+    """What the language asks of a target."""
+
+    gpu: bool
+    intrinsics: Mapping[Callable[..., Any], Callable[..., Any]]  # Its own versions of `replaceable` functions.
+
+    def hash_lanes(self, bits: int) -> int: ...
+
+    def require(self, dtype: str) -> None: ...
 
 
 @dataclass
@@ -27,12 +38,12 @@ class Scope:
     slots: dict[str, list[tuple[Buffer, int]]] = field(default_factory=dict)  # Unused places for scalars, by dtype.
 
     def finish(self) -> Stmt:
-        return _tvm.allocate(self.buffers, _tvm.sequence(self.statements), on_stack=not current().machine.gpu)
+        return _tvm.allocate(self.buffers, _tvm.sequence(self.statements), on_stack=not current().backend.gpu)
 
 
 class Builder:
-    def __init__(self, machine: Machine) -> None:
-        self.machine = machine
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
         self.top = self.scope = Scope(None)
         self._names = 0
 
@@ -40,8 +51,7 @@ class Builder:
         self.scope.statements.append(statement)
 
     def allocate(self, size: Any, dtype: str, storage: str = "local") -> Buffer:
-        if dtype == "float64" and self.machine.kind == "metal":
-            raise ValueError("tvm_random: metal lacks float64, which this draw computes in. See docs/targets.md.")
+        self.backend.require(dtype)
         self._names += 1
         buffer = _tvm.new_buffer((size,), dtype, f"v{self._names}", storage)
         (self.scope.frame or self.scope).buffers.append(buffer)
@@ -81,9 +91,21 @@ def current() -> Builder:
 
 
 @contextmanager
-def building(machine: Machine) -> Iterator[Builder]:
-    token = _CURRENT.set(Builder(machine))
+def building(backend: Backend) -> Iterator[Builder]:
+    token = _CURRENT.set(Builder(backend))
     try:
         yield current()
     finally:
         _CURRENT.reset(token)
+
+
+def replaceable(portable: Function) -> Function:
+    """A function for which a target may have better instructions. Its version may return None, to decline."""
+
+    @functools.wraps(portable)
+    def call(*arguments: Any) -> Any:
+        own = current().backend.intrinsics.get(call)
+        result = own(*arguments) if own else None
+        return portable(*arguments) if result is None else result
+
+    return cast(Function, call)

@@ -68,7 +68,7 @@ def fold(
     return [cell.peek() for cell in cells]
 
 
-def override(values: Sequence[Value], condition: Value, compute: Callable[[], Sequence[Value]]) -> list[Value]:
+def lazy_select(values: Sequence[Value], condition: Value, compute: Callable[[], Sequence[Value]]) -> list[Value]:
     """`compute()` in the lanes where `condition` holds, else `values`. It runs only if some lane needs it."""
     cells = [Cell(value, widest(value, condition)) for value in values]
     with when(any_lane(condition)):

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import math
 
-from .. import _tvm
-from .._tvm import Expr, tir
-from .builder import current
+from .._tvm import tir
+from .builder import replaceable
 from .value import Value, combine, const, select, vector_type
 
 NARROW = ("float16", "bfloat16")
@@ -107,14 +106,7 @@ def round_even(x: Value) -> Value:
     return combine(tir.nearbyint, x.dtype, x)
 
 
+@replaceable
 def unfused(x: Value) -> Value:
     """`x` rounded here and now: a product that goes in is not contracted with the sum that follows."""
-    kind = current().machine.kind
-
-    def fence(expr: Expr) -> Expr:
-        if kind == "cuda":
-            name = "__fmul_rn" if x.bits == 32 else "__dmul_rn"
-            return tir.call_pure_extern(x.dtype, name, expr, const(1, x.dtype).expr)
-        return _tvm.llvm_call(vector_type(x.dtype, x.lanes), "llvm.arithmetic.fence", expr)
-
-    return combine(fence, x.dtype, x) if x.dtype.startswith("float") and kind in ("cuda", "llvm") else x
+    return x

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from .. import _tvm, extents
 from .._tvm import Buffer, Expr, tir
 from ..extents import Extent, Shape
-from .builder import current
+from .builder import current, replaceable
 from .control import lanewise, loop
 from .floats import carrier
 from .value import Value, from_storage, index, run_of, to_storage, vector_type
@@ -22,6 +22,7 @@ class Memory:
     buffer: Buffer
     shape: Shape
     dtype: str
+    origin: Value | None = None  # For a window onto a larger tensor: the position there of its first element.
 
     @classmethod
     def of(cls, buffer: Buffer) -> Memory:
@@ -40,9 +41,9 @@ class Memory:
             return cls(current().allocate(size, _STORED_AS.get(dtype, dtype), "global"), tuple(shape), dtype)
 
     @classmethod
-    def local(cls, size: int, dtype: str) -> Memory:
-        """An array of this task's own."""
-        return cls(current().allocate(size, _STORED_AS.get(dtype, dtype)), (size,), dtype)
+    def local(cls, size: int, dtype: str, storage: str = "local") -> Memory:
+        """An array of this task's own, or with the storage `shared`, of this thread block's."""
+        return cls(current().allocate(size, _STORED_AS.get(dtype, dtype), storage), (size,), dtype)
 
     @property
     def size(self) -> Extent:
@@ -51,6 +52,9 @@ class Memory:
     @property
     def carrier(self) -> str:
         return carrier(self.dtype)
+
+    def _own(self, position: Value) -> Value:
+        return position if self.origin is None else position - self.origin
 
     def read(self, position: Expr, lanes: int = 1) -> Value:
         """A load as a bare expression, which emits no statement."""
@@ -73,24 +77,34 @@ class Memory:
     # These two go lane by lane, because TVM's bound analysis fails on a vector of indices.
 
     def __getitem__(self, position: Value | int) -> Value:
-        at = index(position)
+        at = self._own(index(position))
         if at.lanes == 1:
             return self.read(at.expr).stored()
         return lanewise(lambda _, place: self.read(place).expr, self.carrier, [at], at.lanes, "serial")
 
     def __setitem__(self, position: Value | int, value: Value) -> None:
-        at, value = index(position).stored(), value.stored()
+        at, value = self._own(index(position)).stored(), value.stored()
         with loop(at.lanes) as lane:
             self.write(at.lane(lane.expr).expr, value.lane(lane.expr))
 
-    def prefetch(self, position: Value) -> None:
-        """Hint to a CPU that this element will soon be written."""
-        if not current().machine.gpu:
-            address = tir.address_of(tir.BufferLoad(self.buffer, [position.stored().expr]))
-            current().emit(tir.Evaluate(tir.call_intrin("void", f"{_tvm.PREFIX}.prefetch", address, 1, 3, 1)))
+    def address(self, position: Value) -> Expr:
+        return tir.address_of(tir.BufferLoad(self.buffer, [position.stored().expr]))
 
     def load_run(self, start: Value, lanes: int) -> Value:
-        return self.read(run_of(start.expr, lanes), lanes).stored()
+        return self.read(run_of(self._own(start).expr, lanes), lanes).stored()
 
     def store_run(self, start: Value, value: Value) -> None:
-        self.write(run_of(start.expr, value.lanes), value)
+        self.write(run_of(self._own(start).expr, value.lanes), value)
+
+
+@replaceable
+def prefetch(memory: Memory, position: Value) -> None:
+    """Hint that this element will soon be written."""
+
+
+@replaceable
+def exchange(memory: Memory, position: Value, value: Value) -> Value:
+    """Store a scalar, and return the one that was there. It is atomic on a machine that `has_atomics`."""
+    earlier = memory[position]
+    memory[position] = value
+    return earlier

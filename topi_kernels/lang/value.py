@@ -226,7 +226,7 @@ def widest(*values: Operand) -> int:
 
 
 def combine(make: Callable[..., Expr], dtype: str, *operands: Value) -> Value:
-    if current().machine.gpu and dtype not in _KERNEL_ARGUMENTS and not any(operand.loads for operand in operands):
+    if current().backend.gpu and dtype not in _KERNEL_ARGUMENTS and not any(operand.loads for operand in operands):
         # TVM moves an expression that two launches share to the host, unless it reads a variable.
         operands = (operands[0].stored(), *operands[1:])
     lanes = widest(*operands)

@@ -10,11 +10,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from topi_kernels.engines import ENGINES
+from topi_kernels.streams.engines import ENGINES
 
 from ..compiler import jit
-from ..draws import threefry_generate
-from ..keys import fold_in, key_data, split_many, threefry_key, threefry_split
+from ..ops.keys import fold_in, key_data, split_many, threefry_key, threefry_split
+from ..ops.uniform import threefry_generate
 
 _WORDS = 1 << 16  # In a chunk.
 _SIBLINGS = 64  # The leaves of a tree of splits, this many wide.

@@ -16,11 +16,12 @@ from topi_kernels._tvm import Tensor
 from topi_kernels.compat import cinn as kernels
 from topi_kernels.kernel import Draw, Routine
 
+from ..core import roles
+from ..core.kinds import DrawOp, KeyOp, RoutineOp
+from ..core.op import FLOATS, INTEGERS, Call, Graph, KeyType, Op, Type, batch_of
+from ..core.rules import finite, ordered, rules
 from ..hosts import host
 from ..ops.apply import apply, parameter
-from ..ops.base import FLOATS, INTEGERS, Call, Graph, KeyType, Op, Type, batch_of
-from ..ops.kinds import DrawOp, KeyOp, RoutineOp
-from ..ops.native import finite, ordered, rules
 from ..ops.rows import check_length, check_weights
 from .cinn_engine import LinearRandomEngine, int_range
 
@@ -57,12 +58,12 @@ def _discrete_type(call: Call) -> str:
 
 def _discrete(call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor:
     kernel = Draw(kernels.canonical, source=kernels.Draws(2))
-    units = call.stage(kernel, {"key": tensors["key"]}, Type(result.shape, "float64"))
+    units = call.stage(kernel, {}, Type(result.shape, "float64"), key=tensors["key"])
     return call.stage(Routine(kernels.discrete), {"weights": tensors["weights"], "units": units}, result)
 
 
 def _uniform_int(call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor:
-    if call.op.moves_on:
+    if not call.op.consumes_key:
         tensors = {**tensors, "count": te.compute((), lambda: extents.expr(extents.product(call.shape)))}
     return call.stage(Routine(kernels.uniform_int, call.options), tensors, result)
 
@@ -70,14 +71,25 @@ def _uniform_int(call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor
 def _elementwise(
     name: str, function: Callable[..., Any], dtype: str, *parameters: str, each: int = 1, **details: Any
 ) -> DrawOp:
-    operands, source = ("key", "shape", *parameters), kernels.Draws(each)
+    source = kernels.Draws(each)
     return DrawOp(
-        f"cinn.{name}", operands, key=STATE, function=function, source=lambda *_: source, dtypes=(dtype,), **details
+        f"cinn.{name}",
+        (roles.KEY, roles.SHAPE, *parameters),
+        key=STATE,
+        function=function,
+        source=lambda *_: source,
+        dtypes=(dtype,),
+        **details,
     )
 
 
 _ADVANCE = KeyOp(
-    "cinn.next_state", ("key", "shape", "like"), key=STATE, function=kernels.advanced, size=_draws_used, moves_on=True
+    "cinn.next_state",
+    (roles.KEY, roles.SHAPE, roles.LIKE),
+    key=STATE,
+    function=kernels.advanced,
+    size=_draws_used,
+    consumes_key=False,
 )
 _NEXT = _elementwise("next", kernels.draw, "int64")
 _FORK = _elementwise("fork", kernels.fork, "int64")
@@ -92,7 +104,7 @@ _DOUBLE = _elementwise(
 )
 _DISCRETE = RoutineOp(
     "cinn.discrete",
-    ("key", "shape", "weights"),
+    (roles.KEY, roles.SHAPE, "weights"),
     key=STATE,
     constants=check_weights("weights"),
     shape_rule=_samples,
@@ -101,7 +113,7 @@ _DISCRETE = RoutineOp(
 )
 _INT = RoutineOp(
     "cinn.uniform_int",
-    ("key", "shape"),
+    (roles.KEY, roles.SHAPE),
     key=STATE,
     shape_rule=_samples,
     dtype_rule=lambda call: "int32",
@@ -109,12 +121,12 @@ _INT = RoutineOp(
 )
 _AFTER_INT = RoutineOp(
     "cinn.state_after_uniform_int",
-    ("key", "shape"),
+    (roles.KEY, roles.SHAPE),
     key=STATE,
     shape_rule=lambda call: call.types["key"].shape,
     dtype_rule=lambda call: "int64",
     stages=_uniform_int,
-    moves_on=True,
+    consumes_key=False,
 )
 
 

@@ -14,16 +14,18 @@ import numpy as np
 from topi_kernels import extents
 from topi_kernels._tvm import Tensor
 from topi_kernels.compat import jax as kernels
-from topi_kernels.distributions import orders
 from topi_kernels.extents import Shape
 from topi_kernels.kernel import Draw, KeyFunction, Routine
 from topi_kernels.lang.value import bits_of
+from topi_kernels.routines import orders
 
+from ..core import roles
+from ..core.kinds import DrawOp, KeyOp, RoutineOp
+from ..core.op import FLOATS, INTEGERS, UNSIGNED, Call, Graph, KeyType, Type, batch_of, line_up
+from ..core.rules import finite, ordered, probability, rule
 from ..hosts import host
 from ..ops.apply import apply, dimensions, integers, known_or_none, parameter
-from ..ops.base import FLOATS, INTEGERS, UNSIGNED, Call, Graph, KeyType, Type, batch_of, line_up
-from ..ops.kinds import DrawOp, KeyOp, RoutineOp
-from ..ops.native import finite, ordered, probability, rule, word_bits
+from ..ops.native import word_bits
 from ..ops.rows import check_length
 
 __all__ = [
@@ -65,7 +67,9 @@ def _type_of_p(call: Call) -> str:
 def _draw(
     name: str, function: Callable[..., Any], *parameters: str, source: Callable = _units, **details: Any
 ) -> DrawOp:
-    return DrawOp(f"jax.{name}", ("key", "shape", *parameters), key=KEY, function=function, source=source, **details)
+    return DrawOp(
+        f"jax.{name}", (roles.KEY, roles.SHAPE, *parameters), key=KEY, function=function, source=source, **details
+    )
 
 
 def _without_axis(call: Call) -> Shape:
@@ -102,7 +106,7 @@ def _categorical_type(call: Call) -> str:
 def _categorical(call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor:
     noise = Type(_noise_shape(call), call.types["logits"].dtype)
     source = _units(call, noise.dtype, noise.shape[len(batch_of(call)) :])
-    scores = call.stage(Draw(kernels.score, source=source), tensors, noise)
+    scores = call.stage(Draw(kernels.score, source=source), {"logits": tensors["logits"]}, noise, key=tensors["key"])
     return call.stage(Routine(kernels.argmax, {"axis": _axis_from_end(call)}), {"scores": scores}, result)
 
 
@@ -123,10 +127,10 @@ def _permutation(call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor
     for _ in range(math.ceil(3 * math.log(max(n, 2)) / math.log(2**32 - 1))):
         options = {"partitionable": source.partitionable, "count": 2}
         key, subkey = [
-            call.stage(KeyFunction(kernels.one_of_split, {**options, "which": which}), {"key": key}, call.types["key"])
+            call.stage(KeyFunction(kernels.one_of_split, {**options, "which": which}), {}, call.types["key"], key=key)
             for which in range(2)
         ]
-        words = call.stage(Draw(kernels.raw, source=source), {"key": subkey}, Type(order.shape, "uint32"))
+        words = call.stage(Draw(kernels.raw, source=source), {}, Type(order.shape, "uint32"), key=subkey)
         previous = {"x": call.stage(Routine(orders.sort_by_random_words), {"words": words, **previous}, order)}
     if "a" not in tensors:
         return previous["x"]
@@ -138,14 +142,15 @@ def _permutation(call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor
 _KEY = KeyOp("jax.key", ("seed",), key=None, makes=KEY, function=kernels.seeded, extras=("x64",))
 _FOLD_IN = KeyOp(
     "jax.fold_in",
-    ("key", "data"),
+    (roles.KEY, "data"),
     key=KEY,
     function=kernels.folded,
+    consumes_key=False,
     constants=rule("data", lambda data: (data >= -(2**31)) & (data < 2**32), "a 32-bit integer"),
 )
 _SPLIT = KeyOp(
     "jax.split",
-    ("key", "shape"),
+    (roles.KEY, roles.SHAPE),
     key=KEY,
     function=kernels.split,
     extras=("partitionable",),
@@ -153,7 +158,12 @@ _SPLIT = KeyOp(
     size=lambda call: call.shape[0],
 )
 _SPLIT_TUPLE = KeyOp(
-    "jax.split_tuple", ("key",), key=KEY, function=kernels.one_of_split, extras=("partitionable", "which", "count")
+    "jax.split_tuple",
+    (roles.KEY,),
+    key=KEY,
+    function=kernels.one_of_split,
+    extras=("partitionable", "which", "count"),
+    selects="which",
 )
 _BITS = _draw(
     "bits",
@@ -187,7 +197,7 @@ _RANDINT = _draw(
 )
 _CATEGORICAL = RoutineOp(
     "jax.categorical",
-    ("key", "shape", "logits"),
+    (roles.KEY, roles.SHAPE, roles.tensor("logits")),
     key=KEY,
     shape_rule=_categorical_shape,
     dtype_rule=_categorical_type,
@@ -195,7 +205,7 @@ _CATEGORICAL = RoutineOp(
 )
 _PERMUTATION = RoutineOp(
     "jax.permutation",
-    ("key", "a"),
+    (roles.KEY, roles.Operand("a", label="x")),
     key=KEY,
     shape_rule=lambda call: (*batch_of(call), *(call.types["a"].shape if "a" in call.types else [_length(call)])),
     dtype_rule=_permutation_type,

@@ -19,8 +19,8 @@ from tvm import te
 import topi_kernels
 from topi_kernels._tvm import tir
 from topi_kernels.compat.jax import Bits, raw
+from topi_kernels.fusion.lower import stage
 from topi_kernels.kernel import Draw
-from topi_kernels.lower import stage
 
 from ..compiler import as_target
 
@@ -35,7 +35,7 @@ def _kernel(bits: int, partitionable: bool) -> str:
     """Registers a kernel for any number of keys and of elements, and gives its name."""
     rows, size, target = tir.Var("rows", "int64"), tir.Var("size", "int64"), as_target(None)
     keys = te.placeholder((rows, 2), "uint32")
-    words = stage(Draw(raw, source=Bits(bits, partitionable)), {"key": keys}, (rows, size), f"uint{bits}")
+    words = stage(Draw(raw, source=Bits(bits, partitionable)), {}, (rows, size), f"uint{bits}", key=keys)
     name = f"tvm_random_bits_{bits}_{partitionable}"
     _MODULES.append(
         tvm.compile(topi_kernels.prim_func([keys], words, target).with_attr("global_symbol", name), target).jit()

@@ -13,12 +13,13 @@ from topi_kernels.compat import jax
 from topi_kernels.compat import relay as kernels
 from topi_kernels.kernel import Draw, Routine
 
+from ..core import roles
+from ..core.kinds import DrawOp, KeyOp, RoutineOp
+from ..core.op import Call, Graph, Op, Type, batch_of, line_up
+from ..core.rules import finite
 from ..hosts import host
-from ..keys import threefry_key
 from ..ops.apply import apply
-from ..ops.base import Call, Graph, Op, Type, batch_of, line_up
-from ..ops.kinds import DrawOp, KeyOp, RoutineOp
-from ..ops.native import finite
+from ..ops.keys import threefry_key
 from ..ops.rows import check_length
 
 __all__ = ["multinomial", "normal", "threefry_generate", "threefry_key", "threefry_split", "uniform"]
@@ -39,18 +40,28 @@ def _multinomial_type(call: Call) -> str:
 
 def _multinomial(call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor:
     kernel = Draw(kernels.uniform, {"low": 0.0, "high": 1.0}, source=kernels.Words())
-    units = call.stage(kernel, {"key": tensors["key"]}, Type(result.shape, "float32"))
+    units = call.stage(kernel, {}, Type(result.shape, "float32"), key=tensors["key"])
     return call.stage(Routine(kernels.multinomial), {"probs": tensors["probs"], "units": units}, result)
 
 
-_SPLIT = KeyOp("relay.threefry_split", ("key",), function=kernels.child, extras=("side",))
-_NEXT = KeyOp("relay.next_key", ("key", "shape", "like"), function=kernels.advanced, size=_words_used, moves_on=True)
+_SPLIT = KeyOp("relay.threefry_split", (roles.KEY,), function=kernels.child, extras=("side",), selects="side")
+_NEXT = KeyOp(
+    "relay.next_key",
+    (roles.KEY, roles.SHAPE, roles.LIKE),
+    function=kernels.advanced,
+    size=_words_used,
+    consumes_key=False,
+)
 _GENERATE = DrawOp(
-    "relay.threefry_generate", ("key", "shape"), function=jax.raw, source=lambda *_: kernels.Words(), dtypes=("uint64",)
+    "relay.threefry_generate",
+    (roles.KEY, roles.SHAPE),
+    function=jax.raw,
+    source=lambda *_: kernels.Words(),
+    dtypes=("uint64",),
 )
 _UNIFORM = DrawOp(
     "relay.uniform",
-    ("key", "shape", "low", "high"),
+    (roles.KEY, roles.SHAPE, "low", "high"),
     function=kernels.uniform,
     source=lambda *_: kernels.Words(),
     dtypes=_REALS,
@@ -58,7 +69,7 @@ _UNIFORM = DrawOp(
 )
 _NORMAL = DrawOp(
     "relay.normal",
-    ("key", "shape", "mean", "scale"),
+    (roles.KEY, roles.SHAPE, "mean", "scale"),
     function=kernels.normal,
     source=lambda *_: kernels.Words(2),
     dtypes=_REALS,
@@ -66,7 +77,7 @@ _NORMAL = DrawOp(
 )
 _MULTINOMIAL = RoutineOp(
     "relay.multinomial",
-    ("key", "shape", "probs"),
+    (roles.KEY, roles.SHAPE, roles.tensor("probs")),
     shape_rule=lambda call: (*call.types["probs"].shape[:-1], *call.shape),
     dtype_rule=_multinomial_type,
     stages=_multinomial,

@@ -8,10 +8,11 @@ from typing import Any
 from topi_kernels.compat import jax
 from topi_kernels.compat import tensorflow as kernels
 
+from ..core import roles
+from ..core.kinds import DrawOp
+from ..core.op import INTEGERS, Graph, KeyType
+from ..core.rules import finite, ordered, rule, rules
 from ..ops.apply import apply, dtype_name
-from ..ops.base import INTEGERS, Graph, KeyType
-from ..ops.kinds import DrawOp
-from ..ops.native import finite, ordered, rule, rules
 
 __all__ = ["stateless_normal", "stateless_uniform"]
 
@@ -21,7 +22,12 @@ SEED = KeyType(("int32", "int64"), 2, "Pass two integers, or a tensor of them.",
 def _draw(name: str, function: Callable[..., Any], dtype: str, *parameters: str, **details: Any) -> DrawOp:
     details.setdefault("source", lambda *_: kernels.Words())
     return DrawOp(
-        f"tensorflow.{name}", ("key", "shape", *parameters), key=SEED, function=function, dtypes=(dtype,), **details
+        f"tensorflow.{name}",
+        (roles.KEY, roles.SHAPE, *parameters),
+        key=SEED,
+        function=function,
+        dtypes=(dtype,),
+        **details,
     )
 
 

@@ -20,10 +20,11 @@ from topi_kernels.compat import torch_cuda as kernels
 from topi_kernels.kernel import Source
 
 from ..compiler import jit
+from ..core import roles
+from ..core.kinds import DrawOp, KeyOp
+from ..core.op import Call, Graph, KeyType
 from ..hosts import host
 from ..ops.apply import apply, dimensions, dtype_name, integers, parameter
-from ..ops.base import Call, Graph, KeyType
-from ..ops.kinds import DrawOp, KeyOp
 
 __all__ = ["DEVICES", "Device", "Generator", "manual_seed", "rand", "randn", "state_data", "state_input"]
 
@@ -73,18 +74,22 @@ def _source(call: Call, dtype: str, *, normal: bool) -> Source:
 
 _RAND, _RANDN = (
     DrawOp(
-        f"torch_cuda.{name}", ("key", "shape"), key=STATE, function=f, source=functools.partial(_source, normal=normal)
+        f"torch_cuda.{name}",
+        (roles.KEY, roles.SHAPE),
+        key=STATE,
+        function=f,
+        source=functools.partial(_source, normal=normal),
     )
     for name, f, normal in (("rand", kernels.rand, False), ("randn", jax.raw, True))
 )
 _NEXT = KeyOp(
     "torch_cuda.next_state",
-    ("key", "shape"),
+    (roles.KEY, roles.SHAPE),
     key=STATE,
     function=kernels.advanced,
     extras=("threads", "wide"),
     size=lambda call: extents.product(call.shape),
-    moves_on=True,
+    consumes_key=False,
 )
 
 

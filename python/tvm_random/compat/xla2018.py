@@ -8,9 +8,10 @@ from typing import Any
 from topi_kernels import extents
 from topi_kernels.compat import jax, xla2018
 
+from ..core import roles
+from ..core.kinds import DrawOp
+from ..core.op import Call, Graph
 from ..ops.apply import apply
-from ..ops.base import Call, Graph
-from ..ops.kinds import DrawOp
 from .tensorflow import SEED
 
 __all__ = ["stateless_random_normal", "stateless_random_uniform", "stateless_truncated_normal"]
@@ -22,7 +23,9 @@ def _units(call: Call, _: str) -> xla2018.Units:
 
 
 def _draw(name: str, function: Callable[..., Any]) -> DrawOp:
-    return DrawOp(f"xla2018.{name}", ("key", "shape"), key=SEED, function=function, source=_units, dtypes=("float32",))
+    return DrawOp(
+        f"xla2018.{name}", (roles.KEY, roles.SHAPE), key=SEED, function=function, source=_units, dtypes=("float32",)
+    )
 
 
 _UNIFORM = _draw("stateless_random_uniform", jax.raw)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from topi_kernels._tvm import LEGACY
-from topi_kernels.engines import ENGINES
+from topi_kernels.streams.engines import ENGINES
 
 __all__ = ["from_exported_program", "from_onnx"]
 

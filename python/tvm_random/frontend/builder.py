@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import draws
+from ..core.op import Graph
 from ..hosts import host
-from ..ops.base import Graph
+from ..ops import masks, normal, uniform
 
 
 class Builder(ABC):
@@ -57,20 +57,20 @@ class Stream:
         """`model` is a shape or a tensor. ONNX and torch allow a range of no width, which `uniform` does not."""
         if low == high:
             return self.normal(model, dtype, low, 0.0)
-        return self.draw(draws.uniform_like if host.is_graph(model) else draws.uniform, model, dtype, low, high)
+        return self.draw(uniform.uniform_like if host.is_graph(model) else uniform.uniform, model, dtype, low, high)
 
     def normal(self, model: Any, dtype: str, mean: Any, scale: Any) -> Graph:
-        return self.draw(draws.normal_like if host.is_graph(model) else draws.normal, model, dtype, mean, scale)
+        return self.draw(normal.normal_like if host.is_graph(model) else normal.normal, model, dtype, mean, scale)
 
     def bernoulli(self, like: Graph, dtype: str, p: Any) -> Graph:
-        return self.builder.cast(self.draw(draws.bernoulli, self.builder.shape(like), p), dtype)
+        return self.builder.cast(self.draw(masks.bernoulli, self.builder.shape(like), p), dtype)
 
     def dropout(self, x: Graph, rate: Any, *, with_mask: bool) -> list[Graph]:
         """The output, and if asked the mask of the elements kept. One draw serves both, so no key is used twice."""
         if not with_mask:
-            return [self.draw(draws.dropout, x, rate)]
+            return [self.draw(masks.dropout, x, rate)]
         builder, op, wide = self.builder, self.builder.op, self.builder.widened(x)
         zero = scalar(0, builder.dtype(wide))
-        scale = self.draw(draws.dropout, builder.bind(op.ones_like(wide)), rate)
+        scale = self.draw(masks.dropout, builder.bind(op.ones_like(wide)), rate)
         mask = builder.bind(op.not_equal(scale, zero))
         return [builder.cast(op.where(mask, op.multiply(wide, scale), zero), builder.dtype(x)), mask]

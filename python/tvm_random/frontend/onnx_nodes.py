@@ -9,9 +9,9 @@ from typing import Any
 
 import onnx
 
-from .. import keys, sampling
+from ..core.op import FLOATS, INTEGERS, Graph
 from ..hosts import host
-from ..ops.base import FLOATS, INTEGERS, Graph
+from ..ops import keys, sampling
 from .builder import Builder, Stream, scalar
 from .errors import blaming
 

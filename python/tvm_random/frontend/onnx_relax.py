@@ -8,7 +8,7 @@ import onnx
 from tvm import relax
 from tvm.relax.frontend.onnx.onnx_frontend import ONNXGraphImporter
 
-from ..ops.base import Graph
+from ..core.op import Graph
 from .errors import host_importer
 from .onnx_model import nodes
 from .onnx_rewrite import DRAW, Keyed

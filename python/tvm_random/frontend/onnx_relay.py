@@ -18,7 +18,7 @@ from tvm import relay
 from tvm.relay.frontend import common
 from tvm.relay.frontend import onnx as stock
 
-from ..ops.base import Graph
+from ..core.op import Graph
 from .builder import Builder
 from .errors import host_importer
 from .onnx_rewrite import DRAW, Keyed

@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from ..ops.base import NATIVE
+from ..core.op import NATIVE
 from .errors import ModelError, UnsupportedModel, summary
 from .onnx_model import STANDARD, nodes, opset, subgraphs
 from .onnx_nodes import CONVERTERS, Site

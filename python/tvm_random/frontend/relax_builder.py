@@ -6,8 +6,8 @@ from typing import Any
 
 from tvm import relax, tirx
 
+from ..core.op import Graph
 from ..hosts import host
-from ..ops.base import Graph
 from .builder import Builder
 
 

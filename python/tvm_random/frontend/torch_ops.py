@@ -11,9 +11,9 @@ import ml_dtypes
 import numpy as np
 from tvm import relax, tirx
 
-from .. import distributions, draws, orders, sampling
+from ..core.op import INTEGERS, Graph
 from ..hosts import host
-from ..ops.base import INTEGERS, Graph
+from ..ops import continuous, orders, sampling, uniform
 from .builder import Builder, Stream, scalar
 
 
@@ -48,14 +48,14 @@ def _exponential(use: Use, stream: Stream) -> Graph:
     """Never 0, as in torch, whose callers divide by it or take its logarithm. The floor is that of torch's own."""
     rate, wide = use.arguments["lambd"], "float64" if use.dtype == "float64" else "float32"
     least = max(float(np.finfo(wide).eps) / 2 / rate, float(ml_dtypes.finfo(use.dtype).smallest_subnormal))
-    x = stream.draw(distributions.exponential, use.shape(stream.builder), use.dtype, rate=rate)
+    x = stream.draw(continuous.exponential, use.shape(stream.builder), use.dtype, rate=rate)
     return stream.builder.bind(relax.op.maximum(x, scalar(least, use.dtype)))
 
 
 def _randint(use: Use, stream: Stream) -> Graph:
     builder, low, high = stream.builder, use.arguments.get("low", 0), use.arguments["high"]
     dtype = use.dtype if use.dtype in INTEGERS else "int64"
-    return builder.cast(stream.draw(draws.randint, use.shape(builder), dtype, low=low, high=high), use.dtype)
+    return builder.cast(stream.draw(uniform.randint, use.shape(builder), dtype, low=low, high=high), use.dtype)
 
 
 def _bernoulli(use: Use, stream: Stream) -> Graph:
@@ -82,7 +82,7 @@ def _multinomial(use: Use, stream: Stream) -> Graph:
     zero, lowest = scalar(0, real), scalar(-math.inf, real)
     fine = op.logical_and(op.greater_equal(weights, zero), op.less(weights, scalar(math.inf, real)))
     row_is_fine = op.greater(op.min(op.astype(fine, real), axis=-1, keepdims=True), zero)
-    scores = op.add(op.log(weights), stream.draw(distributions.gumbel, builder.shape(weights), real))
+    scores = op.add(op.log(weights), stream.draw(continuous.gumbel, builder.shape(weights), real))
     scores = op.where(row_is_fine, scores, lowest)
     if not isinstance(classes, tirx.IntImm):  # topk leaves its output unwritten past the end of a short row.
         scores = op.concat([scores, op.broadcast_to(lowest, [*rows, count])], axis=-1)

@@ -11,10 +11,10 @@ import torch
 from tvm import relax
 from tvm.relax.frontend.torch.exported_program_translator import ExportedProgramImporter
 
-from .. import keys
 from ..compat import torch_cuda
+from ..core.op import Graph
 from ..hosts import host
-from ..ops.base import Graph
+from ..ops import keys
 from .builder import Stream
 from .errors import UnsupportedModel, blaming, host_importer
 from .relax_builder import RelaxBuilder

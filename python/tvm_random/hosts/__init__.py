@@ -1,12 +1,18 @@
-"""The adapter for the TVM that is installed. Both packages offer the same names."""
-
-from typing import TYPE_CHECKING
+"""The adapter for the TVM that is installed."""
 
 from topi_kernels._tvm import LEGACY
 
-if LEGACY and not TYPE_CHECKING:
-    from . import relay as host
-else:
-    from . import relax as host
+from ..core.op import register_with
+from .protocol import Host
 
-__all__ = ["host"]
+host: Host
+if LEGACY:
+    from . import relay
+
+    host = relay
+else:
+    from . import relax
+
+    host = relax
+
+register_with(host.register)

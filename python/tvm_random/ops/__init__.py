@@ -1,1 +1,6 @@
-"""What an operator is, apart from any graph IR. `hosts/` translates each one for the TVM that is installed."""
+"""The public operators, a module for each family. Importing one declares its draws."""
+
+from . import continuous, counts, masks, normal, orders, sampling, uniform
+from .native import DRAWS
+
+__all__ = ["DRAWS", "continuous", "counts", "masks", "normal", "orders", "sampling", "uniform"]

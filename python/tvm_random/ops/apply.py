@@ -14,8 +14,9 @@ import numpy as np
 from topi_kernels._tvm import is_expr, tir
 from topi_kernels.extents import extent
 
+from ..core.op import Call, Graph, KeyType, Op
+from ..core.roles import Role
 from ..hosts import host
-from .base import Call, Graph, KeyType, Op
 
 _NO_SHAPE: Any = object()
 
@@ -65,13 +66,14 @@ def _operand(call: Call, name: str, given: Any) -> dict[str, Graph]:
     given = host.unwrap(given)
     if isinstance(given, (tir.IntImm, tir.FloatImm)):
         given = given.value
-    always_tensor = name in ("key", "like", "x")
+    role = call.op.operands[name].role
+    always_tensor = role in (Role.KEY, Role.SHAPE_FROM, Role.INPUT)
     if is_expr(given):
         return {name: host.scalar_tensor(call.op.name, name, given)}
-    if name == "key" and call.op.key and host.is_graph(given) and given in INTEGER_LISTS.get():
+    if role is Role.KEY and call.op.key and host.is_graph(given) and given in INTEGER_LISTS.get():
         return {name: host.cast(given, call.op.key.dtypes[-1])}
     if isinstance(given, numbers.Real) and not always_tensor:
-        if abs(given) > sys.float_info.max and isinstance(given, numbers.Rational):
+        if isinstance(given, int) and abs(given) > sys.float_info.max:
             call.fail(f"{name} is too large for any dtype. Rescale it.")
         call.options[name] = int(given) if isinstance(given, numbers.Integral) else float(given)
         return {}
@@ -99,7 +101,7 @@ def _typed_integers(call: Call, name: str, array: np.ndarray) -> np.ndarray:
     """A list of ints has no dtype of its own, so it takes the one that the operand needs."""
     if not all(isinstance(number, numbers.Integral) for number in array.flat):
         return array
-    if name == "key" and call.op.key:
+    if name in call.op.named(Role.KEY) and call.op.key:
         limits = np.iinfo(dtype := call.op.key.dtypes[-1])
         return array.astype(dtype) if limits.min <= int(array.min()) and int(array.max()) <= limits.max else array
     if array.dtype == object and not call.float_dtype:
@@ -117,7 +119,7 @@ def _array(call: Call, name: str, given: Any) -> np.ndarray:
             array = _typed_integers(call, name, array)
         if array.dtype.kind in "biuf" or array.dtype.name == "bfloat16":
             return array
-    if name == "key" and call.op.key:
+    if name in call.op.named(Role.KEY) and call.op.key:
         call.op.key.refuse(call, type(given).__name__)
     call.fail(f"{name} must be a number, an array or a tensor of the graph, got {given!r}.", TypeError)
 

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..core.kinds import DrawOp
+from ..core.op import Call, Graph
+from ..core.roles import Role
 from .apply import apply
-from .base import Call, Graph
-from .kinds import DrawOp
 
 
 def replayed(call: Call, arguments: dict[str, Graph], **changes: Any) -> Graph:
     """The same draw with other parameters, marked so that it is not taken for reuse of its key."""
-    shape = [call.shape] if "shape" in call.op.operands else []
+    shape = [call.shape] if call.op.named(Role.SHAPE) else []
     return apply(call.op, *shape, **{**call.options, **arguments, **changes, "replay": True})
 
 

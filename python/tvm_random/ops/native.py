@@ -3,84 +3,41 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
-import numpy as np
-
-from topi_kernels.engines import ENGINES, Words
 from topi_kernels.kernel import Source
+from topi_kernels.streams.engines import ENGINES, Words
 
+from ..core import roles
+from ..core.kinds import DrawOp
+from ..core.op import Call, Graph, Op
+from ..core.rules import Rule, rules
 from ..hosts import host
-from ..keys import next_key
 from .apply import apply
-from .base import Call, Graph, Op
-from .kinds import DrawOp
+from .keys import next_key
 
-Rule = Callable[[Call], None]
-
-
-def rule(names: str, holds: Callable[[Any], Any], what: str, *, computed: bool = False) -> Rule:
-    def check(call: Call) -> None:
-        for name in names.split():
-            call.require(name, holds, what, computed=computed)
-
-    return check
+Function = TypeVar("Function", bound=Callable[..., Graph])
 
 
-def finite(names: str) -> Rule:
-    return rule(names, lambda x: abs(x) < np.inf, "finite", computed=True)
+@dataclass(frozen=True)
+class PublicDraw:
+    function: Callable[..., Graph]
+    op: Op
 
 
-def positive(names: str) -> Rule:
-    return rule(names, lambda x: (x > 0) & (x < np.inf), "positive and finite", computed=True)
+DRAWS: dict[str, PublicDraw] = {}
+"""Every native draw, by name. The package's exports, `Rng`, `tvm-random verify` and the reference are made from it."""
 
 
-def not_negative(names: str) -> Rule:
-    return rule(names, lambda x: (x >= 0) & (x < np.inf), "finite and not negative", computed=True)
+def public(op: Op) -> Callable[[Function], Function]:
+    """Marks the function through which users call this operator."""
 
+    def record(function: Function) -> Function:
+        DRAWS[function.__name__] = PublicDraw(function, op)
+        return function
 
-def probability(names: str) -> Rule:
-    return rule(names, lambda x: (x >= 0) & (x <= 1), "in [0, 1]")
-
-
-def together(*values: Any) -> list[np.ndarray] | None:
-    """Known arguments, broadcast. None if one is not known, or if they do not broadcast, as the type rule will say."""
-    try:
-        return None if any(value is None for value in values) else list(np.broadcast_arrays(*values))
-    except ValueError:
-        return None
-
-
-def ordered(low_name: str = "low", high_name: str = "high", *, computed: bool = True) -> Rule:
-    def check(call: Call) -> None:
-        low, high = call.known(low_name), call.known(high_name)
-        if not together(low, high):
-            return
-        got = f"got {low_name}={low} and {high_name}={high}."
-        if not np.all(low < high):
-            call.fail(f"{low_name} must be less than {high_name}, {got}")
-        if computed and not np.all((rounded := call.computed(low_name)) < call.computed(high_name)):
-            call.fail(
-                f"{low_name} must be less than {high_name} in {rounded.dtype}, which they are computed in, {got} "
-                "Widen the range or the dtype."
-            )
-
-    return check
-
-
-def least_value(bound: np.ndarray, dtype: str) -> np.ndarray:
-    """The least value of a float type that is not below the bound."""
-    with np.errstate(over="ignore"):
-        near = bound.astype("float64").astype(dtype)
-        return np.where(near.astype("float64") < bound, np.nextafter(near, np.array(np.inf, dtype)), near)
-
-
-def rules(*checks: Rule) -> Rule:
-    def check(call: Call) -> None:
-        for one in checks:
-            one(call)
-
-    return check
+    return record
 
 
 def engine(call: Call) -> None:
@@ -96,15 +53,15 @@ def declare(
     function: Callable[..., Any],
     *checks: Rule,
     parameters: str = "",
-    model: str = "shape",
+    shape_from: roles.Operand = roles.SHAPE,
     source: Callable[[str, int], Source] = Words,
     bits: int | None = None,
     **details: Any,
 ) -> DrawOp:
-    """An elementwise draw. The operand `model` gives its shape, and its words are as wide as its dtype needs."""
+    """An elementwise draw. Its words are as wide as its dtype needs."""
     return DrawOp(
         name,
-        ("key", model, "offset", *parameters.split()),
+        (roles.KEY, shape_from, roles.OFFSET, *parameters.split()),
         function=function,
         source=lambda call, dtype: source(call.options["engine"], bits or word_bits(dtype)),
         constants=rules(engine, *checks),

@@ -7,17 +7,15 @@ import numpy as np
 from topi_kernels import extents
 from topi_kernels._tvm import Tensor
 from topi_kernels.distributions import integers
-from topi_kernels.engines import Words
 from topi_kernels.kernel import Draw
+from topi_kernels.streams.engines import Words
 
-from .base import Call, Type
-from .native import Rule, not_negative, rule, rules
+from ..core.op import Call, Type
+from ..core.rules import Rule, not_negative, rule, rules
 
 
 def words(call: Call, key: Tensor, shape: extents.Shape) -> Tensor:
-    return call.stage(
-        Draw(integers.bits, source=Words(call.options["engine"], 64)), {"key": key}, Type(shape, "uint64")
-    )
+    return call.stage(Draw(integers.bits, source=Words(call.options["engine"], 64)), {}, Type(shape, "uint64"), key=key)
 
 
 def check_length(call: Call, name: str, length: extents.Extent, *, least: int = 1) -> None:

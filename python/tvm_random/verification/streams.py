@@ -10,12 +10,13 @@ import numpy as np
 
 import topi_kernels
 from topi_kernels.compat.erfinv import erfinv
+from topi_kernels.fusion.lower import stage
 from topi_kernels.kernel import KeyFunction
 from topi_kernels.lang.floats import round_nearest
-from topi_kernels.lower import stage
 
-from .. import distributions, draws, keys, orders, sampling
 from ..compat import cinn, jax, relay, tensorflow, torch_cuda, xla2018
+from ..core.roles import Role
+from ..ops import DRAWS, keys
 from ..ops.apply import integers
 from .executor import Executor
 
@@ -28,11 +29,11 @@ def _words(name: str, given: Any, dtype: str) -> np.ndarray:
     return integers("case", name, given, limits.min, limits.max + 1, f"the range of {dtype}").astype(dtype)
 
 
-def _stateful(function: Callable[..., Any], tensors: str = "") -> Handler:
-    """A draw from a ten-word key. `tensors` names the argument that is fed as float32 at run time."""
+def _stateful(function: Callable[..., Any], *tensors: str) -> Handler:
+    """A draw from a ten-word key. `tensors` names the arguments that are fed as float32 at run time."""
 
     def handler(run: Executor, key: Any, **arguments: Any) -> Result:
-        arrays = {name: np.array(arguments.pop(name), "float32") for name in tensors.split()}
+        arrays = {name: np.array(arguments.pop(name), "float32") for name in tensors}
         state, values = run(function, _words("key", key, "uint64"), arrays, **arguments)
         return values, state
 
@@ -86,7 +87,7 @@ def _jax_fold_in(run: Executor, key: Any, data: int, partitionable: bool = True)
 
 def _erfinv_stage(x: Any) -> Any:
     kernel = KeyFunction(_erfinv_row, {"dtype": str(x.dtype)})
-    return stage(kernel, {"key": x}, [int(size) for size in x.shape], str(x.dtype))
+    return stage(kernel, {}, [int(size) for size in x.shape], str(x.dtype), key=x)
 
 
 def _erfinv_row(row: Any, dtype: str) -> list[Any]:
@@ -137,14 +138,6 @@ def _cinn(function: Callable[..., Any], run: Executor, state: int, count: int, *
     return values, after[0]
 
 
-_ELEMENTWISE = [
-    *(getattr(draws, name) for name in ("threefry_generate", "bits", "uniform", "normal", "bernoulli", "randint")),
-    *(getattr(distributions, name) for name in ("truncated_normal", "exponential", "gumbel", "laplace", "lognormal")),
-    *(getattr(distributions, name) for name in ("gamma", "beta", "poisson", "binomial")),
-    sampling.dirichlet,
-    orders.permutation,
-    orders.choice,
-]
 _JAX = ("bits", "uniform", "normal", "truncated_normal", "gumbel", "categorical", "randint")
 
 STREAMS: dict[str, dict[str, Handler]] = {
@@ -155,12 +148,7 @@ STREAMS: dict[str, dict[str, Handler]] = {
         "next_key": _keyed(keys.next_key, "uint64"),
         "split_many": _keyed(keys.split_many, "uint64"),
         "fold_in": _keyed(keys.fold_in, "uint64"),
-        **{function.__name__: _stateful(function) for function in _ELEMENTWISE},
-        "dropout": _stateful(draws.dropout, "x"),
-        "shuffle": _stateful(orders.shuffle, "x"),
-        "categorical": _stateful(sampling.categorical, "logits"),
-        "sample_tokens": _stateful(sampling.sample_tokens, "logits"),
-        "multinomial": _stateful(sampling.multinomial, "probs"),
+        **{name: _stateful(draw.function, *draw.op.named(Role.INPUT)) for name, draw in DRAWS.items()},
     },
     "random123": {
         name: partial(_block, getattr(topi_kernels, name))

@@ -1,6 +1,6 @@
 """The adapter for Relax, in current TVM."""
 
-from .build import Runner, compile, kernel_runner, module, parameters_of
+from .build import compile, kernel_runner, module, parameters_of, runner
 from .exprs import (
     SYMBOLIC,
     cast,
@@ -14,39 +14,13 @@ from .exprs import (
     joined,
     like,
     pair,
+    parts,
     scalar_tensor,
     type_of,
     unwrap,
     variable,
 )
+from .loops import as_size, loop
 from .ops import call, register
 from .trace import trace
 from .tracing import tracing
-
-__all__ = [
-    "SYMBOLIC",
-    "Runner",
-    "call",
-    "cast",
-    "compile",
-    "constant",
-    "constant_value",
-    "dimensions",
-    "fields",
-    "is_dimension",
-    "is_graph",
-    "is_size",
-    "joined",
-    "kernel_runner",
-    "like",
-    "module",
-    "pair",
-    "parameters_of",
-    "register",
-    "scalar_tensor",
-    "trace",
-    "tracing",
-    "type_of",
-    "unwrap",
-    "variable",
-]

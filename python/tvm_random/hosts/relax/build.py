@@ -12,7 +12,7 @@ from tvm.relax import transform
 from tvm.relax.backend import cpu_generic, gpu_generic
 from tvm.relax.frontend import nn
 
-from ...ops.base import OPS, Graph
+from ...core.op import OPS, Graph
 from .calls import PREFIX
 from .exprs import known_type
 from .fusion import fuse_draws
@@ -61,6 +61,9 @@ class Runner:
     def __call__(self, arrays: dict[str, np.ndarray]) -> list[np.ndarray]:
         """`arrays` has every parameter, in order."""
         return _flat(self._main(*(tvm.runtime.tensor(array, self.device) for array in arrays.values())))
+
+
+runner = Runner
 
 
 def _flat(result: Any) -> list[np.ndarray]:

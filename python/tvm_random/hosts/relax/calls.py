@@ -9,8 +9,8 @@ from tvm import relax
 
 from topi_kernels import extents
 
-from ...ops.base import OPS, Call, Graph, Op
-from ...ops.options import decode
+from ...core.op import OPS, Call, Graph, Op
+from ...core.options import decode
 from .exprs import type_of
 
 PREFIX = "relax.tvm_random."

@@ -13,7 +13,7 @@ from tvm.relax.frontend.nn.exporter import Exporter
 
 from topi_kernels import _tvm, extents
 
-from ...ops.base import Graph, Type
+from ...core.op import Graph, Type
 
 SYMBOLIC = "For a run-time size, pass a symbolic int64 dimension."
 
@@ -68,6 +68,10 @@ def like(result: Graph, arguments: Iterable[Any]) -> Graph:
     given = list(arguments)
     in_module = hasattr(Exporter._tls, "current") and not any(map(is_graph, given))
     return nn.wrap_nested(result, "random") if in_module or any(isinstance(x, nn.Tensor) for x in given) else result
+
+
+def parts(thing: Any) -> list[Graph] | None:
+    return list(thing.fields) if isinstance(thing, relax.Tuple) else None
 
 
 def fields(thing: Any) -> list[Graph] | None:

@@ -1,74 +1,52 @@
-"""The pass that fuses a draw with the key operators before it and the elementwise operators around it.
+"""The pass that fuses a draw with the key operators before it, the elementwise ones around it, and reductions.
 
 TVM's own fusion would inline a draw into a function that some other scheduler then owns.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cache
 from typing import Any
 
 import tvm
 from tvm import relax, tirx
 
-from ...ops.base import DTYPES, Graph
+from topi_kernels.fusion.graph import postorder
+
+from ...core.op import Graph
+from ...core.regions import Region, Step, regions_of
+from ...core.roles import Role
 from .calls import parse
 from .exprs import known_type
-from .kernels import OPAQUE, Formula, Step, emit_kernel
-
-# Limits of one kernel. They keep registers from spilling, and compile time linear in the length of a chain.
-_MOST_STEPS = 32
-_MOST_DRAWS = 4
-
-
-def _kind(step: Step) -> str:
-    parsed = parse(step.call)
-    return parsed[0].kind if parsed else "formula"
-
-
-def _absorbs(user: Step, step: Step) -> bool:
-    parsed = parse(user.call)
-    roles = {name for name, tensor in parsed[2].items() if tensor.same_as(step.var)} if parsed else {"operand"}
-    if _kind(step) == "key":
-        return roles == {"key"}
-    return _kind(step) != "routine" and _kind(user) in ("draw", "formula") and not roles & {"key", "offset"}
-
-
-def _groups(steps: dict[Graph, Step], users: dict[Graph, list[Graph | None]]) -> Iterator[list[Step]]:
-    """A step joins the group of its users, if they are all in one."""
-    group_of: dict[Graph, list[Step]] = {}
-    for var, step in reversed(steps.items()):
-        group = group_of.get(users[var][0], []) if users[var] else []
-        room = len(group) < _MOST_STEPS and sum(_kind(s) == "draw" for s in [*group, step]) <= _MOST_DRAWS
-        joins = group and room and all(group_of.get(u) is group and _absorbs(steps[u], step) for u in users[var])
-        group_of[var] = group if joins else []
-        group_of[var].insert(0, step)
-    for var, group in group_of.items():
-        if group[-1].var.same_as(var) and any(step.formula is None for step in group):
-            yield group
+from .formulas import Formula
+from .kernels import OPAQUE, Kernel
 
 
 def _may_write(value: Graph) -> bool:
     """Whether this overwrites a tensor in place, which Relax counts as pure, or calls a function that might."""
-    callees: list[Any] = []
-    relax.analysis.post_order_visit(value, lambda node: isinstance(node, relax.Call) and callees.append(node.op))
+    nodes: list[Graph] = []
+    relax.analysis.post_order_visit(value, nodes.append)
+    callees = (node.op for node in nodes if isinstance(node, relax.Call))
     return any(not isinstance(callee, tvm.ir.Op) or "inplace" in callee.name for callee in callees)
 
 
-def _stretches(blocks: Sequence[Any]) -> Iterator[list[Any]]:
-    """Runs of bindings within which work may move later: no block ends, and nothing has a side effect."""
-    for block in blocks:
-        run: list[Any] = []
-        for binding in block.bindings:
-            impure = not isinstance(block, relax.DataflowBlock) and relax.analysis.contains_impure_call(binding.value)
-            if impure or _may_write(binding.value):
-                yield run
-                run = []
-            elif isinstance(binding, relax.VarBinding):
-                run.append(binding)
-        yield run
+def _stretches(block: Any) -> Iterator[list[Any]]:
+    """Runs of bindings within which work may move. What has a side effect, or names a size, is a run of its own."""
+    run: list[Any] = []
+    for binding in block.bindings:
+        impure = not isinstance(block, relax.DataflowBlock) and relax.analysis.contains_impure_call(binding.value)
+        if impure or _may_write(binding.value) or not isinstance(binding, relax.VarBinding):
+            yield from (run, [binding])
+            run = []
+        else:
+            run.append(binding)
+    yield run
+
+
+def _sizes_of(tensors: Sequence[Graph]) -> set[Graph]:
+    return {n for tensor in tensors if (found := known_type(tensor.ty)) for n in found.shape if isinstance(n, tirx.Var)}
 
 
 @relax.expr_functor.mutator
@@ -77,36 +55,69 @@ class _Fuser(relax.PyExprMutator):
         super().__init__(mod)
         self._target = target
         self._formula: Callable[[Any], Formula | None] = cache(lambda name: Formula.of(mod[name]))
-        self._groups: dict[Graph, list[Step]] = {}
+        self._values: dict[Hashable, Graph] = {}
+        self._regions: dict[Hashable, Region] = {}  # By each of their outputs.
+        self._fused: dict[Hashable, Graph] = {}
+        self._safe_sizes: set[Graph] = set()
 
-    def _step(self, binding: Any) -> Step | None:
-        value = binding.value
-        if parse(value):
-            return Step(binding.var, value)
+    def _formula_of(self, value: Graph) -> Formula | None:
         if not isinstance(value, relax.Call) or getattr(value.op, "name", "") != "relax.call_tir":
             return None
         typed = all(known_type(expr.ty) for expr in [value, *value.args[1].fields])
-        fusible = typed and all(known_type(e.ty).dtype in DTYPES for e in [value, *value.args[1].fields])
-        formula = self._formula(value.args[0]) if fusible else None
-        return Step(binding.var, value, formula) if formula else None
+        return self._formula(value.args[0]) if typed else None
+
+    def _step(self, var: Graph, value: Graph) -> Step:
+        parsed = parse(value)
+        formula = None if parsed else self._formula_of(value)
+        inputs = [(source, Role.INPUT) for source in relax.analysis.free_vars(value)]
+        if parsed:
+            inputs = [(tensor, parsed[0].operands[name].role) for name, tensor in parsed[2].items()]
+        reduced = formula.reduced_input if formula else None
+        found = known_type((value if reduced is None else value.args[1].fields[reduced]).ty)
+        kind = parsed[0].kind if parsed else "other" if not formula else "formula" if reduced is None else "reduction"
+        return Step(var, kind, inputs, found.shape if found else ())
+
+    def _regrouped(self, bindings: list[Any], uses: Counter[Graph]) -> list[Any]:
+        """Without the bindings that a region computes on its way, and with each region after all of its inputs."""
+        steps = {binding.var: self._step(binding.var, binding.value) for binding in bindings}
+        inside = Counter(name for step in steps.values() for name in {name for name, _ in step.inputs})
+        regions = regions_of(list(steps.values()), {var for var in steps if uses[var] > inside[var]})
+        self._values |= {binding.var: binding.value for binding in bindings}
+        self._regions |= {step.name: region for region in regions for step in region.outputs}
+        hidden = {step.name for region in regions for step in region.steps if step not in region.outputs}
+
+        def sources(var: Hashable) -> list[Hashable]:
+            names = self._regions[var].inputs if var in self._regions else [name for name, _ in steps[var].inputs]
+            return [name for name in names if name in steps]
+
+        by_var = {binding.var: binding for binding in bindings}
+        return [by_var[var] for var in postorder([var for var in steps if var not in hidden], sources, lambda var: var)]
+
+    def visit_function_(self, function: Graph) -> Graph:
+        self._safe_sizes |= _sizes_of(function.params)
+        return super().visit_function_(function)
 
     def visit_seq_expr_(self, seq: Graph) -> Graph:
-        users: dict[Graph, list[Graph | None]] = defaultdict(list)
-        for user, value in [*((b.var, b.value) for block in seq.blocks for b in block.bindings), (None, seq.body)]:
-            for var in relax.analysis.free_vars(value):
-                users[var].append(user)
-        for bindings in _stretches(seq.blocks):
-            steps = {binding.var: step for binding in bindings if (step := self._step(binding))}
-            self._groups |= {group[-1].var: group for group in _groups(steps, users)}
-        return super().visit_seq_expr_(seq)
+        bindings = [binding for block in seq.blocks for binding in block.bindings]
+        values = [seq.body, *(binding.value for binding in bindings)]
+        uses = Counter(var for value in values for var in set(relax.analysis.free_vars(value)))
+        self._safe_sizes |= _sizes_of([binding.var for binding in bindings if isinstance(binding, relax.MatchCast)])
+        blocks = [
+            type(block)([binding for run in _stretches(block) for binding in self._regrouped(run, uses)])
+            for block in seq.blocks
+        ]
+        return super().visit_seq_expr_(relax.SeqExpr(blocks, seq.body))
 
     def visit_var_binding_(self, binding: Any) -> None:
-        if binding.var not in self._groups:
+        if (region := self._regions.get(binding.var)) is None:
             super().visit_var_binding_(binding)
             return
-        # The steps before the last are left unused, for dead-code elimination.
-        fused = emit_kernel(self.builder_, self._groups[binding.var], self._target)
-        self.builder_.emit_normalized(relax.VarBinding(binding.var, self.builder_.normalize(fused)))
+        if binding.var not in self._fused:
+            kernel, results = Kernel(self._safe_sizes), [step.name for step in region.outputs]
+            for step in region.steps:
+                kernel.add(step.name, self._values[step.name], self._formula_of(self._values[step.name]))
+            self._fused |= dict(zip(results, kernel.emit(self.builder_, results, self._target), strict=True))
+        self.builder_.emit_normalized(relax.VarBinding(binding.var, self.builder_.normalize(self._fused[binding.var])))
 
 
 def _stores_float8(function: Any) -> bool:

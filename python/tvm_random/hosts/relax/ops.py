@@ -14,11 +14,12 @@ from tvm.relax.script import parser
 
 from topi_kernels import extents
 
-from ...ops.base import Call, Graph, Op, Type
-from ...ops.options import encode
+from ...core.op import Call, Graph, Op, Type
+from ...core.options import encode
+from ...core.roles import Role
 from .calls import PREFIX, as_call, parse
 from .exprs import to_relax
-from .kernels import Step, emit_kernel
+from .kernels import Kernel
 
 parser.tvm_random = SimpleNamespace()  # What TVMScript prints as R.tvm_random.
 
@@ -28,7 +29,11 @@ def register(op: Op) -> None:
 
     def legalize(builder: Any, expr: Graph) -> Graph:
         target = tvm.target.Target.current()
-        return expr if target is None else emit_kernel(builder, [Step(expr, expr)], target)
+        if target is None:
+            return expr
+        kernel = Kernel()
+        kernel.add(expr, expr)
+        return kernel.emit(builder, [expr], target)[0]
 
     def script(*arguments: Any) -> Graph:
         *tensors, shape, text = arguments
@@ -62,7 +67,11 @@ def _gradient(expr: Graph, grad: Graph) -> list[Graph]:
             return relax.op.grad.no_grad(tensor)
         if found[name] is None:
             return tensor * relax.const(math.nan, dtype)
-        return found[name] if name == "x" else relax.op.collapse_sum_to(found[name], tensor.ty.shape).astype(dtype)
+        return (
+            found[name]
+            if name in use.op.named(Role.INPUT)
+            else relax.op.collapse_sum_to(found[name], tensor.ty.shape).astype(dtype)
+        )
 
     return [*(of(*item) for item in parsed[2].items()), *(relax.op.grad.no_grad(other) for other in expr.args[-2:])]
 

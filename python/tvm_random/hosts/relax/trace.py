@@ -8,8 +8,8 @@ import tvm
 import tvm_ffi
 from tvm import relax
 
-from ...ops.base import Graph
-from ...reuse import Ledger, Tracer
+from ...core.op import Graph
+from ...core.reuse import Ledger, Tracer
 from .calls import parse
 
 
@@ -44,7 +44,9 @@ class _Tracer(Tracer):
         if parsed := parse(expr):
             op, options, tensors = parsed
             where = f"({name}) in {self.calls}"
-            return self.ledger.call(op, options, dict(zip([*tensors, "shape"], arguments, strict=False)), expr, where)
+            return self.ledger.call(
+                op, options, dict(zip([*tensors, "the shape"], arguments, strict=False)), expr, where
+            )
         if isinstance(expr.op, tvm.ir.Op):
             if not (expr.op.has_attr("FPurity") and expr.op.get_attr("FPurity")):
                 return self.ledger.unknown(name)

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from contextlib import AbstractContextManager
+from typing import Any
 
 import tvm
 from tvm import relax
 
-from topi_kernels.schedules.graph import postorder
+from topi_kernels.fusion.graph import postorder
 
-from ...ops.base import Graph
+from ...core.op import Graph
 from ..truth import without_truth
 
 
-def _operands(expr: Graph) -> list[Graph]:
+def operands_of(expr: Graph) -> list[Graph]:
     if isinstance(expr, relax.Call):
         return list(expr.args)
     if isinstance(expr, relax.TupleGetItem):
@@ -31,12 +32,19 @@ class TraceBuilder(relax.BlockBuilder):
 
     def bound(self, expr: Graph) -> Graph:
         """A typed expression with the value of `expr`, whose calls have been bound to variables."""
-        for node in postorder(expr, lambda node: [] if hash(node) in self._seen else _operands(node), hash):
+        for node in postorder([expr], lambda node: [] if hash(node) in self._seen else operands_of(node), hash):
             if hash(node) not in self._seen and isinstance(node, (relax.Call, relax.TupleGetItem)):
                 self.normalize(relax.Tuple([node]))  # The builder binds a field to a variable, and remembers that.
                 self._kept.append(node)
                 self._seen.add(hash(node))
         return self.normalize(relax.Tuple([expr])).fields[0]
+
+
+def bound(builder: Any, expr: Graph) -> Graph:
+    """`TraceBuilder.bound`, for any builder."""
+    return (
+        builder.bound(expr) if isinstance(builder, TraceBuilder) else builder.normalize(relax.Tuple([expr])).fields[0]
+    )
 
 
 def tracing() -> AbstractContextManager[None]:

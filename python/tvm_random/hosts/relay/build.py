@@ -11,9 +11,10 @@ from tvm import relay
 from tvm.contrib.graph_executor import GraphModule
 from tvm.runtime.vm import Executable, VirtualMachine
 
-from ...ops.base import Graph
-from .chains import cut_long_chains
+from ...core.op import Graph
+from .chains import cut_long_chains, is_primitive
 from .exprs import to_device, to_numpy
+from .fusion import fuse_regions
 
 
 def module(parameters: Sequence[Graph], results: Any) -> Any:
@@ -28,22 +29,26 @@ def _needs_vm(mod: Any) -> bool:
         is_call = isinstance(node, relay.Call)
         if (
             isinstance(node, (relay.If, relay.Match, relay.RefCreate))
-            or (is_call and not isinstance(node.op, tvm.ir.Op))
+            or (is_call and not isinstance(node.op, tvm.ir.Op) and not is_primitive(node.op))
             or ((is_call or isinstance(node, relay.Var)) and relay.ty.is_dynamic(node.checked_type))
         ):
             found.append(node)
 
-    relay.analysis.post_order_visit(relay.transform.InferType()(mod)["main"], visit)
+    relay.analysis.post_order_visit(mod["main"], visit)
     return bool(found)
 
 
 def compile(mod: Any, target: Any) -> Any:
-    functions = {n: cut_long_chains(f) if isinstance(f, relay.Function) else f for n, f in mod.functions_items()}
-    mod = tvm.IRModule(functions, mod.type_definitions, mod.attrs)
+    mod = relay.transform.InferType()(mod)
+    build = relay.vm.compile if _needs_vm(mod) else relay.build
+    functions = {
+        name: cut_long_chains(fuse_regions(f)) if isinstance(f, relay.Function) else f
+        for name, f in mod.functions_items()
+    }
     # With no context of its own, Relay would try to download tuning logs.
     tuned = not isinstance(tvm.autotvm.DispatchContext.current, tvm.autotvm.FallbackContext)
     with tvm.autotvm.utils.EmptyContext() if tuned else tvm.autotvm.apply_history_best([]):
-        return (relay.vm.compile if _needs_vm(mod) else relay.build)(mod, target=target)
+        return build(tvm.IRModule(functions, mod.type_definitions, mod.attrs), target=target)
 
 
 class Runner:
@@ -66,6 +71,9 @@ class Runner:
                 self._graph.set_input(name, tensor)
         self._graph.run()
         return [to_numpy(self._graph.get_output(n)) for n in range(self._graph.get_num_outputs())]
+
+
+runner = Runner
 
 
 def _flat(result: Any) -> list[np.ndarray]:

@@ -11,15 +11,22 @@ import tvm
 from tvm import relay
 from tvm.relay.op import OpPattern
 
-from ...ops.base import Graph
+from ...core.op import Graph
 
 _LARGEST_EXPRESSION = 256
+
+
+def is_primitive(function: Any) -> bool:
+    return isinstance(function, relay.Function) and function.attrs is not None and "Primitive" in function.attrs
 
 
 class _Cutter(relay.ExprMutator):
     def __init__(self) -> None:
         super().__init__()
         self._sizes: dict[Graph, int] = {}
+
+    def visit_function(self, function: Any) -> Any:
+        return function if is_primitive(function) else super().visit_function(function)
 
     def visit_call(self, call: Graph) -> Graph:
         result = super().visit_call(call)

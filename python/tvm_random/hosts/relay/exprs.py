@@ -11,7 +11,7 @@ from tvm import relay, tir
 
 from topi_kernels import extents
 
-from ...ops.base import Graph, Type
+from ...core.op import Graph, Type
 
 SYMBOLIC = "For a run-time size, pass an integer tensor, or use a _like form."
 
@@ -62,6 +62,10 @@ def unwrap(thing: Any) -> Any:
 
 def like(result: Graph, arguments: Iterable[Any]) -> Graph:
     return result
+
+
+def parts(thing: Any) -> list[Graph] | None:
+    return list(thing) if isinstance(thing, (relay.Tuple, relay.TupleWrapper)) else None
 
 
 def fields(thing: Any) -> list[Graph] | None:

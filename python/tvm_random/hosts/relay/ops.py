@@ -7,145 +7,28 @@ merely elementwise. A fence adds an axis of 1, which keeps a dense or a convolut
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
-import tvm
 from tvm import relay, te, tir, topi
 from tvm.relay.op import OpPattern
 from tvm.relay.op import op as registry
 
-import topi_kernels
-from topi_kernels import _tvm, extents
+from topi_kernels import extents
 from topi_kernels._tvm import Tensor
 from topi_kernels.extents import Shape
-from topi_kernels.lower import finish
+from topi_kernels.fusion.lower import finish
 
-from ...ops.base import NEGATIVE_SIZE, OPS, Call, Graph, Op, Type
-from ...ops.options import decode, encode
+from ...core.op import OPS, Call, Graph, Op, Type
+from ...core.options import decode, encode
+from ...core.roles import Role
+from . import helpers  # noqa: F401 (it registers them)
 from .exprs import from_relay, to_relay
+from .registry import PREFIX, define, entries, make
 
-PREFIX = "tvm_random."
-_ATTRS = "relay.attrs.ScatterNDAttrs"  # One string. Unlike DictAttrs, it survives printing and parsing.
 _LONGEST_CHAIN = 16  # Of key operators in one kernel. Short pieces compile in linear time, and repeat.
 _PATTERNS = {"draw": OpPattern.ELEMWISE, "key": OpPattern.BROADCAST, "routine": OpPattern.OPAQUE}
-
-
-@dataclass(frozen=True)
-class _Structure:
-    """A node that is compared by its structure."""
-
-    node: Any
-
-    def __hash__(self) -> int:
-        return int(tvm.ir.structural_hash(self.node))
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Structure) and bool(tvm.ir.structural_equal(self.node, other.node))
-
-
-@functools.lru_cache(maxsize=4096)
-def _inferred(relation: Callable, text: str, types: _Structure) -> tuple[Any, str] | None:
-    """Relay asks again after every pass. It gets a new type each time, since its solver merges types by identity."""
-    found = list(types.node)
-    if any(isinstance(one, relay.IncompleteType) for one in found):
-        return None
-    result = relation(text, found)
-    return result.shape, result.dtype
-
-
-def _define(
-    name: str, inputs: Sequence[str], pattern: int, relation: Callable, compute: Callable, shapes: Callable
-) -> None:
-    def strategy(attrs: Any, tensors: Any, result: Any, target: Any) -> Any:
-        chosen = registry.OpStrategy()
-        chosen.add_implementation(
-            lambda attrs, tensors, result: [compute(attrs.mode, list(tensors), result, target)],
-            lambda attrs, outputs, target: topi_kernels.schedule(outputs[0], target),
-            name=f"{PREFIX}{name}.{target.kind.name}",
-        )
-        return chosen
-
-    def typed(types: Any, attrs: Any) -> Any:
-        result = _inferred(relation, attrs.mode, _Structure(types))
-        return result and relay.TensorType(*result)
-
-    full = PREFIX + name
-    registry.register(full)
-    op = registry.get(full)
-    op.set_num_inputs(len(inputs))
-    for argument in inputs:
-        op.add_argument(argument, "Tensor", "")
-    op.set_attrs_type_key(_ATTRS)
-    op.add_type_rel(full, typed)
-    registry.register_pattern(full, pattern)
-    registry.register_stateful(full, True)  # Or FoldConstant would bake a draw from a constant key into the library.
-    generic = tvm.target.get_native_generic_func(f"{full}.strategy")
-    generic.set_default(strategy)
-    registry.register_strategy(full, generic)
-    registry.register_shape_func(full, name == "shaped", lambda attrs, ins, _: [_vector(shapes(attrs.mode, list(ins)))])
-
-
-def _make(name: str, arguments: Sequence[Graph], text: str = "") -> Graph:
-    return relay.Call(registry.get(PREFIX + name), list(arguments), tvm.ir.make_node(_ATTRS, mode=text))
-
-
-def _checked_sizes(text: str, sizes: Tensor) -> Shape:
-    """Run-time sizes, through a stage that refuses a negative one. The text names the operator that asked for them."""
-
-    def body(inputs: list[Any], outputs: list[Any]) -> Any:
-        entries = [inputs[0][n] for n in range(int(sizes.shape[0]))]
-        refusal = _tvm.assertion(tir.all(*(size >= 0 for size in entries)), f"{text or 'a draw'}: {NEGATIVE_SIZE}")
-        return _tvm.sequence([refusal, *(tir.BufferStore(outputs[0], size, [n]) for n, size in enumerate(entries))])
-
-    return _entries(te.extern([sizes.shape], [sizes], body, "sizes", "int64"))
-
-
-def _vector(shape: Shape) -> Tensor:
-    def element(i: Any) -> Any:
-        result = extents.expr(0)
-        for axis, size in enumerate(shape):
-            result = tir.Select(i == axis, extents.expr(size), result)
-        return result
-
-    return te.compute((len(shape),), element, "shape") if shape else te.compute((), lambda: extents.expr(0), "shape")
-
-
-def _entries(vector: Tensor) -> Shape:
-    return tuple(extents.extent(vector[n]) for n in range(int(vector.shape[0]))) if vector.shape else ()
-
-
-_define(
-    "anchor",
-    [],
-    OpPattern.OUT_ELEMWISE_FUSABLE,
-    lambda text, types: relay.TensorType((), "int32"),
-    lambda text, tensors, *_: te.compute((), lambda: tir.const(0, "int32"), "anchor", topi.tag.ELEMWISE),
-    lambda text, shapes: (),
-)
-_define(
-    "fence",
-    ["data"],
-    OpPattern.BROADCAST,
-    lambda text, types: relay.TensorType([*types[0].shape, 1], types[0].dtype),
-    lambda text, xs, *_: te.compute([*xs[0].shape, 1], lambda *at: xs[0](*at[:-1]), "fence", topi.tag.BROADCAST),
-    lambda text, shapes: (*_entries(shapes[0]), 1),
-)
-# An empty tensor that carries run-time sizes in its shape, where operators can see them without a look at any data.
-_define(
-    "shaped",
-    ["sizes"],
-    OpPattern.OPAQUE,
-    lambda text, types: relay.TensorType([*[relay.Any()] * int(types[0].shape[0]), 0], "int8"),
-    lambda text, _, result, target: te.compute(result.shape, lambda *_: tir.const(0, "int8"), "shaped"),
-    lambda text, data: (*_checked_sizes(text, data[0]), 0),
-)
-registry.register_gradient(PREFIX + "anchor", lambda call, grad: [])
-registry.register_gradient(PREFIX + "fence", lambda call, grad: [relay.squeeze(grad, [-1])])
-registry.register_gradient(PREFIX + "shaped", lambda call, grad: [relay.zeros_like(call.args[0])])
 
 
 def _slots(op: Op) -> list[str]:
@@ -153,15 +36,16 @@ def _slots(op: Op) -> list[str]:
 
 
 def _is_fenced(op: Op, name: str) -> bool:
-    return op.kind == "draw" and name not in ("key", "shape")
+    return op.kind == "draw" and name in op.operands and name not in op.named(Role.KEY, Role.SHAPE)
 
 
 def _unpack(op: Op, text: str, inputs: Sequence[Any], sizes: Callable[[Any], Shape]) -> tuple[dict, dict, Shape]:
     """The constants, the operands that are tensors, and the shape asked for. In the text, -1 is a run-time size."""
     options, names = decode(text)
     given = {name: item for name, item in zip(_slots(op), inputs, strict=True) if name in names}
-    run_time = iter(sizes(given.pop("shape")) if "shape" in given else ())
-    return options, given, tuple(next(run_time) if size < 0 else size for size in options.pop("sizes", ()))
+    run_time = (size for name in op.named(Role.SHAPE) if name in given for size in sizes(given[name]))
+    shape = tuple(next(run_time) if size < 0 else size for size in options.pop("sizes", ()))
+    return options, {name: item for name, item in given.items() if name not in op.named(Role.SHAPE)}, shape
 
 
 def _as_call(op: Op, text: str, types: Sequence[Any], convert: Callable[[Any], Type]) -> Call:
@@ -189,13 +73,13 @@ def register(op: Op) -> None:
         is_ours = op.kind == "routine" or (op.kind == "draw" and isinstance(inputs[0].op, te.ComputeOp))  # The anchor.
         return output if is_ours else finish(output, result.shape, target)
 
-    _define(
+    define(
         op.name,
         _slots(op),
         _PATTERNS[op.kind],
         lambda text, types: to_relay(op.infer(_as_call(op, text, types, from_relay))),
         compute,
-        lambda text, shapes: op.shape(_as_call(op, text, shapes, lambda vector: Type(_entries(vector), ""))),
+        lambda text, shapes: op.shape(_as_call(op, text, shapes, lambda vector: Type(entries(vector), ""))),
     )
     registry.register_gradient(PREFIX + op.name, lambda expr, grad: _gradient(op, expr, grad))
 
@@ -215,7 +99,7 @@ def _gradient(op: Op, expr: Graph, grad: Graph) -> list[Graph]:
             return relay.zeros_like(inputs[name])
         if found[name] is None:
             return relay.full_like(inputs[name], relay.const(math.nan))
-        total = found[name] if name == "x" else relay.collapse_sum_like(found[name], arguments[name])
+        total = found[name] if name in op.named(Role.INPUT) else relay.collapse_sum_like(found[name], arguments[name])
         return relay.expand_dims(relay.cast(total, call.types[name].dtype), -1)
 
     return [of(name) for name in inputs]
@@ -227,7 +111,7 @@ def _chain_length(key: Graph | None) -> int:
         parsed = parse(key) if isinstance(key, relay.Call) else None
         if parsed is None or parsed[0].kind != "key":
             return length
-        key = parsed[2].get("key")
+        key = parsed[0].tensor(parsed[2], Role.KEY)
     return _LONGEST_CHAIN
 
 
@@ -236,17 +120,17 @@ def call(use: Call, tensors: dict[str, Graph], infer: Callable[[Call], Type] | N
     if use.shape:
         options["sizes"] = tuple(size if extents.known(size) else -1 for size in use.shape)
     if run_time := [relay.reshape(relay.cast(size, "int64"), [1]) for size in use.shape if not extents.known(size)]:
-        tensors = {**tensors, "shape": _make("shaped", [relay.concatenate(run_time, 0)], op.name)}
+        tensors = {**tensors, op.named(Role.SHAPE)[0]: make("shaped", [relay.concatenate(run_time, 0)], op.name)}
         use.shape = tuple(size if extents.known(size) else tir.Var("?", "int64") for size in use.shape)
     if infer:
         infer(use)
 
-    if op.kind == "key" and _chain_length(tensors.get("key")) == _LONGEST_CHAIN:
-        tensors = {**tensors, "key": relay.annotation.stop_fusion(tensors["key"])}
+    if op.kind == "key" and _chain_length(key := op.tensor(tensors, Role.KEY)) == _LONGEST_CHAIN:
+        tensors = {**tensors, op.named(Role.KEY)[0]: relay.annotation.stop_fusion(key)}
 
     def argument(name: str) -> Graph:
         if name not in tensors:  # Relay's operators have a fixed number of inputs.
-            return _make("anchor", []) if name == "anchor" else relay.const(0, "int32")
-        return _make("fence", [tensors[name]]) if _is_fenced(op, name) else tensors[name]
+            return make("anchor", []) if name == "anchor" else relay.const(0, "int32")
+        return make("fence", [tensors[name]]) if _is_fenced(op, name) else tensors[name]
 
-    return _make(op.name, [argument(name) for name in _slots(op)], encode(options, tensors))
+    return make(op.name, [argument(name) for name in _slots(op)], encode(options, tensors))

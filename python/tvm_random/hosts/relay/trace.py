@@ -7,14 +7,14 @@ from typing import Any
 import tvm
 from tvm import relay
 
-from topi_kernels.schedules.graph import postorder
+from topi_kernels.fusion.graph import postorder
 
-from ...ops.base import Graph
-from ...reuse import Ledger, Tracer
+from ...core.op import Graph
+from ...core.reuse import Ledger, Tracer
 from .ops import parse
 
 
-def _operands(expr: Graph) -> list[Graph]:
+def operands_of(expr: Graph) -> list[Graph]:
     """What is always evaluated before `expr`."""
     if isinstance(expr, relay.Call):
         return [expr.op, *expr.args]
@@ -34,9 +34,9 @@ class _Tracer(Tracer):
     def visit(self, expr: Graph) -> Any:
         while isinstance(expr, relay.Let):
             self.values[expr.var], expr = self.visit(expr.value), expr.body
-        for node in postorder(expr, lambda node: [] if node in self.values else _operands(node), lambda node: node):
+        for node in postorder([expr], lambda node: [] if node in self.values else operands_of(node), lambda node: node):
             if node not in self.values:
-                self.values[node] = self.evaluate(node, [self.values[operand] for operand in _operands(node)])
+                self.values[node] = self.evaluate(node, [self.values[operand] for operand in operands_of(node)])
         return self.values[expr]
 
     def evaluate(self, expr: Graph, operands: list[Any]) -> Any:

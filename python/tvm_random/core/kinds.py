@@ -1,0 +1,161 @@
+"""The three kinds of operator, one for each kind of kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
+
+from topi_kernels import extents
+from topi_kernels._tvm import Tensor, tir
+from topi_kernels.extents import Extent, Shape
+from topi_kernels.kernel import Draw, KeyFunction, Source
+
+from .op import FLOATS, INTEGERS, NATIVE, Call, Graph, KeyType, Op, Type, batch_of, line_up
+from .roles import Role
+
+Gradient = Callable[[Call, dict[str, Graph], Graph], dict[str, Graph | None]]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class DrawOp(Op):
+    """Elementwise and fusible. Its shape is that of its input or `shape_from` tensor, or else the one asked for."""
+
+    function: Callable[..., Any]
+    source: Callable[[Call, str], Source]  # Given the result's dtype.
+    dtypes: Collection[str] = FLOATS
+    parameter_dtypes: Collection[str] = (*FLOATS, *INTEGERS)
+    extras: tuple[str, ...] = ()  # Options that the function takes, and that are never tensors.
+    loops: bool = False
+    derivative: Gradient | None = None
+
+    kind: ClassVar[Literal["draw"]] = "draw"
+
+    @property
+    def shape_from(self) -> str | None:
+        return next(iter(self.named(Role.SHAPE_FROM, Role.INPUT)), None)
+
+    @property
+    def parameters(self) -> list[str]:
+        return self.named(Role.INPUT, Role.PARAMETER)
+
+    def shape(self, call: Call) -> Shape:
+        return call.types[self.shape_from].shape if self.shape_from else (*batch_of(call), *call.shape)
+
+    def dtype(self, call: Call) -> str:
+        if self.shape_from:
+            call.expect(self.shape_from, (*FLOATS, *INTEGERS, "bool") if "dtype" in call.options else self.dtypes)
+            line_up(call, self.shape_from)
+        for name in self.parameters:
+            if name in call.types:
+                call.expect(name, self.parameter_dtypes)
+                call.broadcasts(name, self.shape(call))
+        for name in self.named(Role.OFFSET):
+            if name in call.types and call.expect(name, INTEGERS).shape:
+                call.fail(f"{name} must be an int or a scalar tensor, got {call.types[name]}.", TypeError)
+            call.require(name, lambda m: isinstance(m, int) and 0 <= m < 2**63, "an integer from 0 to 2**63 - 1")
+        inherited = self.shape_from if "dtype" not in call.options else None
+        dtype = call.types[inherited].dtype if inherited else call.choose("dtype", self.dtypes)
+        self.source(call, dtype)  # It may have limits of its own.
+        return dtype
+
+    def compute(self, call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor:
+        constants = _picked(call.options, *self.parameters, *self.extras)
+        offset = self.tensor(call.options, Role.OFFSET) or 0
+        kernel = Draw(self.function, constants, source=self.source(call, result.dtype), offset=offset, loops=self.loops)
+        return call.stage(kernel, _picked(tensors, *self.parameters), result, **_by_role(self, tensors))
+
+    def gradient(self, call: Call, arguments: dict[str, Graph], grad: Graph) -> dict[str, Graph | None]:
+        if self.derivative:
+            return self.derivative(call, arguments, grad)
+        return dict.fromkeys(self.parameters) if call.options.get("dtype") in FLOATS else {}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class KeyOp(Op):
+    """Makes keys, inside the kernel that uses them. Its operands broadcast against the batch of keys."""
+
+    function: Callable[..., Any]
+    makes: KeyType | None = None  # For an operator that takes no key.
+    extras: tuple[str, ...] = ()
+    selects: str | None = None  # The option that tells apart the results of one split, which are separate calls.
+    never_repeats: bool = False  # Each time that a call of it runs, it makes another key.
+    fans_out: bool = False  # It makes as many keys from each as the shape asked for says.
+    size: Callable[[Call], Extent] = field(default=lambda call: 0)  # See `KeyContext.size`.
+
+    kind: ClassVar[Literal["key"]] = "key"
+
+    @property
+    def parameters(self) -> list[str]:
+        return self.named(Role.PARAMETER)
+
+    @property
+    def _result(self) -> KeyType:
+        return self.makes or self.key or NATIVE
+
+    def shape(self, call: Call) -> Shape:
+        batch = batch_of(call) if self.key else ()
+        for name in self.parameters:
+            batch = _broadcast(batch, call.types[name].shape) if name in call.types else batch
+        return (*batch, *(call.shape if self.fans_out else ()), self._result.width)
+
+    def dtype(self, call: Call) -> str:
+        batch = self.shape(call)[:-1]
+        for name in self.parameters:
+            call.require(name, lambda value: not isinstance(value, float), "an integer")
+            if name in call.types:
+                call.expect(name, INTEGERS)
+                call.broadcasts(name, batch)
+        if self.key and not self.fans_out:
+            call.broadcasts(self.named(Role.KEY)[0], (*batch, self.key.width))
+        return self._result.dtypes[0]
+
+    def compute(self, call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor:
+        kernel = KeyFunction(
+            self.function, _picked(call.options, *self.parameters, *self.extras), fans_out=self.fans_out
+        )
+        parameters = _picked(tensors, *self.parameters)
+        return call.stage(kernel, parameters, result, size=self.size(call), **_by_role(self, tensors))
+
+
+def _picked(table: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {name: table[name] for name in names if name in table}
+
+
+def _by_role(op: Op, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {role.name.lower(): op.tensor(tensors, role) for role in (Role.KEY, Role.OFFSET, Role.SHAPE_FROM)}
+
+
+def _broadcast(a: Shape, b: Shape) -> Shape:
+    def either(m: Extent, n: Extent) -> Extent:
+        if extents.is_exactly(m, 1) or extents.is_exactly(n, 1):
+            return n if extents.is_exactly(m, 1) else m
+        if extents.known(m) or extents.known(n) or extents.same(m, n):
+            return m if extents.known(m) else n
+        return tir.Select(tir.EQ(m, extents.expr(1)), n, m)
+
+    rank = max(len(a), len(b))
+    return tuple(map(either, (1,) * (rank - len(a)) + a, (1,) * (rank - len(b)) + b))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RoutineOp(Op):
+    """Makes launches of its own. Its three rules are plain functions."""
+
+    shape_rule: Callable[[Call], Shape]
+    dtype_rule: Callable[[Call], str]
+    stages: Callable[[Call, dict[str, Tensor], Type], Tensor]
+
+    kind: ClassVar[Literal["routine"]] = "routine"
+
+    def shape(self, call: Call) -> Shape:
+        return self.shape_rule(call)
+
+    def dtype(self, call: Call) -> str:
+        return self.dtype_rule(call)
+
+    def compute(self, call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor:
+        return self.stages(call, tensors, result)
+
+    def gradient(self, call: Call, arguments: dict[str, Graph], grad: Graph) -> dict[str, Graph | None]:
+        return dict.fromkeys(arguments) if self.dtype(call) in FLOATS else {}

@@ -1,0 +1,252 @@
+"""An operator, and one use of it."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar, Literal, NoReturn, TypeAlias
+
+import numpy as np
+
+from topi_kernels import extents
+from topi_kernels._tvm import Expr, Tensor, tir
+from topi_kernels.extents import Extent, Shape
+from topi_kernels.fusion.lower import stage
+from topi_kernels.kernel import Kernel
+from topi_kernels.lang.floats import carrier
+
+from .roles import Operand, Role
+
+Graph: TypeAlias = Any  # An expression of the host's graph IR.
+
+FLOATS = ("float16", "bfloat16", "float32", "float64")
+UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
+INTEGERS = ("int8", "int16", "int32", "int64", *UNSIGNED)
+DTYPES = (*FLOATS, *INTEGERS, "bool")
+MOST_ELEMENTS = 2**44  # What one GPU launch can cover.
+NEGATIVE_SIZE = "a count, or a dimension of shape, must be 0 or more, but a run-time one is negative."
+
+OPS: dict[str, Op] = {}
+_REGISTRARS: list[Callable[[Op], None]] = []
+# Graphs store these beside an operator's own constants.
+_RESERVED = ("after", "anchor", "dtype", "replay", "sizes")
+
+
+def register_with(registrar: Callable[[Op], None]) -> None:
+    """How a host hears of every operator, whether that is declared already or later."""
+    _REGISTRARS.append(registrar)
+    for op in OPS.values():
+        registrar(op)
+
+
+@dataclass(frozen=True)
+class Type:
+    shape: Shape
+    dtype: str
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+@dataclass
+class Call:
+    """Each argument is in `options` if it is a constant, and in `types` if it is a tensor."""
+
+    op: Op
+    options: dict[str, Any]
+    types: dict[str, Type] = field(default_factory=dict)
+    shape: Shape = ()  # The shape that was asked for, if the operator takes one.
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)  # The values of those tensors that are known.
+    checks: list[tuple[Expr, str]] = field(default_factory=list)  # What must wait for the symbolic dimensions.
+
+    def fail(self, message: str, error: type[Exception] = ValueError) -> NoReturn:
+        # The operator that gives a draw's next key speaks for that draw, which is what the user called.
+        raise error(f"{self.options.get('after', self.op.name)}: {message}")
+
+    def known(self, name: str) -> Any:
+        """The value of an argument, or None if that is not known until run time."""
+        return self.options.get(name, self.arrays.get(name))
+
+    def typed(self, role: Role) -> Type | None:
+        """The type of the tensor in this role, if there is one."""
+        return next((self.types[name] for name in self.op.named(role) if name in self.types), None)
+
+    @property
+    def key_type(self) -> Type:
+        return self.types[self.op.named(Role.KEY)[0]]
+
+    @property
+    def float_dtype(self) -> str | None:
+        """The type of the result, if that is known and is a float."""
+        model = self.typed(Role.SHAPE_FROM)
+        dtype = self.options.get("dtype", model and model.dtype)
+        return dtype if dtype in FLOATS else None
+
+    def computed(self, name: str) -> Any:
+        """A known argument as the kernel will see it: rounded to the type that the result is computed in."""
+        value = self.known(name)
+        if value is None or self.float_dtype is None:
+            return value
+        with np.errstate(over="ignore"):
+            return np.asarray(value, "float64").astype(carrier(self.float_dtype))
+
+    def require(self, name: str, holds: Callable[[Any], Any], what: str, *, computed: bool = False) -> None:
+        """A known argument must be `what`: as it is given, and if `computed` then also as the kernel will see it."""
+        value = self.known(name)
+        if value is None:
+            return
+        with np.errstate(all="ignore"):
+            good, remedy = holds(value), ""
+            if computed and self.float_dtype and np.all(good):
+                good, remedy = holds(self.computed(name)), " Rescale it, or draw in a wider dtype."
+                what += f" in {carrier(self.float_dtype)}, which it is computed in"
+        if not np.all(good):
+            self.fail(f"{name} must be {what}, got {value if np.ndim(value) == 0 else value[~good][0]}.{remedy}")
+
+    def choose(self, name: str, choices: Collection[Any]) -> Any:
+        if self.options.get(name) not in choices:
+            self.fail(f"{name} must be one of {', '.join(map(str, choices))}, got {self.options.get(name)!r}.")
+        return self.options[name]
+
+    def expect(self, name: str, dtypes: Collection[str], *, rank: int = 0) -> Type:
+        """The argument must be a tensor of one of these types, with at least `rank` axes."""
+        found, name = self.types.get(name), self.op.label(name)
+        if found is None or len(found.shape) < rank:
+            self.fail(f"{name} must be a tensor with {rank} or more axes, got {found or self.known(name)}.", TypeError)
+        if found.dtype not in dtypes:
+            self.fail(f"{name} must hold one of {', '.join(dtypes)}, got {found}. Cast it first.", TypeError)
+        return found
+
+    def assume(self, condition: bool | Expr, message: str) -> None:
+        """A condition on dimensions: checked now if they are known, else when the kernel starts."""
+        if not isinstance(condition, bool):
+            self.checks.append((condition, f"{self.op.name}: {message}"))
+        elif not condition:
+            self.fail(message)
+
+    def match(self, size: Extent, wanted: Extent, message: str, *, or_one: bool = False) -> None:
+        if extents.same(size, wanted) or (or_one and extents.is_exactly(size, 1)):
+            return
+        equal = False if extents.known(size, wanted) else tir.EQ(extents.expr(size), extents.expr(wanted))
+        self.assume(
+            tir.Or(equal, tir.EQ(size, extents.expr(1))) if or_one and not extents.known(size) else equal, message
+        )
+
+    def broadcasts(self, name: str, shape: Shape) -> None:
+        """If the argument is a tensor, it must broadcast to `shape`."""
+        if name in self.types:
+            own = self.types[name].shape
+            message = f"{name} must broadcast to the shape {list(shape)}, but has the shape {list(own)}."
+            self.assume(len(own) <= len(shape), message)
+            for size, wanted in zip(reversed(own), reversed(shape), strict=False):
+                self.match(size, wanted, message, or_one=True)
+
+    def limit(self, shape: Shape) -> None:
+        if math.prod(size or 1 for size in shape if extents.known(size)) > MOST_ELEMENTS:
+            self.fail(f"the shape {list(shape)} has more than 2**44 elements. Draw it in shards, with offset.")
+
+    def stage(self, kernel: Kernel, parameters: dict[str, Tensor], result: Type, **details: Any) -> Tensor:
+        return stage(kernel, parameters, result.shape, result.dtype, checks=self.checks, **details)
+
+
+@dataclass(frozen=True)
+class KeyType:
+    """What a stream draws from. `label` is what its users call that."""
+
+    dtypes: tuple[str, ...]
+    width: int
+    remedy: str
+    label: str = "key"
+
+    def check(self, call: Call) -> None:
+        found = call.key_type
+        if found.dtype not in self.dtypes or not found.shape or not extents.is_exactly(found.shape[-1], self.width):
+            self.refuse(call, str(found))
+
+    def refuse(self, call: Call, got: str) -> NoReturn:
+        call.fail(f"{self.label} must be {self.dtypes[0]}[..., {self.width}], got {got}. {self.remedy}", TypeError)
+
+
+NATIVE = KeyType(("uint64",), 10, "Make one with threefry_key(seed) or key_input().")
+
+
+def batch_of(call: Call) -> Shape:
+    return call.key_type.shape[:-1]
+
+
+def line_up(call: Call, name: str, *, spare: int = 0) -> None:
+    """A batch of keys must match the leading axes of this tensor, and leave its last `spare` axes alone."""
+    batch, shape, name = batch_of(call), call.types[name].shape, call.op.label(name)
+    message = f"the batch of keys {list(batch)} must match the leading axes of {name}, whose shape is {list(shape)}."
+    call.assume(len(batch) + spare <= len(shape), message)
+    for size, wanted in zip(batch, shape, strict=False):
+        call.match(size, wanted, message)
+
+
+@dataclass(frozen=True, eq=False)
+class Op(ABC):
+    """The name, and the operands' names and order, are stored in users' graphs and so can never change."""
+
+    name: str
+    signature: tuple[Operand | str, ...]  # The arguments that may be tensors. A bare name is a parameter.
+    key: KeyType | None = field(default=NATIVE, kw_only=True)
+    constants: Callable[[Call], None] = field(default=lambda call: None, kw_only=True)  # Checks the known arguments.
+    consumes_key: bool = field(
+        default=True, kw_only=True
+    )  # Using that key again gives values that are not independent.
+
+    kind: ClassVar[Literal["draw", "key", "routine"]]
+
+    def __post_init__(self) -> None:
+        if taken := set(self.operands) & set(_RESERVED):
+            raise ValueError(f"{self.name}: graphs store {taken.pop()!r} for their own use. Rename that operand.")
+        OPS[self.name] = self
+        for registrar in _REGISTRARS:
+            registrar(self)
+
+    @cached_property
+    def operands(self) -> dict[str, Operand]:
+        declared = (Operand(entry) if isinstance(entry, str) else entry for entry in self.signature)
+        return {operand.name: operand for operand in declared}
+
+    def named(self, *roles: Role) -> list[str]:
+        """The operands that have one of these roles."""
+        return [name for name, operand in self.operands.items() if operand.role in roles]
+
+    def label(self, name: str) -> str:
+        return self.operands[name].label or name
+
+    def tensor(self, tensors: dict[str, Any], role: Role) -> Any:
+        """Of the tensors of a call, the one in this role, or None."""
+        return next((tensors[name] for name in self.named(role) if name in tensors), None)
+
+    @abstractmethod
+    def shape(self, call: Call) -> Shape:
+        """The result's shape. Relay also asks at run time, when it knows the operands' shapes but not their dtypes."""
+
+    @abstractmethod
+    def dtype(self, call: Call) -> str:
+        """The result's dtype, once the operands' types have been checked."""
+
+    @abstractmethod
+    def compute(self, call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor:
+        """The result as a TE stage."""
+
+    def gradient(self, call: Call, arguments: dict[str, Graph], grad: Graph) -> dict[str, Graph | None]:
+        """For each operand that has one, in the result's shape. None stands for one that exists but is not known."""
+        return {}
+
+    def infer(self, call: Call) -> Type:
+        self.constants(call)
+        if self.key:
+            self.key.check(call)
+        dtype, shape = self.dtype(call), self.shape(call)
+        call.limit(shape)
+        return Type(shape, dtype)
+
+    def lower(self, options: dict[str, Any], tensors: dict[str, Tensor], shape: Shape) -> Tensor:
+        call = Call(self, options, {n: Type(extents.shape_of(t), str(t.dtype)) for n, t in tensors.items()}, shape)
+        return self.compute(call, tensors, self.infer(call))

@@ -1,0 +1,105 @@
+"""Decides which operators of a graph share a kernel, on either host."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from topi_kernels import extents
+from topi_kernels.extents import Shape
+
+from .roles import Role
+
+# Limits of one kernel. They keep registers from spilling, and compile time linear in the length of a chain.
+_MOST_STEPS = 32
+_MOST_DRAWS = 4
+
+_OURS = ("draw", "key", "routine")
+_ELEMENTWISE = ("draw", "formula")
+
+
+@dataclass(eq=False)
+class Step:
+    """One operator. A formula is an elementwise operator of TVM's own."""
+
+    name: Hashable
+    kind: Literal["draw", "key", "routine", "formula", "reduction", "other"]
+    inputs: Sequence[tuple[Hashable, Role]]
+    shape: Shape = ()  # What its loop runs over: for a reduction, the shape of the terms.
+
+    def can_compute(self, source: Step) -> bool:
+        """Whether this step's kernel can work out `source` on its way."""
+        roles = {role for name, role in self.inputs if name == source.name}
+        if source.kind == "key":
+            return roles == {Role.KEY}
+        in_loop = self.kind in (*_ELEMENTWISE, "reduction") and not roles & {Role.KEY, Role.OFFSET}
+        return source.kind in _ELEMENTWISE and in_loop
+
+
+@dataclass(eq=False)
+class Region:
+    """`steps` has operands before their users. `outputs` are those that are also used outside."""
+
+    steps: list[Step]
+    outputs: list[Step] = field(default_factory=list)
+
+    @property
+    def inputs(self) -> list[Hashable]:
+        own = {step.name for step in self.steps}
+        return list(dict.fromkeys(name for step in self.steps for name, _ in step.inputs if name not in own))
+
+
+class _Partition:
+    """Works back from the results. A region takes the place of its last step, so its outputs' users must come later."""
+
+    def __init__(self, steps: Sequence[Step], escaping: Collection[Hashable]) -> None:
+        by_name, self.escaping = {step.name: step for step in steps}, escaping
+        self.users: dict[Step, list[Step]] = defaultdict(list)
+        self.random: set[Step] = set()  # Draws, and formulas of them.
+        rounds: dict[Step, int] = {}
+        for step in steps:
+            sources = list(dict.fromkeys(by_name[name] for name, _ in step.inputs if name in by_name))
+            rounds[step] = max((rounds[s] + (s.kind not in (*_ELEMENTWISE, "key")) for s in sources), default=0)
+            for source in sources:
+                self.users[source].append(step)
+            if step.kind == "draw" or (step.kind == "formula" and self.random.intersection(sources)):
+                self.random.add(step)
+        # In this order, reductions that could share a pass come before the users of any of them.
+        self.place = {step: n for n, step in enumerate(sorted(steps, key=rounds.__getitem__))}
+        self.region: dict[Step, Region] = {}
+        for step in reversed(self.place):
+            self._add(step)
+
+    def _add(self, step: Step) -> None:
+        self.region[step], users = Region([step]), self.users[step]
+        takers = list(dict.fromkeys(self.region[user] for user in users if user.can_compute(step)))
+        enclosed = step.name not in self.escaping and all(user.can_compute(step) for user in users)
+        if enclosed and len(takers) == 1:
+            self._merge(step, takers)
+        elif step in self.random:  # As one more output, or by bringing its users together, it is not read back.
+            takers = [region for region in takers if extents.same_shape(region.steps[-1].shape, step.shape)]
+            any(self._merge(step, chosen) for chosen in [takers, *([region] for region in takers)] if chosen)
+
+    def _merge(self, step: Step, regions: Sequence[Region]) -> bool:
+        steps = sorted([step, *(other for region in regions for other in region.steps)], key=self.place.__getitem__)
+        if len(steps) > _MOST_STEPS or sum(other.kind == "draw" for other in steps) > _MOST_DRAWS:
+            return False
+        outside = (self.place[user] for other in steps for user in self.users[other] if user not in steps)
+        if min(outside, default=math.inf) < self.place[steps[-1]]:
+            return False
+        self.region |= dict.fromkeys(steps, Region(steps))
+        return True
+
+    def is_output(self, step: Step) -> bool:
+        regions = {self.region[user] for user in self.users[step]}
+        return step.name in self.escaping or regions != {self.region[step]}
+
+
+def regions_of(steps: Sequence[Step], escaping: Collection[Hashable]) -> list[Region]:
+    """Those that hold one of our operators. `steps` has operands first, and `escaping` names what others use."""
+    partition = _Partition(steps, escaping)
+    regions = [r for r in dict.fromkeys(partition.region.values()) if any(step.kind in _OURS for step in r.steps)]
+    return [Region(region.steps, list(filter(partition.is_output, region.steps))) for region in regions]

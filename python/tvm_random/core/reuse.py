@@ -1,0 +1,166 @@
+"""Finds keys that are consumed twice, and so give values that are not independent."""
+
+from __future__ import annotations
+
+import itertools
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from .kinds import KeyOp
+from .op import Graph, Op
+from .roles import Role
+
+
+class KeyReuseWarning(UserWarning):
+    """What `compile` says of each `KeyReuse`."""
+
+
+@dataclass(frozen=True)
+class KeyReuse:
+    """A key, and two places that consume it."""
+
+    key: str
+    first: str
+    second: str
+
+    def __str__(self) -> str:
+        return (
+            f"the key {self.key} is consumed twice: by {self.first}, and by {self.second}. "
+            "Split it, or go on from the key that the first returns."
+        )
+
+
+@dataclass(frozen=True)
+class _Use:
+    node: Hashable
+    place: str
+    branches: dict[int, int]  # For each `if` around it, which way that went.
+    split: str | None  # None for a draw.
+    side: Hashable  # The results of one split are separate calls, but one use.
+
+    def clashes(self, other: _Use) -> bool:
+        if any(other.branches.get(test, way) != way for test, way in self.branches.items()):
+            return False
+        return self.split is None or self.split != other.split or self.side == other.side
+
+
+class Ledger:
+    """A host walks its graph and reports here. A value is a number, equal where tensors must be, or a tuple of them."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[Hashable, int] = {}
+        self._names: dict[int, str] = {}
+        self._uses: dict[int, list[_Use]] = defaultdict(list)
+        self._sources: dict[int, list[tuple[int, bool, int]]] = {}
+        self._branches: dict[int, int] = {}
+        self._count = itertools.count(1)
+
+    def value(self, what: Hashable, name: str) -> int:
+        """The number of the tensor that `what` determines."""
+        number = self._numbers.setdefault(what, len(self._numbers))
+        self._names.setdefault(number, name)
+        return number
+
+    def unknown(self, name: str) -> int:
+        return self.value(object(), name)
+
+    def field(self, whole: Any, index: int) -> Any:
+        return (
+            whole[index]
+            if isinstance(whole, tuple)
+            else self.value(("field", whole, index), f"{self._names[whole]}[{index}]")
+        )
+
+    @contextmanager
+    def branch(self, test: Any, way: int) -> Iterator[None]:
+        outer, self._branches = self._branches, {**self._branches, test: way}
+        yield
+        self._branches = outer
+
+    def merge(self, yes: Any, no: Any, test: Any) -> Any:
+        """The result of an `if`. Where it may be either of two keys, a use of it is a use of each."""
+        if isinstance(yes, tuple) and isinstance(no, tuple):
+            return tuple(self.merge(a, b, test) for a, b in zip(yes, no, strict=True))
+        if yes == no:
+            return yes
+        either = self.unknown("from an if")
+        self._sources[either] = [(test, True, yes), (test, False, no)]
+        return either
+
+    def call(self, op: Op, options: dict[str, Any], operands: dict[str, Any], node: Hashable, where: str) -> int:
+        """Records one of our operators, and gives its result."""
+        # A fold consumes nothing. Two with the same data give one value, so drawing from both is found.
+        key = op.tensor(operands, Role.KEY)
+        consumes = key is not None and op.consumes_key and not options.get("replay")
+        place = f"{op.name} #{next(self._count)} {where}" if consumes else f"{op.name} {where}"
+        what = (op.name, tuple(item for item in options.items() if item[0] != "after"), tuple(operands.items()))
+        if consumes:
+            split, side = (op.name, options.get(op.selects or "")) if isinstance(op, KeyOp) else (None, None)
+            self._consume(key, _Use(node, place, self._branches, split, side))
+        return self.value(object() if isinstance(op, KeyOp) and op.never_repeats else what, f"from {place}")
+
+    def _consume(self, key: int, use: _Use) -> None:
+        pending, seen = [(key, use)], set()
+        while pending:
+            key, use = pending.pop()
+            if key not in seen:
+                seen.add(key)
+                self._uses[key].append(use)
+                for test, way, source in self._sources.get(key, ()):
+                    if use.branches.get(test, way) == way:
+                        pending.append((source, replace(use, branches={**use.branches, test: way})))
+
+    def findings(self) -> dict[Hashable, KeyReuse]:
+        """One for each use that clashes with an earlier one, by the two nodes of the graph."""
+        found: dict[Hashable, KeyReuse] = {}
+        for key, uses in self._uses.items():
+            for n, use in enumerate(uses):
+                if first := next((earlier for earlier in uses[:n] if earlier.clashes(use)), None):
+                    found.setdefault((first.node, use.node), KeyReuse(self._names[key], first.place, use.place))
+        return found
+
+
+class Tracer(ABC):
+    """The walk over a module, less what depends on the graph IR."""
+
+    def __init__(self, mod: Any) -> None:
+        self.mod, self.ledger = mod, Ledger()
+        self.values: dict[Graph, Any] = {}
+        self.functions: dict[int, Graph] = {}
+        self._open: list[tuple[Graph, str]] = []
+
+    @abstractmethod
+    def visit(self, expr: Graph) -> Any:
+        """The value of `expr`."""
+
+    def inherited(self) -> dict[Graph, Any]:
+        """The values that still hold when a function calls itself."""
+        return self.values
+
+    @property
+    def calls(self) -> str:
+        return " > ".join(name for _, name in self._open)
+
+    def enter(self, function: Graph, arguments: list[Any], name: str) -> Any:
+        depth = sum(function.same_as(outer) for outer, _ in self._open)
+        if depth > 1:  # Twice round shows what a loop does.
+            return self.ledger.unknown(f"from {name}")
+        outer = self.values
+        self.values = (self.inherited() if depth else outer) | dict(zip(function.params, arguments, strict=True))
+        self._open.append((function, name))
+        result = self.visit(function.body)
+        self._open.pop()
+        self.values = outer
+        return result
+
+    def either(self, test: Any, choice: Graph) -> Any:
+        """The value of an `if`."""
+        results = []
+        for way, branch in enumerate((choice.false_branch, choice.true_branch)):
+            with self.ledger.branch(test, way):
+                results.append(self.visit(branch))
+        return self.ledger.merge(results[1], results[0], test)

@@ -1,0 +1,30 @@
+"""What each operand of an operator is for. Code asks for the role, so that no name has a meaning of its own."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+
+class Role(Enum):
+    KEY = auto()  # The key or state that the operator starts from.
+    SHAPE = auto()  # The shape asked for.
+    OFFSET = auto()  # Where in the stream an elementwise draw starts.
+    SHAPE_FROM = auto()  # A tensor of which only the type counts.
+    INPUT = auto()  # A tensor that the operator works on. It gives an elementwise draw its type.
+    PARAMETER = auto()  # A number, which is then a constant, or a tensor.
+
+
+@dataclass(frozen=True)
+class Operand:
+    name: str  # As graphs store it.
+    role: Role = Role.PARAMETER
+    label: str | None = None  # What users call it, if that is not its name.
+
+
+KEY, SHAPE, OFFSET = Operand("key", Role.KEY), Operand("shape", Role.SHAPE), Operand("offset", Role.OFFSET)
+LIKE = Operand("like", Role.SHAPE_FROM, label="x")
+
+
+def tensor(name: str) -> Operand:
+    return Operand(name, Role.INPUT)

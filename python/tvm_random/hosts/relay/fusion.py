@@ -1,0 +1,137 @@
+"""Fuses the regions that Relay's own pass would cut up, each as a primitive function, which that pass leaves alone."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+import tvm
+from tvm import relay
+from tvm.relay.op import OpPattern
+
+from topi_kernels import extents
+
+from ...core.op import DTYPES, Graph
+from ...core.options import encode
+from ...core.regions import Region, Step, regions_of
+from ...core.roles import Role
+from .chains import is_primitive
+from .exprs import from_relay
+from .ops import parse
+from .registry import PREFIX, make
+
+_REDUCTIONS = ("sum", "mean", "max", "min")
+_NOT_FORMULAS = ("qnn.", "dyn.", "annotation.", "reshape", "squeeze", "expand_dims")  # Rewritten, or free, elsewhere.
+
+
+def _name(node: Graph) -> str:
+    return node.op.name if isinstance(node, relay.Call) and isinstance(node.op, tvm.ir.Op) else ""
+
+
+def _pattern(node: Graph) -> int:
+    found = node.op.get_attr("TOpPattern") if _name(node) else None
+    return int(OpPattern.OPAQUE if found is None else found)
+
+
+def _children(node: Graph) -> list[Graph]:
+    if isinstance(node, (relay.Call, relay.Tuple)):
+        return list(node.args if isinstance(node, relay.Call) else node.fields)
+    names = ("tuple_value", "cond", "true_branch", "false_branch", "value", "body", "data", "ref")
+    parts = [getattr(node, name, None) for name in names] + [clause.rhs for clause in getattr(node, "clauses", ())]
+    return [part for part in parts if isinstance(part, relay.Expr)]
+
+
+def _reduced_axes(call: Graph) -> tuple[int, ...]:
+    rank, given = len(call.args[0].checked_type.shape), call.attrs.axis
+    named = set(range(rank)) if given is None else {int(axis) % rank for axis in given}
+    return tuple(axis for axis in range(rank) if (axis in named) != bool(call.attrs.exclude and given is not None))
+
+
+def _shape(node: Graph) -> extents.Shape:
+    """Sizes that are not known count as equal here. The kernel checks them."""
+    return tuple(n if extents.known(n) else -1 for n in from_relay(node.checked_type).shape)
+
+
+def _step(node: Graph, fixed: set[Graph]) -> Step:
+    """`fixed` has the expressions that Relay will fold into constants."""
+    name, inputs = _name(node), [(child, Role.INPUT) for child in _children(node)]
+    if name and (parsed := parse(node)):
+        roles = {tensor: parsed[0].operands[operand].role for operand, tensor in parsed[2].items()}
+        return Step(node, parsed[0].kind, [(child, roles.get(child, role)) for child, role in inputs], _shape(node))
+    types = [part.checked_type for part in (node, *node.args)] if name else []
+    if (
+        not name
+        or node in fixed
+        or not all(isinstance(found, relay.TensorType) and found.dtype in DTYPES for found in types)
+    ):
+        return Step(node, "other", inputs)
+    if name in _REDUCTIONS and types[0].dtype != "bool" and _reduced_axes(node):
+        return Step(node, "reduction", inputs, _shape(node.args[0]))
+    computed = node.op.get_attr("FTVMCompute") or node.op.get_attr("FTVMStrategy")
+    is_formula = computed and _pattern(node) <= OpPattern.BROADCAST and not name.startswith(_NOT_FORMULAS)
+    return Step(node, "formula" if is_formula else "other", inputs, _shape(node))
+
+
+def _relay_would_cut(region: Region) -> bool:
+    """It would for a reduction, for several outputs or draws, and where a dense would take the bias before a draw."""
+    kinds = [step.kind for step in region.steps]
+    claimed = any(
+        _pattern(source) == OpPattern.OUT_ELEMWISE_FUSABLE and _name(source) != PREFIX + "anchor"
+        for step in region.steps
+        if step.kind == "formula" and _name(step.name) != PREFIX + "fence"
+        for source, _ in step.inputs
+    )
+    return "draw" in kinds and (claimed or "reduction" in kinds or len(region.outputs) > 1 or kinds.count("draw") > 1)
+
+
+def _is_built_in(node: Graph) -> bool:
+    return _name(node) == PREFIX + "anchor" or (isinstance(node, relay.Constant) and not node.data.shape)
+
+
+def _primitive(region: Region, arguments: list[Graph]) -> Any:
+    parameters = [relay.var(f"p{n}", argument.checked_type) for n, argument in enumerate(arguments)]
+    values: dict[Hashable, Graph] = dict(zip(arguments, parameters, strict=True))
+    anchor = make("anchor", [])
+    for step in region.steps:
+        call: Graph = step.name
+        operands = [values.get(x, anchor if isinstance(x, relay.Call) else x) for x in call.args]
+        if step.kind == "reduction":
+            options = {"kind": _name(call), "axes": _reduced_axes(call), "keepdims": bool(call.attrs.keepdims)}
+            values[call] = make("reduce", operands, encode(options, ()))
+        else:
+            values[call] = relay.Call(call.op, operands, call.attrs)
+    results = [values[step.name] for step in region.outputs]
+    return relay.Function(parameters, relay.Tuple(results) if results[1:] else results[0]).with_attr("Primitive", 1)
+
+
+class _Fuser(relay.ExprMutator):
+    def __init__(self, regions: list[Region]) -> None:
+        super().__init__()
+        self._regions = {step.name: region for region in regions for step in region.outputs}
+        self._calls: dict[Region, Graph] = {}
+
+    def visit_call(self, call: Graph) -> Graph:
+        if (region := self._regions.get(call)) is None:
+            return super().visit_call(call)
+        if region not in self._calls:
+            arguments = [node for node in region.inputs if not _is_built_in(node)]
+            self._calls[region] = relay.Call(_primitive(region, arguments), list(map(self.visit, arguments)))
+        outputs = [step.name for step in region.outputs]
+        return relay.TupleGetItem(self._calls[region], outputs.index(call)) if outputs[1:] else self._calls[region]
+
+
+def fuse_regions(function: Any) -> Any:
+    """For a function whose types have been inferred."""
+    nodes: list[Graph] = []
+    relay.analysis.post_order_visit(function, nodes.append)
+    fixed: set[Graph] = set()
+    for node in nodes:
+        if isinstance(node, relay.Constant) or (
+            _name(node) and not _name(node).startswith(PREFIX) and fixed.issuperset(node.args)
+        ):
+            fixed.add(node)
+    regions = [region for region in regions_of([_step(node, fixed) for node in nodes], ()) if _relay_would_cut(region)]
+    if not regions or any(map(is_primitive, nodes)):  # A function that is fused already is its author's.
+        return function
+    fuser = _Fuser(regions)
+    return [fuser.visit(node) for node in nodes][-1]  # Operands first, so that no visit recurses far.

@@ -1,0 +1,86 @@
+"""Operators that only steer Relay: `ops` explains the anchor and the fence."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tvm import relay, te, tir, topi
+from tvm.relay.op import OpPattern
+from tvm.relay.op import op as registry
+
+from topi_kernels import _tvm, extents
+from topi_kernels._tvm import Tensor
+from topi_kernels.extents import Shape
+
+from ...core.op import NEGATIVE_SIZE
+from ...core.options import decode
+from .registry import PREFIX, define, entries
+
+
+def _checked_sizes(text: str, sizes: Tensor) -> Shape:
+    """Run-time sizes, through a stage that refuses a negative one. The text names the operator that asked for them."""
+
+    def body(inputs: list[Any], outputs: list[Any]) -> Any:
+        entries = [inputs[0][n] for n in range(int(sizes.shape[0]))]
+        refusal = _tvm.assertion(tir.all(*(size >= 0 for size in entries)), f"{text or 'a draw'}: {NEGATIVE_SIZE}")
+        return _tvm.sequence([refusal, *(tir.BufferStore(outputs[0], size, [n]) for n, size in enumerate(entries))])
+
+    return entries(te.extern([sizes.shape], [sizes], body, "sizes", "int64"))
+
+
+define(
+    "anchor",
+    [],
+    OpPattern.OUT_ELEMWISE_FUSABLE,
+    lambda text, types: relay.TensorType((), "int32"),
+    lambda text, tensors, *_: te.compute((), lambda: tir.const(0, "int32"), "anchor", topi.tag.ELEMWISE),
+    lambda text, shapes: (),
+)
+define(
+    "fence",
+    ["data"],
+    OpPattern.BROADCAST,
+    lambda text, types: relay.TensorType([*types[0].shape, 1], types[0].dtype),
+    lambda text, xs, *_: te.compute([*xs[0].shape, 1], lambda *at: xs[0](*at[:-1]), "fence", topi.tag.BROADCAST),
+    lambda text, shapes: (*entries(shapes[0]), 1),
+)
+# An empty tensor that carries run-time sizes in its shape, where operators can see them without a look at any data.
+define(
+    "shaped",
+    ["sizes"],
+    OpPattern.OPAQUE,
+    lambda text, types: relay.TensorType([*[relay.Any()] * int(types[0].shape[0]), 0], "int8"),
+    lambda text, _, result, target: te.compute(result.shape, lambda *_: tir.const(0, "int8"), "shaped"),
+    lambda text, data: (*_checked_sizes(text, data[0]), 0),
+)
+
+
+def _reduced_shape(text: str, shape: Sequence[Any]) -> list[Any]:
+    options = decode(text)[0]
+    return [
+        1 if n in options["axes"] else size
+        for n, size in enumerate(shape)
+        if options["keepdims"] or n not in options["axes"]
+    ]
+
+
+def _reduce(text: str, tensors: list[Tensor], *_: Any) -> Tensor:
+    options, x = decode(text)[0], tensors[0]
+    total = getattr(topi, options["kind"].replace("mean", "sum"))(x, options["axes"], options["keepdims"])
+    count = extents.expr(extents.product(extents.extent(x.shape[axis]) for axis in options["axes"]))
+    return topi.divide(total, count.astype(x.dtype)) if options["kind"] == "mean" else total
+
+
+# Relay allows a kernel either an anchor or one reduction. Inside ours, this stands for each. It is never stored.
+define(
+    "reduce",
+    ["data"],
+    OpPattern.ELEMWISE,
+    lambda text, types: relay.TensorType(_reduced_shape(text, types[0].shape), types[0].dtype),
+    _reduce,
+    lambda text, shapes: _reduced_shape(text, entries(shapes[0])),
+)
+registry.register_gradient(PREFIX + "anchor", lambda call, grad: [])
+registry.register_gradient(PREFIX + "fence", lambda call, grad: [relay.squeeze(grad, [-1])])
+registry.register_gradient(PREFIX + "shaped", lambda call, grad: [relay.zeros_like(call.args[0])])

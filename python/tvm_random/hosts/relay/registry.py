@@ -1,0 +1,95 @@
+"""Adds an operator to Relay from Python."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import tvm
+from tvm import relay, te, tir
+from tvm.relay.op import op as registry
+
+import topi_kernels
+from topi_kernels import extents
+from topi_kernels._tvm import Tensor
+from topi_kernels.extents import Shape
+
+from ...core.op import Graph
+
+PREFIX = "tvm_random."
+_ATTRS = "relay.attrs.ScatterNDAttrs"  # One string. Unlike DictAttrs, it survives printing and parsing.
+
+
+@dataclass(frozen=True)
+class _Structure:
+    """A node that is compared by its structure."""
+
+    node: Any
+
+    def __hash__(self) -> int:
+        return int(tvm.ir.structural_hash(self.node))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Structure) and bool(tvm.ir.structural_equal(self.node, other.node))
+
+
+@functools.lru_cache(maxsize=4096)
+def _inferred(relation: Callable, text: str, types: _Structure) -> tuple[Any, str] | None:
+    """Relay asks again after every pass. It gets a new type each time, since its solver merges types by identity."""
+    found = list(types.node)
+    if any(isinstance(one, relay.IncompleteType) for one in found):
+        return None
+    result = relation(text, found)
+    return result.shape, result.dtype
+
+
+def define(
+    name: str, inputs: Sequence[str], pattern: int, relation: Callable, compute: Callable, shapes: Callable
+) -> None:
+    def strategy(attrs: Any, tensors: Any, result: Any, target: Any) -> Any:
+        chosen = registry.OpStrategy()
+        chosen.add_implementation(
+            lambda attrs, tensors, result: [compute(attrs.mode, list(tensors), result, target)],
+            lambda attrs, outputs, target: topi_kernels.schedule(list(outputs), target),
+            name=f"{PREFIX}{name}.{target.kind.name}",
+        )
+        return chosen
+
+    def typed(types: Any, attrs: Any) -> Any:
+        result = _inferred(relation, attrs.mode, _Structure(types))
+        return result and relay.TensorType(*result)
+
+    full = PREFIX + name
+    registry.register(full)
+    op = registry.get(full)
+    op.set_num_inputs(len(inputs))
+    for argument in inputs:
+        op.add_argument(argument, "Tensor", "")
+    op.set_attrs_type_key(_ATTRS)
+    op.add_type_rel(full, typed)
+    registry.register_pattern(full, pattern)
+    registry.register_stateful(full, True)  # Or FoldConstant would bake a draw from a constant key into the library.
+    generic = tvm.target.get_native_generic_func(f"{full}.strategy")
+    generic.set_default(strategy)
+    registry.register_strategy(full, generic)
+    registry.register_shape_func(full, name == "shaped", lambda attrs, ins, _: [_vector(shapes(attrs.mode, list(ins)))])
+
+
+def make(name: str, arguments: Sequence[Graph], text: str = "") -> Graph:
+    return relay.Call(registry.get(PREFIX + name), list(arguments), tvm.ir.make_node(_ATTRS, mode=text))
+
+
+def _vector(shape: Shape) -> Tensor:
+    def element(i: Any) -> Any:
+        result = extents.expr(0)
+        for axis, size in enumerate(shape):
+            result = tir.Select(i == axis, extents.expr(size), result)
+        return result
+
+    return te.compute((len(shape),), element, "shape") if shape else te.compute((), lambda: extents.expr(0), "shape")
+
+
+def entries(vector: Tensor) -> Shape:
+    return tuple(extents.extent(vector[n]) for n in range(int(vector.shape[0]))) if vector.shape else ()

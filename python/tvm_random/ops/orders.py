@@ -1,0 +1,173 @@
+"""Permutations, shuffles and choices. Each returns `(next_key, values)`."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any
+
+import numpy as np
+from tvm import te
+
+from topi_kernels import extents
+from topi_kernels._tvm import Tensor
+from topi_kernels.distributions import integers
+from topi_kernels.extents import Extent, Shape
+from topi_kernels.kernel import Draw, Routine
+from topi_kernels.routines import orders, weights
+from topi_kernels.streams.engines import Words
+
+from ..core import roles
+from ..core.kinds import RoutineOp
+from ..core.op import FLOATS, INTEGERS, Call, Graph, Type, batch_of, line_up
+from ..core.rules import rule, rules
+from ..hosts import host
+from .apply import dimensions
+from .native import draw, engine, public
+from .rows import check_length, check_weights, words
+
+__all__ = ["choice", "permutation", "shuffle"]
+
+_ANY = (*FLOATS, *INTEGERS, "bool")
+
+
+def _below(call: Call, function: Any, key: Tensor, high: Extent, result: Type, **constants: int) -> Tensor:
+    kernel = Draw(function, constants, source=Words(call.options["engine"], 64), loops=True)
+    return call.stage(kernel, {"high": te.compute((), lambda: extents.expr(high))}, result, key=key)
+
+
+def _permutation(call: Call, key: Tensor, length: Extent, start: Shape | None = None) -> Tensor:
+    """Of `length` indices: all, or just the `start`."""
+    result = Type((*batch_of(call), *((length,) if start is None else start)), "int32")
+    tensors = {"targets": _below(call, integers.swap_target, key, length, result)}
+    if start is not None:  # An empty tensor carries the length, which may be symbolic.
+        tensors["population"] = te.compute((extents.expr(length), 0), lambda *_: 0)
+    return call.stage(Routine(orders.permutation, {"batch": len(batch_of(call))}), tensors, result)
+
+
+def _permutation_type(call: Call) -> str:
+    check_length(call, "n", call.shape[0], least=0)
+    return "int32"
+
+
+def _axis(call: Call) -> int:
+    return int(call.options["axis"]) % len(call.types["x"].shape)
+
+
+def _shuffle_type(call: Call) -> str:
+    x, batch = call.expect("x", _ANY, rank=1), len(batch_of(call))
+    line_up(call, "x", spare=1)
+    rank = len(x.shape)
+    what = f"an axis of x, from {batch} to {rank - 1}, past those of the batch of keys"
+    call.require("axis", lambda axis: isinstance(axis, int) and -rank <= axis < rank and axis % rank >= batch, what)
+    check_length(call, "x", x.shape[_axis(call)], least=0)
+    return x.dtype
+
+
+def _shuffle(call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor:
+    order = _permutation(call, tensors["key"], result.shape[_axis(call)])
+    kernel = Routine(orders.take, {"axis": _axis(call), "batch": len(batch_of(call))})
+    return call.stage(kernel, {"x": tensors["x"], "indices": order}, result)
+
+
+def _population(call: Call) -> Extent:
+    return call.types["a"].shape[0] if "a" in call.types else call.options.get("a", call.shape and call.shape[-1])
+
+
+def _samples(call: Call) -> Shape:
+    """The shape asked for. A population that is a run-time size follows it, in place of the operand `a`."""
+    return call.shape if "a" in call.types or "a" in call.options else call.shape[:-1]
+
+
+def _choice_shape(call: Call) -> Shape:
+    return (*batch_of(call), *_samples(call), *(call.types["a"].shape[1:] if "a" in call.types else ()))
+
+
+def _choice_type(call: Call) -> str:
+    dtype = call.expect("a", _ANY, rank=1).dtype if "a" in call.types else "int32"
+    length, count = _population(call), extents.product(_samples(call))
+    check_length(call, "a", length)
+    if "p" in call.types or "p" in call.options:
+        message = f"p must be a vector of one weight for each of the {length} entries of a."
+        call.assume(len(call.expect("p", (*FLOATS, *INTEGERS), rank=1).shape) == 1, message)
+        call.match(call.types["p"].shape[0], length, message)
+    if not call.choose("replace", (True, False)):
+        possible = int(np.count_nonzero(call.arrays["p"])) if "p" in call.arrays else length
+        call.assume(
+            count <= possible, f"shape asks for {count} of {possible} possible entries. Ask for fewer, or set replace."
+        )
+    return dtype
+
+
+def _choice(call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor:
+    key, length, batch = tensors["key"], _population(call), len(batch_of(call))
+    chosen = Type((*batch_of(call), *_samples(call)), "int32")
+    if "p" in tensors:
+        sampler = (
+            Routine(weights.with_replacement)
+            if call.options["replace"]
+            else Routine(weights.without_replacement, {"batch": batch})
+        )
+        indices = call.stage(sampler, {"probs": tensors["p"], "words": words(call, key, chosen.shape)}, chosen)
+    elif call.options["replace"]:
+        indices = _below(call, integers.randint, key, length, chosen, low=0)
+    else:
+        indices = _permutation(call, key, length, _samples(call))
+    if "a" not in tensors:
+        return indices
+    return call.stage(Routine(orders.take, {"axis": 0, "batch": 0}), {"x": tensors["a"], "indices": indices}, result)
+
+
+_PERMUTATION = RoutineOp(
+    "permutation",
+    (roles.KEY, roles.SHAPE),
+    constants=engine,
+    shape_rule=lambda call: (*batch_of(call), *call.shape),
+    dtype_rule=_permutation_type,
+    stages=lambda call, tensors, result: _permutation(call, tensors["key"], call.shape[0]),
+)
+_SHUFFLE = RoutineOp(
+    "shuffle",
+    (roles.KEY, roles.tensor("x")),
+    constants=engine,
+    shape_rule=lambda call: call.types["x"].shape,
+    dtype_rule=_shuffle_type,
+    stages=_shuffle,
+)
+_CHOICE = RoutineOp(
+    "choice",
+    (roles.KEY, roles.SHAPE, "a", "p"),
+    constants=rules(
+        engine,
+        check_weights("p"),
+        rule("a", lambda a: np.ndim(a) or isinstance(a, numbers.Integral), "an int or a tensor"),
+    ),
+    shape_rule=_choice_shape,
+    dtype_rule=_choice_type,
+    stages=_choice,
+)
+
+
+@public(_PERMUTATION)
+def permutation(key: Graph, n: Any, *, engine: str = "threefry") -> Graph:
+    """0 to n - 1 as int32, with every order exactly as likely."""
+    return draw(_PERMUTATION, key, [n], engine=engine)
+
+
+@public(_SHUFFLE)
+def shuffle(key: Graph, x: Graph, axis: int = 0, *, engine: str = "threefry") -> Graph:
+    """The slices of `x` along `axis`, in the order that `permutation` gives."""
+    return draw(_SHUFFLE, key, x=x, axis=axis, engine=engine)
+
+
+@public(_CHOICE)
+def choice(
+    key: Graph, a: Any, shape: Any = (), replace: bool = True, p: Any = None, *, engine: str = "threefry"
+) -> Graph:
+    """Entries along the first axis of the tensor `a`, or int32 indices below the int `a`, with the weights `p` if any.
+
+    Where run-time weights are bad, or too few are above 0, the index is -1 and the entry is NaN, or 0 for integers.
+    """
+    if host.is_size(a):
+        sizes = (*dimensions("choice", shape), a)
+        return draw(_CHOICE, key, sizes, optional=["p"], p=p, replace=replace, engine=engine)
+    return draw(_CHOICE, key, shape, optional=["p"], a=a, p=p, replace=replace, engine=engine)

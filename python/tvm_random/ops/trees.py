@@ -1,0 +1,24 @@
+"""Nested tuples, lists and dicts of tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+Rebuild = Callable[[Iterator[Any]], Any]
+
+
+def flatten(tree: Any, leaves: list[Any], fields: Callable[[Any], list[Any] | None]) -> Rebuild:
+    """Adds the leaves to `leaves`, and returns the function that puts others in their places.
+
+    `fields` gives the parts of any further kind of tuple, or None for a leaf.
+    """
+    if isinstance(tree, dict):
+        parts = {name: flatten(item, leaves, fields) for name, item in tree.items()}
+        return lambda values: {name: part(values) for name, part in parts.items()}
+    children = tree if isinstance(tree, (tuple, list)) else fields(tree)
+    if children is None:
+        leaves.append(tree)
+        return next
+    items = [flatten(item, leaves, fields) for item in children]
+    return lambda values: tuple(item(values) for item in items)

@@ -1,0 +1,1 @@
+"""A region of a graph, and the loop nest that computes it."""

@@ -1,0 +1,93 @@
+"""Chooses the passes, and their loop nests, that compute a region's tensors into memory."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+
+from .. import extents
+from .._tvm import Tensor
+from ..kernel import KeyFunction, Routine
+from ..lang import Memory
+from ..launch.machine import current_machine
+from ..launch.span import unravel
+from .evaluate import Evaluator
+from .graph import identity, inputs_of, is_reduction, node_of, postorder
+from .group import Group, Keys, Output
+from .plan import Plan
+from .reduce import reduce
+from .reduction import Reduction
+from .tiles import Tiles
+
+_KEY_WORK = 16  # A key costs about as much as this many elements.
+
+
+def fill_region(group: Group, outputs: Sequence[Output]) -> None:
+    """Computes the outputs in as few passes as it can. Reductions that need none of one another's results share one."""
+    wanted = {identity(tensor): memory for tensor, memory in outputs}
+    rounds: dict[Hashable, int] = {}  # How many reductions lie, one after another, before each tensor.
+    passes: dict[tuple[int, bool], list[list[Tensor]]] = defaultdict(list)
+
+    def sources(tensor: Tensor) -> list[Tensor]:
+        return [] if group.in_memory(tensor) else inputs_of(tensor)
+
+    for tensor in postorder([tensor for tensor, _ in outputs], sources):
+        rounds[identity(tensor)] = max((rounds[identity(t)] + is_reduction(t) for t in sources(tensor)), default=0)
+        if identity(tensor) in wanted or (is_reduction(tensor) and not group.in_memory(tensor)):
+            peers = passes[rounds[identity(tensor)], is_reduction(tensor)]
+            if (shared := next((found for found in peers if _share_a_pass(found[0], tensor)), None)) is None:
+                peers.append(shared := [])
+            shared.append(tensor)
+
+    def memory(tensor: Tensor) -> Memory:
+        return wanted.get(identity(tensor)) or Memory.temporary(extents.shape_of(tensor), str(tensor.dtype))
+
+    for tensors in (tensors for when in sorted(passes) for tensors in passes[when]):
+        group.fill([(tensor, memory(tensor)) for tensor in tensors])
+
+
+def _share_a_pass(a: Tensor, b: Tensor) -> bool:
+    if is_reduction(a):
+        first, second = Reduction.of(a), Reduction.of(b)
+        return first.reduced == second.reduced and extents.same_shape(first.shape, second.shape)
+    elementwise = not any((node := node_of(t)) and isinstance(node.kernel, (Routine, KeyFunction)) for t in (a, b))
+    return elementwise and extents.same_shape(extents.shape_of(a), extents.shape_of(b))
+
+
+def fill(group: Group, outputs: Sequence[Output]) -> None:
+    """One pass. Only elementwise tensors, or else reductions, can share it."""
+    tensors, outs = [tensor for tensor, _ in outputs], [out for _, out in outputs]
+    node, machine = node_of(tensors[0]), current_machine()
+    if extents.is_exactly(outs[0].size, 0):
+        if machine.gpu:  # TVM expects a function for a GPU to hold a kernel.
+            with machine.each(1) as span:
+                span.start.stored()
+    elif node and isinstance(node.kernel, Routine):
+        memories = {name: group.memory(tensor) for name, tensor in node.parameters.items()}
+        node.kernel.function(outs[0], **node.kernel.constants, **memories)
+    elif node and isinstance(node.kernel, KeyFunction):
+        _fill_keys(group, *outputs[0])
+    elif is_reduction(tensors[0]):
+        reduce(group, [Reduction.of(tensor) for tensor in tensors], outs)
+    else:
+        _fill_elements(Plan(group, tensors), outs)
+
+
+def _fill_keys(group: Group, tensor: Tensor, out: Memory) -> None:
+    *batch, width = out.shape
+    with current_machine().each(extents.product(batch), _KEY_WORK) as span:
+        rows = span.positions
+        for n, word in enumerate(Keys(group).row(tensor, unravel(rows, batch))):
+            out[rows * width + n] = word
+
+
+def _fill_elements(plan: Plan, outs: Sequence[Memory]) -> None:
+    if plan.geometry is None:
+        with current_machine().each(outs[0].size) as span:
+            span.store_each(outs, Evaluator(plan)(span))
+        return
+    tiles = Tiles(plan, plan.geometry)
+    with current_machine().workers(plan.geometry.rows, tiles.steps, tiles.step_size) as worker:
+        tiles.begin(worker.row)
+        with worker.steps() as step:
+            tiles.step(step, outs)

@@ -1,0 +1,80 @@
+"""Computes the expression of one of TVM's own operators for a vector of elements."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from .. import _tvm
+from .._tvm import Expr, Tensor, tir
+from ..lang import Value, widest
+from ..lang.control import lanewise
+from ..lang.floats import carrier, round_nearest
+from ..vector_math import version_of
+from .group import converted
+from .plan import Term, operand_name
+
+# What TVM is known to make correct vector code of. Its vectorizer and its lowering rules fail on some of the rest.
+_VECTOR_TYPES = ("bool", "bfloat16", *(f"{kind}{n}" for kind in ("int", "uint", "float") for n in (8, 16, 32, 64)))
+_VECTOR_NODES = {
+    *("Var", "IntImm", "FloatImm", "Cast", "Add", "Sub", "Mul", "Div", "Min", "Max", "Select"),
+    *("EQ", "NE", "LT", "LE", "GT", "GE", "And", "Or", "Not"),
+    *("BitwiseAnd", "BitwiseOr", "BitwiseXor", "BitwiseNot", "LShift", "RShift"),
+}
+_VECTOR_CALLS = {
+    *("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not", "shift_left", "shift_right"),
+    *("fabs", "floor", "ceil", "trunc", "round", "nearbyint", "sqrt"),
+}
+
+
+def _vectorizes(expr: Expr) -> bool:
+    return all(
+        _tvm.dtype_of(node) in _VECTOR_TYPES
+        and (type(node).__name__ in _VECTOR_NODES or _tvm.called(node) in _VECTOR_CALLS)
+        for node in _tvm.nodes_of(expr)
+    )
+
+
+class _Scalars:
+    """Scalar expressions, in which variables stand for Values."""
+
+    def __init__(self) -> None:
+        self._values: dict[Expr, Value] = {}
+
+    def name(self, value: Value, dtype: str) -> Expr:
+        self._values[variable := tir.Var("operand", value.dtype)] = value
+        return converted(variable, dtype)
+
+    def evaluate(self, expr: Expr) -> Value:
+        dtype = _tvm.dtype_of(expr)
+        used = [variable for variable in tir.analysis.undefined_vars(expr) if variable in self._values]
+        if any(expr.same_as(variable) for variable in used):
+            return self._values[expr]
+
+        def element(_: Expr, *lanes: Expr) -> Expr:
+            table = dict(zip(used, lanes, strict=True))
+            return converted(_tvm.rewrite(expr, None, lambda variable: table.get(variable, variable)), carrier(dtype))
+
+        values = [self._values[variable] for variable in used]
+        kind = "vectorized" if _vectorizes(expr) else "serial"
+        value = lanewise(element, carrier(dtype), values, widest(0, *values), kind)
+        # TVM computes these in a wider type, and rounds only as it stores them.
+        return round_nearest(value, dtype) if dtype == "bfloat16" or "float8" in dtype else value
+
+    def with_vector_math(self, call: Expr) -> Expr:
+        """TVM would call the C library for each lane."""
+        dtype = _tvm.dtype_of(call)
+        function = version_of(call)
+        if function is None:
+            return call
+        return self.name(round_nearest(function(*(self.evaluate(x).stored() for x in call.args)), dtype), dtype)
+
+
+def formula(term: Term, operands: dict[Hashable, Value]) -> Value:
+    scalars = _Scalars()
+
+    def on_load(tensor: Tensor, indices: list[Expr]) -> Expr:
+        return scalars.name(operands[operand_name(term, tensor, indices)], str(tensor.dtype))
+
+    body = _tvm.rewrite(term.tensor.op.body[term.tensor.value_index], on_load, lambda var: var)
+    is_vector = widest(0, *operands.values()) > 1
+    return scalars.evaluate(_tvm.rewrite_calls(body, scalars.with_vector_math) if is_vector else body)

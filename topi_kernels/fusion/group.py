@@ -1,0 +1,157 @@
+"""The tensors of one fused function: which are in memory, and how to compute an element or a key of the others."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from .. import _tvm, extents
+from .._tvm import Expr, Tensor, tir
+from ..extents import Extent
+from ..kernel import KeyContext, KeyFunction
+from ..lang import Memory, Value, current, index, widest
+from ..lang.control import lanewise
+from ..lang.floats import carrier
+from .graph import identity, is_formula, node_of, postorder, reads_of
+
+_LARGEST_INLINED = 24
+
+
+def converted(expr: Expr, dtype: str) -> Expr:
+    return expr if _tvm.dtype_of(expr) == dtype else tir.Cast(dtype, expr)
+
+
+def substitute(expr: Expr, axes: Sequence[Expr], values: Sequence[Expr], on_load: Any = None) -> Expr:
+    table = dict(zip(axes, values, strict=True))
+
+    def on_var(var: Expr) -> Expr:
+        return converted(table[var], _tvm.dtype_of(var)) if var in table else var
+
+    return _tvm.rewrite(expr, on_load or (lambda tensor, indices: tensor(*indices)), on_var)
+
+
+def broadcast(coordinates: Sequence[Any], shape: Sequence[Extent], zero: Any) -> list[Any]:
+    """The coordinates in a tensor of `shape` that NumPy's broadcasting gives for these."""
+    own = coordinates[len(coordinates) - len(shape) :]
+    return [zero if extents.is_exactly(extent, 1) else at for at, extent in zip(own, shape, strict=True)]
+
+
+Output = tuple[Tensor, Memory]
+
+
+class Group:
+    """With `assume_equal_dims`, symbolic dimensions that meet in a broadcast count as equal, as `guards` then says."""
+
+    def __init__(
+        self, memories: dict[Hashable, Memory], fill: Callable[[Group, Sequence[Output]], None], assume_equal_dims: bool
+    ) -> None:
+        self._memories, self._fill, self._assume_equal_dims = dict(memories), fill, assume_equal_dims
+        self.guards: list[Expr] = []
+        self._filling: set[Hashable] = set()
+        self._sizes: dict[Hashable, int] = {}
+
+    def in_memory(self, tensor: Tensor) -> bool:
+        return identity(tensor) in self._memories
+
+    def fill(self, outputs: Sequence[Output]) -> None:
+        """Computes the tensors in one pass, by launches before the present one. From then on they are in memory."""
+        formulas = {identity(tensor) for tensor, _ in outputs if is_formula(tensor)}
+        self._filling |= formulas
+        with current().at(current().top):
+            self._fill(self, outputs)
+        self._filling -= formulas
+        self._memories |= {identity(tensor): memory for tensor, memory in outputs}
+
+    def memory(self, tensor: Tensor) -> Memory:
+        if not self.in_memory(tensor):
+            self.fill([(tensor, Memory.temporary(extents.shape_of(tensor), str(tensor.dtype)))])
+        return self._memories[identity(tensor)]
+
+    def same(self, a: Extent, b: Extent) -> bool:
+        if extents.same(a, b):
+            return True
+        if not self._assume_equal_dims or extents.known(a, b):
+            return False
+        self.guards.append(tir.EQ(extents.expr(a), extents.expr(b)))
+        return True
+
+    def _inlined_size(self, tensor: Tensor) -> int:
+        """How many reads one element of `tensor` takes as an expression, or 0 if it is to go through memory.
+
+        An expression repeats what its parts share, so that of a chain can double with each link.
+        """
+
+        def reads(formula: Tensor) -> list[Tensor]:
+            is_open = is_formula(formula) and not self.in_memory(formula) and identity(formula) not in self._sizes
+            return reads_of(formula) if is_open else []
+
+        for stage in postorder([tensor], reads):
+            if identity(stage) not in self._sizes and is_formula(stage):
+                own = reads(stage)
+                size = 1 + sum(1 if self.in_memory(t) else self._sizes.get(identity(t)) or 1 for t in own)
+                self._sizes[identity(stage)] = size if size <= _LARGEST_INLINED + len(own) else 0
+        return 0 if self.in_memory(tensor) else self._sizes.get(identity(tensor), 0)
+
+    def element(self, tensor: Tensor, indices: Sequence[Expr]) -> Expr:
+        """One element as a bare expression, in the tensor's own type."""
+        shape = extents.shape_of(tensor)
+        indices = [converted(at, "int64") for at in indices]
+        # In Relay, a symbolic dimension that turns out to be 1 broadcasts.
+        indices = [at if extents.known(n) else tir.Min(at, n - 1) for at, n in zip(indices, shape, strict=True)]
+        if self._inlined_size(tensor) or identity(tensor) in self._filling:
+            axes = [axis.var for axis in tensor.op.axis]
+            return substitute(tensor.op.body[tensor.value_index], axes, indices, self.element)
+        position = extents.expr(0)
+        for at, extent in zip(indices, shape, strict=True):
+            position = position * extents.expr(extent) + at
+        return converted(self.memory(tensor).read(position).expr, str(tensor.dtype))
+
+    def read(self, tensor: Tensor, coordinates: Sequence[Value]) -> Value:
+        """The element at these coordinates, in each lane."""
+        dtype = carrier(str(tensor.dtype))
+
+        def element(_: Expr, *indices: Expr) -> Expr:
+            return converted(self.element(tensor, indices), dtype)
+
+        return lanewise(element, dtype, coordinates, widest(0, *coordinates), "serial")
+
+
+class Keys:
+    """Computes keys where they are needed, each once. Use one for each scope."""
+
+    def __init__(self, group: Group) -> None:
+        self._group, self._zero = group, index(0)
+        self._known: dict[Hashable, tuple[list[Value], Sequence[Value]]] = {}
+
+    def row(self, tensor: Tensor, coordinates: Sequence[Value]) -> list[Value]:
+        """The words along the last axis of `tensor`, at coordinates that broadcast to its other axes."""
+        # A loop down the chain of parents and one back up: a fused chain can be longer than Python's stack is deep.
+        chain, words = [], []
+        while True:
+            coordinates = broadcast(coordinates, extents.shape_of(tensor)[:-1], self._zero)
+            name = (identity(tensor), *map(id, coordinates))
+            node = None if self._group.in_memory(tensor) else node_of(tensor)
+            if name in self._known:
+                words = self._known[name][0]
+                break
+            if node is None or not isinstance(node.kernel, KeyFunction):
+                words = [self._group.read(tensor, [*coordinates, index(w)]) for w in range(int(tensor.shape[-1]))]
+                self._known[name] = words, coordinates
+                break
+            chain.append((name, node, node.kernel, coordinates))
+            if node.key is None:
+                break
+            tensor, coordinates = node.key, coordinates[:-1] if node.kernel.fans_out else coordinates
+
+        for name, node, kernel, coordinates in reversed(chain):
+            parameters = {
+                label: self.row(source, coordinates)
+                if label in kernel.rows
+                else self._group.read(source, broadcast(coordinates, extents.shape_of(source), self._zero))
+                for label, source in node.parameters.items()
+            }
+            number = (coordinates[-1] if kernel.fans_out else self._zero).to("uint64")
+            made = kernel.function(KeyContext(words, number, node.size), **kernel.constants, **parameters)
+            words = [word.stored() for word in made]
+            self._known[name] = words, coordinates  # Holding the coordinates keeps their ids unique.
+        return words

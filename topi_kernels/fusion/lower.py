@@ -1,0 +1,105 @@
+"""Kernels as TE stages, and TE graphs that hold them as finished, scheduled code."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tvm import te
+
+from .. import _tvm, extents
+from .._tvm import Buffer, Expr, Stmt, Target, Tensor, tir
+from ..extents import Extent
+from ..kernel import Kernel
+from ..lang import Memory
+from ..lang.builder import building
+from ..targets import machine_for
+from .fill import fill, fill_region
+from .graph import Node, identity, inputs_of, node_of, postorder
+from .group import Group
+
+Bound = tuple[Tensor, Buffer]
+Check = tuple[Expr, str]
+
+
+def stage(kernel: Kernel, parameters: dict[str, Tensor], shape: Sequence[Extent], dtype: str, **details: Any) -> Tensor:
+    """The tensor that `kernel` makes. It has no loops until `prim_func`, `schedule` or `finish`. See `Node`."""
+    node = Node(kernel, parameters, **details)
+    inputs = node.inputs
+    refusal = _tvm.assertion(tir.const(False, "bool"), "tvm_random: build this stage with topi_kernels.prim_func")
+    attrs = node.attrs()
+    return _extern(
+        [_buffer(t) for t in inputs], inputs, _tvm.new_buffer(_dimensions(shape), dtype, "out"), refusal, attrs
+    )
+
+
+def prim_func(
+    inputs: Sequence[Any], output: Tensor | Sequence[Tensor], target: Target, *, checks: Sequence[Check] = ()
+) -> Any:
+    """One scheduled function of `inputs`, and then of `output`, which is a tensor or a list of them.
+
+    `inputs` are placeholders, and variables that their shapes do not bind. `checks` are asserted as it starts.
+    """
+    parameters = [_buffer(t) if isinstance(t, te.Tensor) else t for t in inputs]
+    bound = [(t, buffer) for t, buffer in zip(inputs, parameters, strict=True) if isinstance(t, te.Tensor)]
+    outputs = _with_buffers(output)
+    return _tvm.prim_func([*parameters, *(buffer for _, buffer in outputs)], _body(outputs, bound, target, checks))
+
+
+def schedule(output: Tensor | Sequence[Tensor], target: Target) -> Any:
+    """The `te.Schedule` of a fused group, for TVM 0.19."""
+    outputs = _with_buffers(output)
+    inputs = _with_buffers(_leaves([tensor for tensor, _ in outputs], lambda tensor: node_of(tensor) is not None))
+    return _tvm.schedule_from(outputs, inputs, _body(outputs, inputs, target))
+
+
+def finish(output: Tensor, shape: Sequence[Expr], target: Target) -> Tensor:
+    """The stage `output` with loops of its own, for when another operator's schedule is put in charge of its group.
+
+    Such schedules fail on a mix of index types, so constant dimensions are taken from `shape`.
+    """
+    inputs = _leaves([output], lambda tensor: node_of(tensor) is not None and "finished" not in tensor.op.attrs)
+    sizes = [given if isinstance(given, tir.IntImm) else own for given, own in zip(shape, output.shape, strict=True)]
+    buffers, out = [_buffer(t) for t in inputs], _tvm.new_buffer(sizes, str(output.dtype), "out")
+    body = _body([(output, out)], list(zip(inputs, buffers, strict=True)), target)
+    return _extern(buffers, inputs, out, body, {**dict(output.op.attrs), "finished": True})
+
+
+def _dimensions(shape: Sequence[Extent]) -> list[Expr]:
+    """Bare variables where there are any, since only those can be bound to an argument's shape."""
+    return [extents.expr(n.value if isinstance(n, tir.Cast) else n) for n in shape]
+
+
+def _buffer(tensor: Tensor) -> Buffer:
+    return _tvm.new_buffer(tensor.shape, str(tensor.dtype), "data")
+
+
+def _with_buffers(tensors: Tensor | Sequence[Tensor]) -> list[Bound]:
+    return [(tensor, _buffer(tensor)) for tensor in ([tensors] if isinstance(tensors, te.Tensor) else tensors)]
+
+
+def _extern(buffers: list[Buffer], inputs: list[Tensor], out: Buffer, body: Stmt, attrs: dict[str, Any]) -> Tensor:
+    return te.extern([out.shape], inputs, lambda *_: body, "random", in_buffers=buffers, out_buffers=[out], attrs=attrs)
+
+
+def _leaves(outputs: Sequence[Tensor], is_open: Callable[[Tensor], bool]) -> list[Tensor]:
+    def inside(tensor: Tensor) -> bool:
+        return isinstance(tensor.op, te.ComputeOp) or is_open(tensor)
+
+    return [t for t in postorder(outputs, lambda t: inputs_of(t) if inside(t) else []) if not inside(t)]
+
+
+def _body(outputs: Sequence[Bound], inputs: Sequence[Bound], target: Target, checks: Sequence[Check] = ()) -> Stmt:
+    def variant(*, assume_equal_dims: bool) -> tuple[Stmt, list[Expr]]:
+        with building(machine_for(target)) as builder:
+            group = Group({identity(tensor): Memory.of(buffer) for tensor, buffer in inputs}, fill, assume_equal_dims)
+            fill_region(group, [(tensor, Memory.of(buffer)) for tensor, buffer in outputs])
+            return builder.top.finish(), group.guards
+
+    body, guards = variant(assume_equal_dims=True)
+    if guards:
+        body = tir.IfThenElse(tir.all(*guards), body, variant(assume_equal_dims=False)[0])
+    given = {identity(tensor) for tensor, _ in inputs}
+    stages = postorder([tensor for tensor, _ in outputs], lambda t: [] if identity(t) in given else inputs_of(t))
+    own = [check for t in stages if identity(t) not in given and (node := node_of(t)) for check in node.checks]
+    return _tvm.sequence([*(_tvm.assertion(*check) for check in (*checks, *own)), body])

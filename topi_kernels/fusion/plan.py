@@ -1,0 +1,142 @@
+"""How each tensor of a fused expression gets its values for a span of the result's flat positions."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from .. import _tvm, extents
+from .._tvm import Expr, Tensor, tir
+from ..extents import Extent
+from ..kernel import Draw, Layout
+from .graph import Node, identity, is_formula, node_of, postorder
+from .group import Group, broadcast
+
+# For each axis of a tensor, the axis of the result that indexes it, or None where the index is 0.
+Axes: TypeAlias = tuple[int | None, ...]
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """Draws that agree on this need the same blocks for the same elements, so one loop serves them all."""
+
+    rows: Extent  # One for each key of a batch.
+    size: Extent
+    layout: Layout
+    offset: int | Tensor
+
+    @classmethod
+    def of(cls, tensor: Tensor, node: Node, draw: Draw) -> Geometry:
+        shape, batch = extents.shape_of(tensor), len(node.key.shape) - 1
+        size = extents.product(shape[batch:])
+        return cls(
+            extents.product(shape[:batch]),
+            size,
+            draw.source.layout(size),
+            draw.offset if node.offset is None else node.offset,
+        )
+
+    def matches(self, other: Geometry) -> bool:
+        def parts(of: Geometry) -> list[Extent]:
+            return [of.rows, of.layout.runs, of.layout.stride, of.layout.pack]
+
+        offsets = [at if isinstance(at, int) else identity(at) for at in (self.offset, other.offset)]
+        return offsets[0] == offsets[1] and all(map(extents.same, parts(self), parts(other)))
+
+
+@dataclass(eq=False)
+class Term:
+    """A draw is made in place and a formula from its operands' vectors. The rest are loaded, or else gathered."""
+
+    tensor: Tensor
+    axes: Axes
+    kind: Literal["draw", "formula", "load", "gather"] = "gather"
+    operands: dict[Hashable, Term] = field(default_factory=dict)
+
+    @property
+    def is_scalar(self) -> bool:
+        return self.kind != "draw" and all(axis is None for axis in self.axes) and not self.operands
+
+
+def operand_name(term: Term, tensor: Tensor, indices: Sequence[Expr]) -> tuple[Hashable, Axes] | None:
+    """What a read in the formula of `term` refers to, if each index is 0 or just an axis."""
+    axes: list[int | None] = []
+    own = {axis.var: at for axis, at in zip(term.tensor.op.axis, term.axes, strict=True)}
+    for at, extent in zip(indices, extents.shape_of(tensor), strict=True):
+        at = at.value if isinstance(at, tir.Cast) else at
+        if extents.is_exactly(extent, 1) or (isinstance(at, tir.IntImm) and at.value == 0):
+            axes.append(None)
+        elif at in own:
+            axes.append(own[at])
+        else:
+            return None
+    return identity(tensor), tuple(axes)
+
+
+class Plan:
+    """For results of one shape. `terms` lists operands before their users.
+
+    A draw whose blocks spread their values over more than `longest_period` elements goes through memory.
+    """
+
+    def __init__(self, group: Group, results: Sequence[Tensor], longest_period: int | None = None) -> None:
+        self.group, self.shape, self._longest_period = group, extents.shape_of(results[0]), longest_period
+        self.geometry: Geometry | None = None
+        self._terms: dict[Hashable, Term] = {}
+        axes = broadcast(range(len(self.shape)), self.shape, None)
+        self.results = [self._term(result, axes) for result in results]
+        self._all_axes = [axis for axis in axes if axis is not None]
+        self.terms = postorder(self.results, self._classify, id)
+        self.draws = [term for term in self.terms if term.kind == "draw"]
+
+    def _term(self, tensor: Tensor, axes: Sequence[int | None]) -> Term:
+        return self._terms.setdefault((identity(tensor), tuple(axes)), Term(tensor, tuple(axes)))
+
+    def covers(self, term: Term) -> bool:
+        """Whether the flat positions of an aligned term are those of the result."""
+        sizes = extents.shape_of(term.tensor)
+        return [
+            at for at, size in zip(term.axes, sizes, strict=True) if not extents.is_exactly(size, 1)
+        ] == self._all_axes
+
+    def _classify(self, term: Term) -> list[Term]:
+        tensor, sizes = term.tensor, extents.shape_of(term.tensor)
+        if not all(at is None or self.group.same(n, self.shape[at]) for at, n in zip(term.axes, sizes, strict=True)):
+            return []
+        if self.group.in_memory(tensor):
+            term.kind = "load"
+        elif is_formula(tensor):
+            self._try_formula(term)
+        else:
+            self._try_draw(term)
+        return list(term.operands.values())
+
+    def _try_formula(self, term: Term) -> None:
+        reads: list[tuple[Tensor, tuple[Hashable, Axes] | None]] = []
+
+        def on_load(tensor: Tensor, indices: list[Expr]) -> Expr:
+            reads.append((tensor, operand_name(term, tensor, indices)))
+            return tir.Var("operand", str(tensor.dtype))
+
+        rest = _tvm.rewrite(term.tensor.op.body[term.tensor.value_index], on_load, lambda var: var)
+        free = set(tir.analysis.undefined_vars(rest))
+        if all(name for _, name in reads) and not any(axis.var in free for axis in term.tensor.op.axis):
+            term.kind = "formula"
+            term.operands = {name: self._term(tensor, name[1]) for tensor, name in reads if name}
+
+    def _try_draw(self, term: Term) -> None:
+        node, term.kind = node_of(term.tensor), "load"
+        if node is None or not isinstance(node.kernel, Draw) or not self.covers(term):
+            return
+        geometry = Geometry.of(term.tensor, node, node.kernel)
+        period, longest = geometry.layout.period, self._longest_period
+        if longest is not None and not (extents.known(period) and period <= longest):
+            return
+        self.geometry = self.geometry or geometry
+        if self.geometry.matches(geometry):
+            term.kind = "draw"
+            term.operands = {
+                name: self._term(tensor, broadcast(term.axes, extents.shape_of(tensor), None))
+                for name, tensor in node.parameters.items()
+            }

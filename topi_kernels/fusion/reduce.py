@@ -1,0 +1,113 @@
+"""The loop nest of reductions. A task makes a brick of terms at a time in a small buffer, and folds that in."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from .. import extents
+from ..lang import Memory, Value, fold, index, loop, minimum
+from ..lang.floats import carrier, round_nearest
+from ..launch.machine import current_machine
+from ..launch.span import Span, unravel
+from ..launch.team import Team
+from .bricks import Bricks
+from .evaluate import Evaluator
+from .group import Group
+from .plan import Plan
+from .reduction import Reduction
+from .tiles import Tiles
+from .totals import SharedTotals, Totals
+
+_LONGEST_PERIOD = 256  # That of the native stream. A step may run this far past either end of a brick.
+
+
+class _Producer:
+    """Computes the plan's results for a range of flat positions, and maybe `_LONGEST_PERIOD` more on either side."""
+
+    def __init__(self, plan: Plan, team: Team) -> None:
+        self.plan, self.team = plan, team
+        self.tiles = Tiles(plan, plan.geometry) if plan.geometry else None
+        if self.tiles and extents.is_exactly(self.tiles.geometry.rows, 1):
+            self.tiles.begin(index(0))
+
+    def __call__(self, start: Value, count: Value, outs: Sequence[Memory]) -> None:
+        tiles, end = self.tiles, (start + count).stored()
+        if tiles is None:
+            lanes, evaluate = current_machine().lanes, Evaluator(self.plan)
+            with self.team.each((count + (lanes - 1)) // lanes) as n:
+                span = Span(start + n * lanes, lanes, (start, end))
+                span.store_each(outs, evaluate(span))
+        elif extents.is_exactly(tiles.geometry.rows, 1):
+            self._draw(tiles, start, end, outs)
+        else:
+            first = (start // index(tiles.size)).stored()
+            with loop((end - 1) // index(tiles.size) - first + 1) as n:
+                tiles.begin((first + n).stored())
+                self._draw(tiles, start, end, outs)
+
+    def _draw(self, tiles: Tiles, start: Value, end: Value, outs: Sequence[Memory]) -> None:
+        first, count = tiles.steps_over(start, end)
+        with self.team.each(count) as n:
+            tiles.step(first + n, outs)
+
+
+def reduce(group: Group, reductions: Sequence[Reduction], outs: Sequence[Memory]) -> None:
+    """In one pass. The reductions have the same shape and axes."""
+    machine, shape, size = current_machine(), reductions[0].shape, outs[0].size
+    most = machine.most_reductions
+    if len(reductions) > most:
+        reduce(group, reductions[:most], outs[:most])
+        reduce(group, reductions[most:], outs[most:])
+    elif any(extents.is_exactly(n, 0) for n in shape):
+        _merge_parts(reductions, outs, outs, 0)
+    elif extents.is_exactly((bricks := Bricks(shape, reductions[0].reduced, *machine.bricks)).parts, 1):
+        _reduce_parts(group, reductions, bricks, outs, size)
+    else:
+        parts = [Memory.temporary((bricks.parts, size), reduction.dtype) for reduction in reductions]
+        _reduce_parts(group, reductions, bricks, parts, size)
+        _merge_parts(reductions, parts, outs, bricks.parts)
+
+
+def _store(out: Memory, first: Value, n: Value, total: Value) -> None:
+    out[first + n] = round_nearest(total, out.dtype)
+
+
+def _reduce_parts(
+    group: Group, reductions: Sequence[Reduction], bricks: Bricks, outs: Sequence[Memory], results: extents.Extent
+) -> None:
+    """Each of `outs` gets a row of `results` for each part."""
+    plan = Plan(group, [reduction.terms for reduction in reductions], _LONGEST_PERIOD)
+    tasks = extents.product([bricks.piles, bricks.parts])
+    with current_machine().cooperative_rows(tasks, bricks.size, bricks.turns) as team:
+        pile, part = (at.stored() for at in unravel(team.row, (bricks.piles, bricks.parts)))
+        produce, kind = _Producer(plan, team), Totals if team.size == 1 else SharedTotals
+        totals = [kind(team, bricks, reduction.reducer) for reduction in reductions]
+        buffers = [team.array(bricks.size + 2 * _LONGEST_PERIOD, carrier(str(r.terms.dtype))) for r in reductions]
+        first = (part * index(bricks.turns)).stored()
+        with loop(minimum(index(bricks.height) - first, index(bricks.turns))) as turn:
+            brick = bricks.brick(pile, first + turn)
+            windows = [replace(buffer, origin=(brick.start - _LONGEST_PERIOD).stored()) for buffer in buffers]
+            team.wait()
+            produce(brick.start, bricks.length(brick), windows)
+            team.wait()
+            for total, window in zip(totals, windows, strict=True):
+                total.add(brick, window)
+        start, count = bricks.results_of(pile)
+        for total, out in zip(totals, outs, strict=True):
+            total.finish(count, partial(_store, out, (part * index(results) + start).stored()))
+
+
+def _merge_parts(
+    reductions: Sequence[Reduction], parts: Sequence[Memory], outs: Sequence[Memory], count: extents.Extent
+) -> None:
+    with current_machine().each(outs[0].size, count, lanes=1) as span:
+
+        def step(n: Value, totals: list[Value]) -> list[Value]:
+            at = (n * index(outs[0].size) + span.start).stored()
+            triples = zip(reductions, totals, parts, strict=True)
+            return [reduction.reducer[0](total, part[at].to(total.dtype)) for reduction, total, part in triples]
+
+        for out, total in zip(outs, fold(count, [reduction.reducer[1] for reduction in reductions], step), strict=True):
+            _store(out, span.start, index(0), total)

@@ -1,0 +1,109 @@
+"""One element of a draw as a scalar expression, for TE and TVMScript kernels with schedules of their own.
+
+Element `i` is that of the graph operator's result in row-major order. Each costs a whole block of the hash, which a
+graph operator shares among eight.
+"""
+
+from __future__ import annotations
+
+import functools
+import numbers
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from . import _tvm, extents
+from ._tvm import Expr, tir
+from .distributions import continuous, integers
+from .distributions.basics import box_muller
+from .kernel import Blocks, Element
+from .lang import Value, select
+from .lang.expression import as_expression
+from .lang.floats import FRACTION_BITS, carrier, round_nearest
+from .launch.machine import Machine
+from .streams.engines import ENGINES, Words
+from .targets import SCALAR_MACHINES
+
+__all__ = ["bits", "normal", "uniform"]
+
+_UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
+
+
+def _pick(values: Sequence[Value], number: Value) -> Value:
+    result = values[0]
+    for n, value in enumerate(values[1:], 1):
+        result = select(number.eq(n), value, result)
+    return result.stored()
+
+
+def _element(name: str, engine: str, dtype: str, *arguments: Value) -> Value:
+    *key, i = (argument.stored() for argument in arguments)
+    source = Words(engine, 64 if dtype.endswith("64") else 32)
+    layout = source.layout(0)
+    group, lane, run = i // layout.period, i % layout.stride, (i // layout.stride % layout.runs).stored()
+    blocks = Blocks(group, lane, (group * layout.stride + lane).stored())
+    words = [word.stored() for word in source.values(source.start(key, 0), blocks, 0)]
+    if name == "normal":
+        pair = box_muller(_pick(words[::2], run // 2), _pick(words[1::2], run // 2))
+        return round_nearest(_pick(pair, run % 2), dtype)
+    element = Element([_pick(words, run)], dtype, source, lambda: i, lambda function: function(key))
+    return integers.bits(element) if name == "bits" else continuous.uniform(element, 0, 1)
+
+
+def _lowered(machine: Machine, element: Callable[..., Value], call: Expr) -> Expr:
+    return as_expression(machine, element, call.args)
+
+
+@functools.cache
+def _intrinsic(name: str, engine: str, dtype: str) -> Any:
+    element = functools.partial(_element, name, engine, dtype)
+    lowerings = {kind: functools.partial(_lowered, machine, element) for kind, machine in SCALAR_MACHINES.items()}
+    return _tvm.register_intrinsic(f"{name}_{engine}_{dtype}", lowerings)
+
+
+def _call(name: str, key: Any, i: Any, dtype: Any, dtypes: Collection[str], engine: str) -> Expr:
+    dtype = dtype if isinstance(dtype, str) else np.dtype(dtype).name
+    for argument, given, choices in (("dtype", dtype, dtypes), ("engine", engine, ENGINES)):
+        if given not in choices:
+            raise ValueError(f"inline.{name}: {argument} must be one of {', '.join(choices)}, got {given!r}.")
+    shape = extents.shape_of(key) if hasattr(key, "shape") else ()
+    words = (
+        list(key) if isinstance(key, (list, tuple)) else [key[n] for n in range(10) if extents.same_shape(shape, (10,))]
+    )
+    words = [_as_expr(word) for word in words]
+    if len(words) != 10 or not all(_tvm.is_expr(word) and _tvm.dtype_of(word) == "uint64" for word in words):
+        raise TypeError(
+            f"inline.{name}: key must be a uint64[10] tensor or buffer, or a list of ten words, got {key!r}."
+        )
+    if not _tvm.is_expr(i := _as_expr(i)) or "int" not in _tvm.dtype_of(i):
+        raise TypeError(f"inline.{name}: i must be an integer, the element's flat index, got {i!r}.")
+    value = tir.call_intrin(carrier(dtype), _intrinsic(name, engine, dtype), *words, tir.Cast("uint64", i))
+    return value if carrier(dtype) == dtype else tir.Cast(dtype, value)
+
+
+def _as_expr(thing: Any) -> Any:
+    if isinstance(thing, numbers.Integral):
+        return tir.const(int(thing), "uint64") if int(thing) >= 0 else thing
+    return thing.asobject() if hasattr(thing, "asobject") else thing
+
+
+def bits(key: Any, i: Any, dtype: Any = "uint32", *, engine: str = "threefry") -> Expr:
+    """Element `i` of `tvm_random.bits`. `key` is a uint64[10] tensor or buffer, or a list of its ten words."""
+    return _call("bits", key, i, dtype, _UNSIGNED, engine)
+
+
+def uniform(key: Any, i: Any, dtype: Any = "float32", *, engine: str = "threefry") -> Expr:
+    """Element `i` of `tvm_random.uniform`, in [0, 1)."""
+    return _call("uniform", key, i, dtype, FRACTION_BITS, engine)
+
+
+def normal(key: Any, i: Any, dtype: Any = "float32", *, engine: str = "threefry") -> Expr:
+    """Element `i` of `tvm_random.normal`, with the mean 0 and the scale 1."""
+    return _call("normal", key, i, dtype, FRACTION_BITS, engine)
+
+
+for _name, _dtypes in (("bits", _UNSIGNED), ("uniform", FRACTION_BITS), ("normal", FRACTION_BITS)):
+    for _engine in ENGINES:
+        for _dtype in _dtypes:
+            _intrinsic(_name, _engine, _dtype)  # So that a stored kernel finds it.

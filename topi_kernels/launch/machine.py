@@ -1,0 +1,84 @@
+"""What a schedule needs to know about a kind of target."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any, cast
+
+from .. import extents
+from ..extents import Extent
+from ..lang import current, index
+from ..lang.value import Value
+from .span import Span
+from .team import Solo, Team
+
+# Rows up to this long go one to a lane or a thread; a longer one gets a vector or a thread block to itself.
+_SHORT_ROW = 64
+
+
+@dataclass(frozen=True)
+class Worker:
+    """A task or a thread. It serves one row, and `steps()` loops over its share of that row's steps."""
+
+    row: Value
+    steps: Callable[[], AbstractContextManager[Value]]
+
+
+class Machine(ABC):
+    gpu: bool
+    lanes: int  # How many elements one Value holds.
+    intrinsics: Mapping[Callable[..., Any], Callable[..., Any]] = MappingProxyType({})  # See `replaceable`.
+    bricks: tuple[int, int, int]  # How to cut up a reduction: see `Bricks`.
+    most_reductions = 8  # In one pass.
+    has_atomics = False
+    has_float64 = True
+
+    def require(self, dtype: str) -> None:
+        if dtype == "float64" and not self.has_float64:
+            name = type(self).__name__.lower()
+            raise ValueError(f"tvm_random: {name} lacks float64, which this draw computes in. See docs/targets.md.")
+
+    @abstractmethod
+    def hash_lanes(self, bits: int) -> int:
+        """How many blocks of `bits`-bit words fit in the registers at once."""
+
+    @abstractmethod
+    def workers(self, rows: Extent, steps: Extent, work: Extent) -> AbstractContextManager[Worker]:
+        """One launch that shares out `steps` steps in each of `rows` rows. A step is about `work` elements' worth."""
+
+    @abstractmethod
+    def cooperative_rows(self, rows: Extent, length: Extent, turns: Extent = 1) -> AbstractContextManager[Team]:
+        """One launch that gives each row a team whose members split its columns, `turns` times over."""
+
+    def lanes_for(self, count: Extent, most: int) -> int:
+        """At most `most` lanes, and no more than `count` elements need."""
+        return min(most, 1 << max(count - 1, 0).bit_length()) if extents.known(count) else most
+
+    @contextmanager
+    def each(self, count: Extent, work: Extent = 1, *, lanes: int = 16) -> Iterator[Span]:
+        """One launch over `count` independent items, a vector of them at a time."""
+        lanes = self.lanes_for(count, min(self.lanes, lanes))
+        with (
+            self.workers(1, extents.ceil_div(count, lanes), extents.product([work, lanes])) as worker,
+            worker.steps() as step,
+        ):
+            yield Span(step * lanes, lanes, None if extents.divides(lanes, count) else (index(0), index(count)))
+
+    @contextmanager
+    def teams(self, rows: Extent, length: Extent) -> Iterator[Team]:
+        """One launch that gives each row the kind of team that suits its length."""
+        if extents.known(length) and length <= _SHORT_ROW:
+            with self.each(rows, length) as span:
+                yield Solo(span, length)
+        else:
+            with self.cooperative_rows(rows, length) as team:
+                yield team
+
+
+def current_machine() -> Machine:
+    """The one that the present kernel is built for."""
+    return cast(Machine, current().backend)

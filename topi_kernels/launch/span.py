@@ -1,0 +1,87 @@
+"""The flat positions that one vector covers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+from .. import extents
+from ..extents import Extent
+from ..lang import Cell, Memory, Value, const, index, loop, maximum, minimum, otherwise, when
+from ..lang.control import lane_numbers
+
+
+def unravel(position: Value, shape: Sequence[Extent]) -> list[Value]:
+    """The coordinates of a flat position that lies within `shape`."""
+    size, coordinates = extents.product(shape), []
+    rest = position.to("uint32" if extents.known(size) and size < 2**32 else "uint64")  # Narrow division is faster.
+    for axis, extent in reversed(list(enumerate(shape))):
+        if extents.is_exactly(extent, 1):
+            coordinates.append(index(0))
+        elif extents.is_exactly(extents.product(shape[:axis]), 1):
+            coordinates.append(index(rest))
+        else:
+            divisor = max(extent, 1) if extents.known(extent) else index(extent).to(rest.dtype)
+            coordinates.append(index(rest % divisor))
+            rest = rest // divisor
+    return coordinates[::-1]
+
+
+class Span:
+    """`lanes` positions from `start`. With `bounds`, some of them, but not all, may lie outside that half-open range.
+
+    A lane that is out of bounds reads its nearest neighbour that is not, and writes nothing.
+    """
+
+    def __init__(self, start: Value, lanes: int, bounds: tuple[Value, Value] | None = None) -> None:
+        self.start, self.lanes = start.stored(), lanes
+        self.bounds = None if bounds is None or lanes == 1 else bounds
+        self.whole = None if self.bounds is None else ((start >= self.bounds[0]) & (start + lanes <= self.bounds[1]))
+
+    def _clamp(self, position: Value) -> Value:
+        return position if self.bounds is None else maximum(minimum(position, self.bounds[1] - 1), self.bounds[0])
+
+    @cached_property
+    def positions(self) -> Value:
+        return self._clamp(lane_numbers(self.start, self.lanes)).stored()
+
+    def gather(self, element: Callable[[Value], Value], dtype: str) -> Value:
+        """`element(position)`, one lane at a time."""
+        result = Cell(const(0, dtype), self.lanes)
+        with loop(self.lanes) as lane:
+            result.set_lanes(lane.expr, element(self._clamp(self.start + lane)))
+        return result.peek()
+
+    def read(
+        self, vector: Callable[[], Value], element: Callable[[Value], Value], dtype: str, only_if: Value | None = None
+    ) -> Value:
+        """`vector()` if the span is whole and `only_if` holds, else a gather."""
+        conditions = [condition for condition in (self.whole, only_if) if condition is not None]
+        if not conditions:
+            return vector()
+        result = Cell(const(0, dtype), self.lanes)
+        with when(conditions[0] & conditions[-1]):
+            result.set(vector())
+        with otherwise():
+            result.set(self.gather(element, dtype))
+        return result.peek()
+
+    def load(self, memory: Memory) -> Value:
+        return self.read(lambda: memory.load_run(self.start, self.lanes), memory.__getitem__, memory.carrier)
+
+    def store_each(self, memories: Sequence[Memory], values: Sequence[Value]) -> None:
+        for memory, value in zip(memories, values, strict=True):
+            self.store(memory, value)
+
+    def store(self, memory: Memory, value: Value) -> None:
+        value = value.spread(self.lanes)
+        if self.whole is None or self.bounds is None:
+            memory.store_run(self.start, value)
+            return
+        with when(self.whole):
+            memory.store_run(self.start, value)
+        with otherwise():
+            # A copy, so that indexing it by a variable does not force the original out of the registers.
+            copy, first = Cell(value).peek(), maximum(self.start, self.bounds[0]).stored()
+            with loop(minimum(self.start + self.lanes, self.bounds[1]) - first) as i:
+                memory[first + i] = copy.lane((first - self.start + i).expr)

@@ -1,0 +1,1 @@
+"""Draws along an axis, which make launches of their own."""

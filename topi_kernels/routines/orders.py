@@ -1,0 +1,142 @@
+"""Permutations, by the shuffle of Fisher and Yates, and taking elements in their order."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from .. import extents
+from ..extents import Extent
+from ..lang import Cell, Memory, Value, const, index, loop, maximum, minimum, repeat_while, select
+from ..lang.memory import exchange, prefetch
+from ..launch.machine import current_machine
+from ..launch.span import unravel
+
+_AHEAD = 64  # Steps from asking for a place to needing it.
+
+
+@contextmanager
+def _in_turn(rows: Extent, length: Extent) -> Iterator[tuple[Value, Value]]:
+    """A launch that goes along each row in order: the start of the row, and the place within it."""
+    with current_machine().workers(rows, 1, length) as worker, worker.steps(), loop(length) as n:
+        yield (worker.row * index(length)).stored(), n
+
+
+class _Lists:
+    """For each place in a row, a linked list of the row's elements that `place_of` sends there, in no set order."""
+
+    def __init__(self, shape: tuple[Extent, Extent], place_of: Callable[[Value], Value]) -> None:
+        machine, self.shape = current_machine(), shape
+        self._heads, self._links = (Memory.temporary(shape, "int32") for _ in range(2))
+        with machine.each(self._heads.size) as span:
+            span.store(self._heads, const(-1, "int32"))
+        with self.each() if machine.has_atomics else _in_turn(*shape) as (base, n):
+            self._links[base + n] = exchange(self._heads, (base + place_of(base + n)).stored(), n.to("int32"))
+
+    @contextmanager
+    def each(self) -> Iterator[tuple[Value, Value]]:
+        """A launch over all places: the start of the row, and the place within it."""
+        with current_machine().each(self._heads.size, 4, lanes=1) as span:
+            place = unravel(span.start, self.shape)[1].stored()
+            yield (span.start - place).stored(), place
+
+    @contextmanager
+    def members(self, base: Value, place: Value) -> Iterator[Value]:
+        link = Cell(index(self._heads[base + place]))
+        with repeat_while(lambda: link.peek() >= 0):
+            yield link.get()
+            link.set(index(self._links[base + link.peek()]))
+
+
+def sort_by_random_words(out: Memory, words: Memory, x: Memory | None = None) -> None:
+    """Each row of `x`, or of indices, in the stable order of uniform uint32. A bucket holds one of those on average."""
+    rows, length = extents.product(out.shape[:-1]), out.shape[-1]
+
+    def bucket(at: Value) -> Value:
+        return index(words[at].to("uint64") * index(length).to("uint64") >> 32).stored()
+
+    lists, ends = _Lists((rows, length), bucket), Memory.temporary(out.shape, "int32")
+    with lists.each() as (base, place):
+        size = Cell(const(0, "int32"))
+        with lists.members(base, place):
+            size.set(size.peek() + 1)
+        ends[base + place] = size.peek()
+    with (
+        current_machine().cooperative_rows(rows, length) as team,
+        team.running_total(lambda column: column.load(ends).to("uint64")) as (column, total),
+    ):
+        column.store(ends, total)
+    with lists.each() as (base, n):
+        word, place = words[base + n], bucket(base + n)
+        rank = Cell(index(ends[base + place]))
+        with lists.members(base, place) as other:
+            rival = words[base + other]
+            rank.set(select((rival > word) | (rival.eq(word) & (other >= n)), rank.peek() - 1, rank.peek()))
+        out[base + rank.peek()] = n if x is None else x[base + n]
+
+
+def _by_swapping(out: Memory, targets: Memory, shape: tuple[Extent, Extent], length: Extent) -> None:
+    whole = extents.same(shape[1], length)
+    items = out if whole else Memory.temporary((shape[0], length), "int32")
+    with current_machine().each(items.size) as span:
+        span.store(items, unravel(span.positions, (shape[0], length))[1].to("int32"))
+    with current_machine().workers(shape[0], 1, shape[1]) as worker, worker.steps(), loop(shape[1]) as n:
+        base, step = (worker.row * index(length)).stored(), (worker.row * index(shape[1]) + n).stored()
+        prefetch(items, base + index(targets[minimum(step + _AHEAD, index(targets.size) - 1)]))
+        target = (base + index(targets[step])).stored()
+        chosen = items[target]
+        items[target] = items[base + n]
+        out[step] = chosen
+
+
+def _by_tracing_back(out: Memory, targets: Memory, shape: tuple[Extent, Extent], length: Extent) -> None:
+    """The same result for each step on its own, in time and memory that do not depend on `length`.
+
+    Before step t, place p holds what the last earlier step that aimed at p found in its own place, or else p.
+    """
+
+    def bucket(place: Value) -> Value:
+        return index(
+            place.to("uint64") * index(shape[1]).to("uint64") // maximum(index(length), 1).to("uint64")
+        ).stored()
+
+    lists = _Lists(shape, lambda at: bucket(targets[at]))
+    with lists.each() as (base, own):
+        place, time = Cell(index(targets[base + own])), Cell(own)
+        with repeat_while(lambda: time.peek() >= 0):
+            last = Cell(index(-1))
+            with lists.members(base, bucket(place.get())) as step:
+                aimed = (step < time.peek()) & index(targets[base + step]).eq(place.peek())
+                last.set(select(aimed, maximum(step, last.peek()), last.peek()))
+            place.set(select(last.peek() < 0, place.peek(), last.peek()))
+            time.set(last.peek())
+        out[base + own] = place.peek()
+
+
+def permutation(out: Memory, targets: Memory, batch: int, population: Memory | None = None) -> None:
+    """The start of a shuffle of the population, or all of one. Step i swaps the places i and `targets[i]`."""
+    shape = (extents.product(out.shape[:batch]), extents.product(out.shape[batch:]))
+    length = shape[1] if population is None else population.shape[0]
+    dense = population is None or (extents.known(length, shape[1]) and length <= 64 * shape[1])
+    (_by_swapping if dense and not current_machine().has_atomics else _by_tracing_back)(out, targets, shape, length)
+
+
+def take(out: Memory, x: Memory, indices: Memory, axis: int, batch: int) -> None:
+    """Along `axis`. The first `batch` axes of `x` and `indices` match. A negative index gives NaN, or else 0."""
+    between, inner = extents.product(x.shape[batch:axis]), extents.product(x.shape[axis + 1 :])
+    shape = (extents.product(x.shape[:batch]), between, extents.product(indices.shape[batch:]), inner)
+    missing = math.nan if "float" in x.dtype else 0
+
+    def read(position: Value, lanes: int = 1) -> Value:
+        row, middle, n, column = (at.stored() for at in unravel(position, shape))
+        chosen = index(indices[row * index(shape[2]) + n]).stored()
+        start = ((row * index(between) + middle) * index(x.shape[axis]) + maximum(chosen, 0)) * index(inner) + column
+        return select(chosen < 0, missing, x.load_run(start.stored(), lanes))
+
+    with current_machine().each(out.size) as span:
+        if span.lanes == 1 or (extents.known(inner) and inner < span.lanes):
+            span.store(out, span.gather(read, x.carrier))
+        else:
+            inside = unravel(span.start, (out.size, inner))[1] + span.lanes <= index(inner)
+            span.store(out, span.read(lambda: read(span.start, span.lanes), read, x.carrier, inside))

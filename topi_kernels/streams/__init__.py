@@ -1,0 +1,1 @@
+"""The block functions, and the native keys and engines that are made of them."""

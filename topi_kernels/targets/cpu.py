@@ -1,0 +1,158 @@
+"""The schedule for `llvm`: wide vectors, and tasks for TVM's thread pool."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from tvm.target.codegen import target_has_features
+
+from .. import extents
+from .._tvm import PREFIX, Target, llvm_call, tir
+from ..extents import Extent
+from ..lang import (
+    Cell,
+    Memory,
+    Value,
+    const,
+    current,
+    fold,
+    index,
+    loop,
+    minimum,
+    otherwise,
+    repeat_while,
+    select,
+    when,
+)
+from ..lang.control import lane_numbers, lanes_of, shuffle
+from ..lang.floats import unfused
+from ..lang.memory import prefetch
+from ..lang.value import combine, vector_type
+from ..launch.machine import Machine, Worker
+from ..launch.span import Span, unravel
+from ..launch.team import Column, Reducer, Team, Term, Weight, accumulate, across_lanes, adding
+from ..streams.blocks import permuted_halves
+
+# Elements in a task: some microseconds of work, beside which deriving its key again costs nothing.
+_TASK = 1 << 14
+
+# feature: (lanes, 64-bit words in a register, blocks of 64-bit words at once, of 32-bit words).
+# The first that the target has counts. Four vectors of state fill half the registers.
+# Narrower than AVX2, 64-bit rotates are fastest in scalar registers.
+_WIDTHS = {"avx512f": (32, 8, 32, 64), "avx2": (16, 4, 8, 32)}
+_OTHER_WIDTHS = (16, 0, 1, 16)
+
+
+def _fenced(x: Value) -> Value | None:
+    if not x.dtype.startswith("float"):
+        return None
+    return combine(lambda expr: llvm_call(vector_type(x.dtype, x.lanes), "llvm.arithmetic.fence", expr), x.dtype, x)
+
+
+def _prefetch(memory: Memory, position: Value) -> None:
+    current().emit(tir.Evaluate(tir.call_intrin("void", f"{PREFIX}.prefetch", memory.address(position), 1, 3, 1)))
+
+
+def _permuted_halves(width: int, word: Value) -> list[Value] | None:
+    """One permute for two registers of `width` words, where LLVM spends five to seven micro-operations."""
+    if not width or word.lanes < 2 * width:
+        return None
+    word, results = word.stored(), [Cell(const(0, "uint32"), word.lanes) for _ in range(2)]
+
+    def register(start: int) -> Value:
+        bits = lanes_of(word, index(start).expr, width).expr
+        return Value(tir.reinterpret(vector_type("uint32", 2 * width), bits), "uint32", 2 * width)
+
+    for half, result in enumerate(results):
+        for at in range(0, word.lanes, 2 * width):
+            result.set_lanes(index(at).expr, shuffle([register(at), register(at + width)], range(half, 4 * width, 2)))
+    return [result.peek() for result in results]
+
+
+class Cpu(Machine):
+    gpu, bricks = False, (4096, 256, 512)
+
+    def __init__(self, target: Target | None) -> None:
+        found = (widths for feature, widths in _WIDTHS.items() if target and target_has_features(feature, target))
+        self.lanes, register_words, self._wide, self._narrow = next(found, _OTHER_WIDTHS)
+        self.intrinsics = {
+            unfused: _fenced,
+            prefetch: _prefetch,
+            permuted_halves: partial(_permuted_halves, register_words),
+        }
+
+    def hash_lanes(self, bits: int) -> int:
+        return self._wide if bits == 64 else self._narrow
+
+    @contextmanager
+    def workers(self, rows: Extent, steps: Extent, work: Extent) -> Iterator[Worker]:
+        small = extents.known(rows, steps, work) and rows * steps * work <= 2 * _TASK
+        grain = max(steps, 1) if small else max(_TASK // work, 1) if extents.known(work) and work else 1
+        per_row = extents.ceil_div(steps, grain)
+        with loop(extents.product([rows, per_row]), "serial" if small else "parallel") as task:
+            row, part = unravel(task, (rows, per_row))
+            first = (part * grain).stored()
+
+            @contextmanager
+            def own_steps() -> Iterator[Value]:
+                with loop(grain if extents.divides(grain, steps) else minimum(index(steps) - first, grain)) as i:
+                    yield first + i
+
+            yield Worker(row.stored(), own_steps)
+
+    @contextmanager
+    def cooperative_rows(self, rows: Extent, length: Extent, turns: Extent = 1) -> Iterator[Team]:
+        with self.workers(rows, 1, extents.product([length, turns])) as worker:
+            yield _Vector(worker.row, length, self.lanes)
+
+
+class _Vector(Team):
+    """The lanes of one vector, which moves along the row."""
+
+    def __init__(self, row: Value, length: Extent, lanes: int) -> None:
+        super().__init__(row, length)
+        self.lanes = lanes
+
+    def _columns(self, chunk: Value, *, whole: bool) -> tuple[Column, Value]:
+        """The columns of a chunk, and which of them exist."""
+        start = chunk * self.lanes
+        span = Span(self.base + start, self.lanes, None if whole else (self.base, self.base + index(self.length)))
+        numbers = lane_numbers(start.to("int32"), self.lanes)
+        return Column(numbers, span.load, span.store), numbers < index(self.length).to("int32")
+
+    def reduce(self, term: Term, *reducers: Reducer) -> list[Value]:
+        def whole(chunk: Value, totals: list[Value]) -> list[Value]:
+            return accumulate(reducers, totals, term(self._columns(chunk, whole=True)[0]))
+
+        def last(_: Value, totals: list[Value]) -> list[Value]:
+            column, real = self._columns(chunks, whole=False)
+            terms = [select(real, x, identity) for x, (_, identity) in zip(term(column), reducers, strict=True)]
+            return accumulate(reducers, totals, terms)
+
+        chunks = index(self.length) // self.lanes
+        totals = fold(chunks, [identity.spread(self.lanes) for _, identity in reducers], whole)
+        if not extents.divides(self.lanes, self.length):
+            totals = fold(minimum(index(self.length) % self.lanes, 1), totals, last)
+        return [across_lanes(total, reducer) for total, reducer in zip(totals, reducers, strict=True)]
+
+    def find(self, weight: Weight, target: Value) -> Value:
+        chunk, left, going = Cell(index(0)), Cell(target), Cell(const(True, "bool"))
+        weights = Cell(const(0, "uint64"), self.lanes)
+        with repeat_while(going.peek):
+            column, real = self._columns(chunk.get(), whole=extents.divides(self.lanes, self.length))
+            found = select(real, weight(column), 0).stored()
+            total = across_lanes(found, adding("uint64"))
+            with when((total <= left.peek()) & ((chunk.peek() + 1) * self.lanes < index(self.length))):
+                left.set(left.peek() - total)
+                chunk.set(chunk.peek() + 1)
+            with otherwise():
+                weights.set(found)
+                going.set(False)
+
+        def pass_lane(lane: Value, state: list[Value]) -> list[Value]:
+            running = state[0] + weights.peek().lane(lane.expr)
+            return [running, select(running <= left.peek(), state[1] + 1, state[1])]
+
+        return fold(self.lanes, [const(0, "uint64"), (chunk.peek() * self.lanes).to("int32")], pass_lane)[1]

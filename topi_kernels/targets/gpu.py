@@ -1,0 +1,165 @@
+"""The schedule for any GPU back end: one block of the stream to a thread."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+
+from tvm import te
+
+from .. import extents
+from .._tvm import PREFIX, tir
+from ..extents import Extent
+from ..lang import Memory, Value, const, current, fold, index, loop, maximum, minimum, select, when
+from ..launch.machine import Machine, Worker
+from ..launch.span import unravel
+from ..launch.team import Reducer, Team, Term, Weight, accumulate, adding, halvings
+
+_WARP = 32
+_THREADS = 256  # In a block. Every back end allows this many.
+_RESIDENT = 1 << 18  # Threads that fill a large GPU. Past this, each takes more steps and so reuses its key.
+_MOST_PASSES = 64
+_COLUMNS_A_THREAD = 8
+
+
+@contextmanager
+def _launch(blocks: Extent, threads: int) -> Iterator[tuple[Value, Value]]:
+    builder = current()
+    sizes = {"blockIdx.x": extents.larger(blocks, 1), "threadIdx.x": threads}  # An empty grid is an error.
+    axes = [te.thread_axis(tag) for tag in sizes]
+    with builder.nested(frame=True) as scope:
+        block, thread = (index(axis.var).stored() for axis in axes)
+        yield block, thread
+    body = scope.finish()
+    for axis, size in reversed(list(zip(axes, sizes.values(), strict=True))):
+        body = tir.AttrStmt(axis, "thread_extent", extents.expr(size).astype("int32"), body)
+    builder.emit(body)
+
+
+class Gpu(Machine):
+    gpu, lanes = True, 1
+    largest_block = _THREADS
+    bricks, most_reductions = (_THREADS * _COLUMNS_A_THREAD, 1024, 128), 2  # Two of float64 fill the shared memory.
+
+    def hash_lanes(self, bits: int) -> int:
+        return 1
+
+    @contextmanager
+    def workers(self, rows: Extent, steps: Extent, work: Extent) -> Iterator[Worker]:
+        total = extents.product([rows, steps])
+        passes = extents.smaller(extents.larger(extents.ceil_div(total, _RESIDENT), 1), _MOST_PASSES)
+        # Whole warps, so that a warp's stores stay in one run of memory on every pass.
+        warps = extents.ceil_div(extents.ceil_div(steps, passes), _WARP)
+        per_row = extents.smaller(extents.product([warps, _WARP]), steps)
+        count = extents.product([rows, per_row])
+        threads = self.lanes_for(count, _THREADS)
+        with _launch(extents.ceil_div(count, threads), threads) as (block, thread):
+            number = (block * threads + thread).stored()
+            with when(number < index(count)):
+                row, first = (part.stored() for part in unravel(number, (rows, per_row)))
+                stride = index(per_row).stored()
+
+                @contextmanager
+                def own_steps() -> Iterator[Value]:
+                    with loop(passes) as i:
+                        step = (first + i * stride).stored()
+                        with (
+                            nullcontext()
+                            if extents.same(extents.product([per_row, passes]), steps)
+                            else when(step < index(steps))
+                        ):
+                            yield step
+
+                yield Worker(row, own_steps)
+
+    @contextmanager
+    def cooperative_rows(self, rows: Extent, length: Extent, turns: Extent = 1) -> Iterator[Team]:
+        size = max(self.lanes_for(extents.ceil_div(length, _COLUMNS_A_THREAD), self.largest_block), _WARP)
+        with _launch(rows, size) as (block, thread), when(block < index(rows)):
+            yield _Block(block, length, thread, size)
+
+
+class Metal(Gpu):
+    has_float64 = False
+
+
+class _Block(Team):
+    """The threads of one block, side by side along the row."""
+
+    def __init__(self, row: Value, length: Extent, thread: Value, size: int) -> None:
+        super().__init__(row, length)
+        self.member, self.size = thread, size
+        self._scratch: dict[tuple[int, int, str], Memory] = {}
+
+    def _publish(self, values: Sequence[Value], size: int, level: int) -> list[Memory]:
+        """The first `size` threads' values, where all can read them."""
+        arrays = []
+        for n, value in enumerate(values):
+            if (level, n, value.dtype) not in self._scratch:
+                self._scratch[level, n, value.dtype] = self.array(size, value.dtype)
+            arrays.append(self._scratch[level, n, value.dtype])
+        self.wait()
+        with when(self.member < size):
+            for array, value in zip(arrays, values, strict=True):
+                array[self.member] = value
+        self.wait()
+        return arrays
+
+    def combine(self, values: Sequence[Value], *reducers: Reducer) -> list[Value]:
+        def gather(arrays: list[Memory], count: Value | int, first: Value, stride: int) -> list[Value]:
+            def step(i: Value, totals: list[Value]) -> list[Value]:
+                return accumulate(reducers, totals, [array[first + i * stride] for array in arrays])
+
+            return fold(count, [identity for _, identity in reducers], step)
+
+        turns = select(self.member < _WARP, index(self.size // _WARP), 0)
+        partial = gather(self._publish(values, self.size, 0), turns, self.member, _WARP)
+        return gather(self._publish(partial, _WARP, 1), _WARP, index(0), 1)
+
+    def _reduce(self, start: Value, count: Value, term: Term, reducers: Sequence[Reducer]) -> list[Value]:
+        def step(i: Value, totals: list[Value]) -> list[Value]:
+            return accumulate(reducers, totals, term(self.column(start + i * self.size + self.member)))
+
+        turns = (count + (self.size - 1) - self.member) // self.size
+        totals = fold(turns, [identity for _, identity in reducers], step)
+        return self.combine(totals, *reducers) if reducers else []
+
+    def reduce(self, term: Term, *reducers: Reducer) -> list[Value]:
+        return self._reduce(index(0), index(self.length), term, reducers)
+
+    def find(self, weight: Weight, target: Value) -> Value:
+        def halve(_: Value, state: list[Value]) -> list[Value]:
+            start, count, left = state
+            half = count // 2
+            [total] = self._reduce(start, half, lambda column: [weight(column)], [adding("uint64")])
+            later = total <= left
+            return [
+                select(later, start + half, start),
+                select(later, count - half, half),
+                select(later, left - total, left),
+            ]
+
+        return fold(halvings(self.length), [index(0), index(self.length), target], halve)[0].to("int32")
+
+    def before(self, total: Callable[[], Value], dtype: str) -> Value:
+        [totals] = self._publish([total()], self.size, 0)
+        return fold(self.member, [const(0, dtype)], lambda i, sums: [sums[0] + totals[i]])[0]
+
+    def share(self, count: Value) -> tuple[Value, Value]:
+        each = ((count + (self.size - 1)) // self.size).stored()
+        start = (self.member * each).stored()
+        return start, maximum(minimum(count - start, each), 0).stored()
+
+    @contextmanager
+    def each(self, count: Value) -> Iterator[Value]:
+        with loop((count + (self.size - 1) - self.member) // self.size) as turn:
+            yield (turn * self.size + self.member).stored()
+
+    def array(self, size: int, dtype: str) -> Memory:
+        return Memory.local(size, dtype, "shared")
+
+    def wait(self) -> None:
+        current().emit(tir.Evaluate(tir.call_intrin("int32", f"{PREFIX}.tvm_storage_sync", "shared")))
+
+    def once(self) -> AbstractContextManager[None]:
+        return when(self.member.eq(0))

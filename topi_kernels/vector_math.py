@@ -1,0 +1,111 @@
+"""The C library's functions as vector code, for any argument: infinities, NaN, signed zeros and subnormals too.
+
+Each is within 4 ulps. Those of `elementary`, which they are made of, take only the arguments that a draw gives them.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from . import _tvm, elementary
+from ._tvm import Expr, tir
+from .lang import Value, const, lazy_select, maximum, minimum, select
+from .lang.control import lanewise
+from .lang.floats import NARROW, SMALLEST_NORMAL, absolute, flip_sign, is_finite, is_nan, round_even
+
+# fmt: off
+# -ln(erfc(x)) = x (2 / sqrt(pi) + x P(2 x / _ERF_REACH - 1)). Past that reach, erf rounds to 1.
+_ERF_REACH = {32: 4, 64: 6}
+_ERF = {
+    32: (0.00264774847, 0.00353629456, -0.00177635067, 0.0119657085, -0.0350222649, 0.0907751004, 0.777045389),
+    64: (
+        0.00011248401690938622, 0.0008470186581309509, 0.0025962780022864376, 0.004168853897795232,
+        0.0034393357600095357, 0.000467947774624043, -0.0018650344217407589, -0.0018216429814138268,
+        -0.0005531612042035318, 0.0003121171680328, 0.00011355384335932366, 0.0003201617362270736,
+        -0.000393690272421436, 0.0004209326508980179, -0.00018692916329704867, -0.0008413870302521001,
+        0.0035973929474817554, -0.009842538685284036, 0.022721518478528963, -0.047780282436025064,
+        0.09507472047554578, 0.8150250600773318,
+    ),
+}
+# fmt: on
+
+_PI_PARTS = 3.1415926534682512, 1.21542009963449e-10, 1.6667485837041758e-19  # The first two have 32 bits each.
+_LARGEST_ANGLE = 2.0**20  # Up to here the multiples of those parts are exact.
+
+
+def _with_sign_of(x: Value, size: Value) -> Value:
+    return flip_sign(absolute(size), x.view(f"uint{x.bits}"))
+
+
+def exp(x: Value) -> Value:
+    return select(is_nan(x), x, elementary.exp(x))
+
+
+def log(x: Value) -> Value:
+    tiny = x < SMALLEST_NORMAL[x.dtype]
+    shift = select(tiny, const(64, x.dtype), 0)
+    usual = elementary.log(select(tiny, x * 2.0**64, x).stored()) - shift * math.log(2)
+    return select(x > 0, select(x < math.inf, usual, x), select(x >= 0, const(-math.inf, x.dtype), math.nan))
+
+
+def tanh(x: Value) -> Value:
+    t = elementary.expm1(absolute(x) * -2).stored()
+    return select(is_nan(x), x, _with_sign_of(x, t / (t + 2)))
+
+
+def sigmoid(x: Value) -> Value:
+    small = elementary.exp(-absolute(x)).stored()
+    return select(is_nan(x), x, select(x < 0, small, 1) / (small + 1))
+
+
+def erf(x: Value) -> Value:
+    size = minimum(absolute(x), _ERF_REACH[x.bits]).stored()
+    rest = elementary.polynomial(size * (2 / _ERF_REACH[x.bits]) - 1, _ERF[x.bits])
+    return select(is_nan(x), x, _with_sign_of(x, elementary.expm1((size * rest + 2 / math.sqrt(math.pi)) * -size)))
+
+
+def power(x: Value, y: Value) -> Value:
+    """For float32, by way of float64."""
+    size = exp((log(absolute(x).to("float64").stored()) * y.to("float64")).stored()).to(x.dtype).stored()
+    whole, even = (round_even(n).stored() for n in (y, y * 0.5))
+    is_whole = ((whole <= y) & (whole >= y)).stored()
+    signed = select(is_whole & (absolute(y - even * 2) > 0), _with_sign_of(x, size), size)
+    usual = select((x < 0) & is_finite(x) & ~is_whole, math.nan, signed)
+    is_one = (absolute(y) <= 0) | (absolute(x - 1) <= 0) | ((absolute(x + 1) <= 0) & (absolute(y) >= math.inf))
+    return select(is_one, 1, usual)
+
+
+def _sine(x: Value, shift: float, scalar: Callable[[Expr], Expr]) -> Value:
+    """sin(x + shift pi). A huge or infinite angle, or NaN, goes to the C library."""
+    wide = x.to("float64").stored()
+    turns = round_even(wide * (1 / math.pi) + shift).stored()
+    for part in _PI_PARTS[: 2 if x.bits == 32 else 3]:
+        wide = (wide - (turns - shift) * part).stored()
+    size = maximum(minimum(elementary.quarter_sine((wide * (2 / math.pi)).to(x.dtype).stored()), 1), -1)
+    odd = maximum(minimum(turns, _LARGEST_ANGLE), -_LARGEST_ANGLE).to("int32").to(f"uint{x.bits}") << x.bits - 1
+
+    def by_library() -> list[Value]:
+        return [lanewise(lambda _, angle: scalar(angle), x.dtype, [x], x.lanes, "serial")]
+
+    return lazy_select([flip_sign(size, odd)], ~(absolute(x) < _LARGEST_ANGLE), by_library)[0]
+
+
+def sin(x: Value) -> Value:
+    return select(absolute(x) < 2.0**-27, x, _sine(x, 0, tir.sin))
+
+
+def cos(x: Value) -> Value:
+    return _sine(x, 0.5, tir.cos)
+
+
+_FUNCTIONS: dict[str | None, Callable[..., Value]] = {
+    **{function.__name__: function for function in (exp, log, tanh, sigmoid, erf, sin, cos)},
+    "pow": power,
+}
+
+
+def version_of(call: Expr) -> Callable[..., Value] | None:
+    """Our version of the function that this calls, if we have one for its type."""
+    function, dtype = _FUNCTIONS.get(_tvm.called(call)), _tvm.dtype_of(call)
+    return function if dtype in ("float32", *NARROW) or (dtype == "float64" and function is not power) else None
