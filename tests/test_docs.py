@@ -2,6 +2,7 @@
 
 import doctest
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -40,6 +41,11 @@ def test_the_reference_has_every_public_name():
     assert [name for module in modules for name in module.__all__ if not re.search(rf"[`.]{name}\b", text)] == []
 
 
+def test_the_reference_follows_the_declarations():
+    text = (ROOT / "docs/api.md").read_text()
+    assert runpy.run_path(ROOT / "docs/reference.py")["updated"](text) == text, "run python docs/reference.py"
+
+
 def test_links_lead_somewhere():
     prose = {page: re.sub(r"`[^`]+`", "", page.read_text().replace("```", "`")) for page in PAGES}
     links = [(page, link) for page in PAGES for link in re.findall(r"\]\(([\w./-]+)[#)]", prose[page])]
@@ -62,6 +68,7 @@ def test_quickstart(tmp_path):
         pytest.param("03_training", marks=relax_only),
         pytest.param("04_text_generation", marks=[relax_only, pytest.mark.download]),
         pytest.param("05_imported_models", marks=relax_only),
+        pytest.param("06_monte_carlo", marks=relax_only),
     ],
 )
 @pytest.mark.slow

@@ -10,6 +10,8 @@ import tvm
 import oracle
 import tvm_random as tr
 from graphs import KEY, LEGACY, built, const, like, module, op, relax_only, relay_only, run, same, values, var
+from tvm_random.core.op import OPS
+from tvm_random.ops.native import declare, draw
 
 if LEGACY:
     from tvm import relay
@@ -82,6 +84,19 @@ def test_reuse_is_reported_with_both_places(first, second, fn):
     assert (found.first.split()[0], found.second.split()[0]) == (first, second)
     assert found.first != found.second
     assert "in main" in found.first
+
+
+def test_an_operand_means_what_its_role_says_whatever_its_name():
+    op = declare("named_oddly", lambda element, **xs: element.real(sum(xs.values())), parameters="data like x")
+
+    def twice(key, n):
+        return [draw(op, key, 3, dtype="float32", engine="threefry", data=1, like=2, x=4)[1] for _ in range(2)]
+
+    try:
+        assert len(reuses(twice)) == 1
+        assert run(lambda key: twice(key, 0)[0], KEY).tolist() == [7] * 3
+    finally:
+        del OPS["named_oddly"]
 
 
 def test_proper_use_is_not_reported():

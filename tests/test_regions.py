@@ -1,7 +1,10 @@
 """Draws that fuse into reductions, into several outputs, and with the C library's functions."""
 
+import os
 import re
 import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -122,7 +125,7 @@ def test_dropout_takes_the_bias_and_the_activation_after_a_dense(target, activat
     x = np.random.default_rng(0).normal(size=(40, 8)).astype("float32")
     mod, y = module(graph, *like(KEY, x, x[:, 0])), x @ x.T + x[:, 0]
     alone = kernels(module(lambda x: dense(x, x), *like(x)), target)
-    others = [text for text in kernels(mod, target) if "uint64" not in text]
+    others = [text for text in kernels(mod, target) if "tvm_random" not in text]
     assert sorted(map(len, map(str.splitlines, others))) == sorted(map(len, map(str.splitlines, alone)))
     want = oracle.dropout(KEY, y.clip(0) if activation == "relu" else y * special.ndtr(y).astype("float32"), 0.25)
     np.testing.assert_allclose(built(mod, target)(KEY, x, x[:, 0].copy())[0], want, atol=2e-5)
@@ -200,3 +203,19 @@ def test_the_draws_that_topi_had():
         same(
             host.kernel_runner(topi_kernels.prim_func([key, p], stage[1], target), target)(KEY, weights, 0 * want), want
         )
+
+
+THREADS = """
+import tvm_random as tr
+from graphs import KEY, op
+print(tr.jit(lambda key: op.sum(tr.normal(key, (3001, 999), "float64")[1]))(KEY).tobytes())
+"""
+
+
+@pytest.mark.slow
+def test_a_sum_is_the_same_for_any_number_of_threads():
+    def total(threads):
+        environment = os.environ | {"TVM_NUM_THREADS": str(threads)}
+        return subprocess.check_output([sys.executable, "-c", THREADS], env=environment, cwd=Path(__file__).parent)
+
+    assert total(1) == total(3)

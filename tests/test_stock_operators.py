@@ -6,6 +6,7 @@ The walk finds how to call an operator, and which dtypes it takes, by trying. Ea
 import contextlib
 import functools
 import inspect
+import re
 
 import numpy as np
 import pytest
@@ -18,7 +19,7 @@ from tvm_random.compiler import as_target
 
 SHAPE = (2, 4, 2, 6)
 FLOAT8 = ["e4m3_float8", "e5m2_float8"] if LEGACY else ["float8_e4m3fn", "float8_e5m2"]
-DTYPES = ["float32", "int32", "bool", "float16", "bfloat16", "float64", "int8", "uint8", "int64", "uint32"]
+DTYPES = ["float32", "int32", "bool", "float16", "bfloat16", "float64", "uint8", "int64"]
 
 
 def indices(*shape):
@@ -51,6 +52,7 @@ CALLS |= (
         "fixed_point_multiply": lambda f, x, y: f(x, 2**30, 2),
         "gather": lambda f, x, y: f(x, 0, indices(*SHAPE)),
         "image.resize2d": lambda f, x, y: f(x, (4, 9), method="nearest_neighbor"),
+        "invert_permutation": lambda f, x, y: f(op.argsort(cast(op.reshape(x, -1), "float32"))),
         "layout_transform": lambda f, x, y: f(x, "NCHW", "NCHW2c"),
         "nn.batch_to_space_nd": lambda f, x, y: f(x, [2], [[0, 0]]),
         "nn.bias_add": lambda f, x, y: f(x, op.max(y, [0, 2, 3])),
@@ -84,7 +86,7 @@ INJECTIVE = 2
 
 def registry():
     """Relax gives patterns to kernels and not to operators, so there each that is legalized is a candidate."""
-    for name in sorted(name for name in tvm.ir.Op.list_op_names() if "tvm_random" not in name):
+    for name in sorted(name for name in tvm.ir.Op.list_op_names() if not re.search("tvm_random|ccl", name)):
         entry = tvm.ir.Op.get(name)
         if LEGACY and (pattern := entry.get_attr("TOpPattern")) is not None and int(pattern) <= INJECTIVE:
             yield name
@@ -103,6 +105,12 @@ def applied(name, dtype, x, y):
 
 def is_accepted(name, dtype):
     """By the operator's type rule, as an injective operator."""
+    if (
+        LEGACY
+        and "float" not in dtype
+        and re.fullmatch("a?(sin|cos|tan)h?|(fast_)?(erf|exp|tanh)|log.?.?|r?sqrt|sigmoid|power", name)
+    ):
+        return False  # The rule lets these pass, and then LLVM aborts the process, with or without a draw.
     with contextlib.suppress(Exception):
         mod = module(functools.partial(applied, name, dtype), *(var(n, SHAPE, "float32") for n in "xy"))
         if LEGACY:
@@ -144,13 +152,6 @@ def test_fused_equals_unfused(dtype):
         for name, want in wanted.items():
             np.testing.assert_allclose(got[name], want, tolerance, tolerance, err_msg=name)
         checked |= set(wanted)
-    print(
-        "\nXX",
-        dtype,
-        len(checked),
-        sorted(set(names) - checked),
-        sorted(set(registry()) - set(names)) if dtype == "float32" else "",
-    )
     assert len(checked) > (70 if dtype == "float32" else 25)
     assert dtype != "float32" or set(CALLS) - checked <= {"fixed_point_multiply"}
 

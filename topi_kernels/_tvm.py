@@ -109,31 +109,28 @@ def register_intrinsic(name: str, lowerings: dict[str, Callable[[Expr], Expr]]) 
     return tvm.ir.Op.get(name)
 
 
-def rewrite(expr: Expr, on_load: Any, on_var: Callable[[Expr], Expr]) -> Expr:
-    """`expr` with its variables replaced, and then, by `on_load(source, indices)`, its reads, innermost first."""
-
-    def variable(var: Expr) -> Expr:
-        return on_var(var) if is_expr(var) else var
-
+def rewrite(
+    expr: Expr, on_load: Callable[[Any, list[Expr]], Expr] | None, on_var: Callable[[Expr], Expr] | None = None
+) -> Expr:
+    """`expr` with its variables replaced, and then its reads of tensors or buffers, innermost first."""
     if LEGACY:
 
-        def visit(node: Expr) -> Expr:
+        def visit(node: Expr) -> Expr | None:
             if isinstance(node, tir.Var):
-                return variable(node)
-            return on_load(node.producer if isinstance(node, tir.ProducerLoad) else node.buffer, list(node.indices))
+                return on_var and on_var(node)
+            return on_load and on_load(
+                getattr(node, "producer" if isinstance(node, tir.ProducerLoad) else "buffer"), list(node.indices)
+            )
 
-        kinds = ["tir.ProducerLoad", "tir.BufferLoad", "tir.Var"]
+        kinds = ["tir.ProducerLoad", "tir.BufferLoad"] * bool(on_load) + ["tir.Var"] * bool(on_var)
         return tir.stmt_functor.ir_transform(tir.Evaluate(expr), None, visit, kinds).value
 
-    def call(node: Expr) -> Expr:
-        is_load = isinstance(node.op, tvm.ir.Op) and node.op.name == "te.tensor_load"
-        return on_load(node.args[0], list(node.args[1:])) if is_load else node
-
-    rules = [
-        (tvm.ir.Var, variable),
-        (tvm.ir.Call, call),
-        (tvm.ir.TensorLoad, lambda node: on_load(node.source, list(node.indices))),
-    ]
+    rules: list[tuple[type, Callable[[Expr], Expr]]] = []
+    if on_var:
+        rules.append((tvm.ir.Var, lambda var: on_var(var) if is_expr(var) else var))
+    if on_load:
+        rules.append((tvm.ir.TensorLoad, lambda node: on_load(node.source, list(node.indices))))
+        rules.append((tvm.ir.Call, lambda c: on_load(c.args[0], list(c.args[1:])) if called(c) == "tensor_load" else c))
     return tvm_ffi.structural_map(expr, rules)
 
 

@@ -21,7 +21,7 @@ _LOG = {
          0.39999999999899505, 0.666666666666667),
 }
 # exp(r) = 1 + r + r**2 P(r) for |r| <= ln(2) / 2.
-_EXP = {
+EXP = {
     32: (0.00139261818, 0.00836317763, 0.0416665546, 0.16666577, 0.5),
     64: (2.0914680780540263e-09, 2.5105208339987698e-08, 2.7557273657975953e-07, 2.7557255421023506e-06,
          2.4801587325536023e-05, 0.00019841269874804214, 0.0013888888888883752, 0.00833333333332614,
@@ -40,7 +40,7 @@ _COS = {
 }
 # fmt: on
 
-_LN2_HEAD, _LN2_TAIL = 0.693359375, -2.1219444005469057e-4  # The head is short, so its multiples are exact.
+LN2_HEAD, LN2_TAIL = 0.693359375, -2.1219444005469057e-4  # The head is short, so its multiples are exact.
 
 
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
@@ -96,8 +96,8 @@ def log1p(x: Value) -> Value:
 def _reduced_exp(x: Value) -> tuple[Value, Value]:
     """(k, m) with exp(x) = 2**k (1 + m)."""
     k = round_even(x * (1 / math.log(2))).stored()
-    r = (k * -_LN2_TAIL + (k * -_LN2_HEAD + x)).stored()
-    return k.to("int32").stored(), (r * r * polynomial(r, _EXP[x.bits]) + r).stored()
+    r = (k * -LN2_TAIL + (k * -LN2_HEAD + x)).stored()
+    return k.to("int32").stored(), (r * r * polynomial(r, EXP[x.bits]) + r).stored()
 
 
 def _power_of_two(k: Value, dtype: str) -> Value:

@@ -6,19 +6,19 @@ Each is within 4 ulps. Those of `elementary`, which they are made of, take only 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from . import _tvm, elementary
 from ._tvm import Expr, tir
 from .lang import Value, const, lazy_select, maximum, minimum, select
 from .lang.control import lanewise
-from .lang.floats import NARROW, SMALLEST_NORMAL, absolute, flip_sign, is_finite, is_nan, round_even
+from .lang.floats import FRACTION_BITS, NARROW, SMALLEST_NORMAL, absolute, flip_sign, is_finite, round_even
 
 # fmt: off
-# -ln(erfc(x)) = x (2 / sqrt(pi) + x P(2 x / _ERF_REACH - 1)). Past that reach, erf rounds to 1.
+# -ln(erfc(x)) = x (2 / sqrt(pi) + x P(t)), where t is x, or for float64 x / 3 - 1. Past the reach, erf rounds to 1.
 _ERF_REACH = {32: 4, 64: 6}
 _ERF = {
-    32: (0.00264774847, 0.00353629456, -0.00177635067, 0.0119657085, -0.0350222649, 0.0907751004, 0.777045389),
+    32: (4.13710698e-05, -0.000385943632, 0.00126615022, 0.00018488594, -0.0193060533, 0.10280857, 0.636617418),
     64: (
         0.00011248401690938622, 0.0008470186581309509, 0.0025962780022864376, 0.004168853897795232,
         0.0034393357600095357, 0.000467947774624043, -0.0018650344217407589, -0.0018216429814138268,
@@ -35,11 +35,52 @@ _LARGEST_ANGLE = 2.0**20  # Up to here the multiples of those parts are exact.
 
 
 def _with_sign_of(x: Value, size: Value) -> Value:
-    return flip_sign(absolute(size), x.view(f"uint{x.bits}"))
+    """For a size that is not negative."""
+    return flip_sign(size, x.view(f"uint{x.bits}"))
+
+
+def _at_most(x: Value, limit: float) -> Value:
+    """NaN stays NaN."""
+    return select(x > limit, limit, x).stored()
+
+
+def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """Its even and its odd half side by side, since after a draw the CPU waits on latency."""
+    square, (odd, even) = (x * x).stored(), (coefficients[start::-2][::-1] for start in (-2, -1))
+    return elementary.polynomial(square, odd) * x + elementary.polynomial(square, even)
+
+
+def _split_exp(x: Value, ln2: Sequence[float]) -> tuple[Value, Value]:
+    """(k, m) with exp(x) = 2**k (1 + m). Adding a large number rounds k, which is then the sum's lowest bits."""
+    large = 1.5 * 2.0 ** FRACTION_BITS[x.dtype]
+    shifted = (x * (1 / math.log(2)) + large).stored()
+    k = (shifted - large).stored()
+    r = x
+    for part in ln2:
+        r = (k * -part + r).stored()
+    return shifted.view(f"uint{x.bits}").stored(), (r * r * _polynomial(r, elementary.EXP[x.bits]) + r).stored()
+
+
+def _power_of_two(k: Value) -> Value:
+    """Only the lowest bits of k count."""
+    dtype = f"float{k.bits}"
+    return ((k << FRACTION_BITS[dtype]) + const(1, dtype).view(k.dtype)).view(dtype).stored()
+
+
+def _rise(x: Value) -> Value:
+    """1 - exp(x), for x from -80 to 0."""
+    k, m = _split_exp(x.stored(), [math.log(2)])  # Its rounding counts only for a large k, where 2**k is small.
+    scale = _power_of_two(k)
+    return (1 - scale) - m * scale
 
 
 def exp(x: Value) -> Value:
-    return select(is_nan(x), x, elementary.exp(x))
+    limit = 110 if x.bits == 32 else 750
+    k, m = _split_exp(
+        _at_most(select(x < -limit, -limit, x).stored(), limit), (elementary.LN2_HEAD, elementary.LN2_TAIL)
+    )
+    half = _power_of_two(k >> 1)
+    return (m * half + half) * _power_of_two(k - (k >> 1))
 
 
 def log(x: Value) -> Value:
@@ -50,19 +91,19 @@ def log(x: Value) -> Value:
 
 
 def tanh(x: Value) -> Value:
-    t = elementary.expm1(absolute(x) * -2).stored()
-    return select(is_nan(x), x, _with_sign_of(x, t / (t + 2)))
+    t = _rise(_at_most(absolute(x).stored(), 40) * -2).stored()
+    return _with_sign_of(x, t / (2 - t))
 
 
 def sigmoid(x: Value) -> Value:
-    small = elementary.exp(-absolute(x)).stored()
-    return select(is_nan(x), x, select(x < 0, small, 1) / (small + 1))
+    small = exp((-absolute(x)).stored()).stored()
+    return select(x < 0, small, 1) / (small + 1)
 
 
 def erf(x: Value) -> Value:
-    size = minimum(absolute(x), _ERF_REACH[x.bits]).stored()
-    rest = elementary.polynomial(size * (2 / _ERF_REACH[x.bits]) - 1, _ERF[x.bits])
-    return select(is_nan(x), x, _with_sign_of(x, elementary.expm1((size * rest + 2 / math.sqrt(math.pi)) * -size)))
+    size = _at_most(absolute(x).stored(), _ERF_REACH[x.bits])
+    rest = _polynomial(size if x.bits == 32 else (size * (1 / 3) - 1).stored(), [-c for c in _ERF[x.bits]])
+    return _with_sign_of(x, _rise((size * rest - 2 / math.sqrt(math.pi)) * size))
 
 
 def power(x: Value, y: Value) -> Value:

@@ -92,7 +92,7 @@ def reads_of(formula: Tensor) -> list[Tensor]:
         found.append(tensor)
         return tensor(*indices)
 
-    _tvm.rewrite(formula.op.body[formula.value_index], on_load, lambda var: var)
+    _tvm.rewrite(formula.op.body[formula.value_index], on_load)
     return found
 
 

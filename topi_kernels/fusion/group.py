@@ -12,6 +12,7 @@ from ..kernel import KeyContext, KeyFunction
 from ..lang import Memory, Value, current, index, widest
 from ..lang.control import lanewise
 from ..lang.floats import carrier
+from ..launch.span import broadcast
 from .graph import identity, is_formula, node_of, postorder, reads_of
 
 _LARGEST_INLINED = 24
@@ -27,13 +28,7 @@ def substitute(expr: Expr, axes: Sequence[Expr], values: Sequence[Expr], on_load
     def on_var(var: Expr) -> Expr:
         return converted(table[var], _tvm.dtype_of(var)) if var in table else var
 
-    return _tvm.rewrite(expr, on_load or (lambda tensor, indices: tensor(*indices)), on_var)
-
-
-def broadcast(coordinates: Sequence[Any], shape: Sequence[Extent], zero: Any) -> list[Any]:
-    """The coordinates in a tensor of `shape` that NumPy's broadcasting gives for these."""
-    own = coordinates[len(coordinates) - len(shape) :]
-    return [zero if extents.is_exactly(extent, 1) else at for at, extent in zip(own, shape, strict=True)]
+    return _tvm.rewrite(expr, on_load, on_var)
 
 
 Output = tuple[Tensor, Memory]
@@ -99,8 +94,9 @@ class Group:
         # In Relay, a symbolic dimension that turns out to be 1 broadcasts.
         indices = [at if extents.known(n) else tir.Min(at, n - 1) for at, n in zip(indices, shape, strict=True)]
         if self._inlined_size(tensor) or identity(tensor) in self._filling:
-            axes = [axis.var for axis in tensor.op.axis]
-            return substitute(tensor.op.body[tensor.value_index], axes, indices, self.element)
+            # Operands first, since one of TOPI's may use the axes of the formula that reads it.
+            body = _tvm.rewrite(tensor.op.body[tensor.value_index], self.element)
+            return substitute(body, [axis.var for axis in tensor.op.axis], indices)
         position = extents.expr(0)
         for at, extent in zip(indices, shape, strict=True):
             position = position * extents.expr(extent) + at

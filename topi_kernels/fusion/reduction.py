@@ -87,5 +87,5 @@ def _in_order_of_reads(term: Expr, kept: list[Expr], reduced: list[Expr]) -> lis
             orders.append(order)
         return tensor(*indices)
 
-    _tvm.rewrite(term, on_load, lambda var: var)
+    _tvm.rewrite(term, on_load)
     return orders[-1]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import Any
 
 from .. import extents
 from ..extents import Extent
@@ -25,6 +26,12 @@ def unravel(position: Value, shape: Sequence[Extent]) -> list[Value]:
             coordinates.append(index(rest % divisor))
             rest = rest // divisor
     return coordinates[::-1]
+
+
+def broadcast(coordinates: Sequence[Any], shape: Sequence[Extent], zero: Any) -> list[Any]:
+    """The coordinates in a tensor of `shape` that NumPy's broadcasting gives for these."""
+    own = coordinates[len(coordinates) - len(shape) :]
+    return [zero if extents.is_exactly(extent, 1) else at for at, extent in zip(own, shape, strict=True)]
 
 
 class Span:

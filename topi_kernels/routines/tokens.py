@@ -10,7 +10,6 @@ from dataclasses import dataclass
 
 from .. import extents
 from ..elementary import decay, high_product
-from ..fusion.group import broadcast
 from ..lang import (
     Cell,
     Memory,
@@ -28,7 +27,7 @@ from ..lang import (
 )
 from ..lang.floats import SMALLEST_NORMAL, is_nan
 from ..launch.machine import current_machine
-from ..launch.span import unravel
+from ..launch.span import broadcast, unravel
 from ..launch.team import Column, Team, Weight, adding
 from .weights import INVALID, fixed_point
 

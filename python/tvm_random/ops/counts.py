@@ -44,5 +44,5 @@ def poisson(
 def binomial(
     key: Graph, shape: Any, dtype: Any = "int32", *, n: Any, p: Any, engine: str = "threefry", offset: Any = 0
 ) -> Graph:
-    """Successes in `n` trials (int64: up to 2**50) of the probability `p`. A bad run-time parameter gives -1."""
+    """Successes in `n` trials (under 2**31; int64: up to 2**50) of the probability `p`. Bad at run time gives -1."""
     return draw(_BINOMIAL, key, shape, dtype=dtype, n=n, p=p, engine=engine, offset=offset)

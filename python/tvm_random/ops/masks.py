@@ -28,7 +28,7 @@ _DROPOUT = declare(
 
 @public(_BERNOULLI)
 def bernoulli(key: Graph, shape: Any, p: Any, *, engine: str = "threefry", offset: Any = 0) -> Graph:
-    """True with the probability `p`, to within 2**-33."""
+    """True with the probability `p`, to within 2**-33. A run-time p of NaN, or under 0, is never; over 1 is always."""
     return draw(_BERNOULLI, key, shape, dtype="bool", p=p, engine=engine, offset=offset)
 
 

@@ -168,5 +168,5 @@ def multinomial(key: Graph, probs: Graph, num_samples: Any, *, engine: str = "th
 
 @public(_DIRICHLET)
 def dirichlet(key: Graph, shape: Any, dtype: Any = "float32", *, alpha: Any, engine: str = "threefry") -> Graph:
-    """Vectors that sum to 1, in the shape `(*shape, K)`, where K is the length of the last axis of `alpha`."""
+    """Vectors that sum to 1, in the shape `(*shape, K)`, where K is the last size of `alpha`. That may hold zeros."""
     return draw(_DIRICHLET, key, shape, dtype=dtype, alpha=alpha, engine=engine)

@@ -50,7 +50,7 @@ class _Stage:
             reads.append((buffer, indices))
             return tirx.const(0, str(buffer.dtype))
 
-        free = set(tirx.analysis.undefined_vars(_tvm.rewrite(term, on_load, lambda var: var)))
+        free = set(tirx.analysis.undefined_vars(_tvm.rewrite(term, on_load)))
         stage = cls(store.buffer, axes, term, reads, reduced, reducer)
         return stage if free <= sizes and stage._reads_in_order() else None
 
