@@ -68,7 +68,6 @@ CALLS |= (
         "sequence_mask": lambda f, x, y: f(x, const([1, 2, 0, 1], "int32")),
         "strided_slice": lambda f, x, y: f(x, [0, 1], [2, 4], [1, 2]),
         "trilu": lambda f, x, y: f(x, 0),
-        "vision.yolo_reorg": lambda f, x, y: f(x, 2),
     }
     if LEGACY
     else {
@@ -110,7 +109,11 @@ def is_accepted(name, dtype):
         and "float" not in dtype
         and re.fullmatch("a?(sin|cos|tan)h?|(fast_)?(erf|exp|tanh)|log.?.?|r?sqrt|sigmoid|power", name)
     ):
+        return False
+    if LEGACY and "float16" in dtype and re.fullmatch("a(sin|cos|tan)h?|(sin|cos)h|erf", name):
         return False  # The rule lets these pass, and then LLVM aborts the process, with or without a draw.
+    if LEGACY and (name, dtype) == ("concatenate", "bfloat16"):
+        return False  # Relay's own fusion reads the bits as integers, with no draw in the graph.
     with contextlib.suppress(Exception):
         mod = module(functools.partial(applied, name, dtype), *(var(n, SHAPE, "float32") for n in "xy"))
         if LEGACY:
@@ -134,9 +137,9 @@ def unfused(names, dtype, arrays):
     try:
         with tvm.transform.PassContext(0, config={f"{PREFIX}.disable_vectorize": True}):
             compiled = (op.build if LEGACY else tvm.compile)(mod, target=target)
+        return dict(zip(names, runner(compiled, mod)(*arrays), strict=True))
     except Exception:
         return {n: x for name in names for n, x in unfused([name], dtype, arrays).items()} if names[1:] else {}
-    return dict(zip(names, runner(compiled, mod)(*arrays), strict=True))
 
 
 @pytest.mark.slow

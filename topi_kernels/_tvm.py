@@ -32,6 +32,7 @@ else:
 
 __all__ = ["Analyzer", "tir"]
 
+Load = tir.BufferLoad if LEGACY else tvm.ir.TensorLoad
 PREFIX = "tir" if LEGACY else "tirx"
 
 

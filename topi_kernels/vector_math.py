@@ -140,7 +140,7 @@ def cos(x: Value) -> Value:
     return _sine(x, 0.5, tir.cos)
 
 
-_FUNCTIONS: dict[str | None, Callable[..., Value]] = {
+FUNCTIONS: dict[str | None, Callable[..., Value]] = {
     **{function.__name__: function for function in (exp, log, tanh, sigmoid, erf, sin, cos)},
     "pow": power,
 }
@@ -148,5 +148,5 @@ _FUNCTIONS: dict[str | None, Callable[..., Value]] = {
 
 def version_of(call: Expr) -> Callable[..., Value] | None:
     """Our version of the function that this calls, if we have one for its type."""
-    function, dtype = _FUNCTIONS.get(_tvm.called(call)), _tvm.dtype_of(call)
+    function, dtype = FUNCTIONS.get(_tvm.called(call)), _tvm.dtype_of(call)
     return function if dtype in ("float32", *NARROW) or (dtype == "float64" and function is not power) else None

@@ -72,15 +72,16 @@ def check_keys(mod: Any) -> list[KeyReuse]:
     return list(found.values())
 
 
-def compile(mod: Any, target: Any = None) -> Any:
+def compile(mod: Any, target: Any = None, *, database: Any = None) -> Any:
     """What `tvm.compile` or `relay.build` returns, with draws fused into their users. None is this CPU.
 
     A Relay module with control flow or run-time shapes gives what `relay.vm.compile` returns. Warns of reused keys.
+    On Relax, a MetaSchedule `database` comes before the default schedules.
     """
     mod = _as_module("compile", mod)
     for reuse in check_keys(mod):
         warnings.warn(str(reuse), KeyReuseWarning, stacklevel=2)
-    return host.compile(mod, as_target(target))
+    return host.compile(mod, as_target(target), database)
 
 
 def jit(fn: Callable[..., Any], target: Any = None) -> Callable[..., Any]:

@@ -96,7 +96,7 @@ class Host(Protocol):
     def module(self, parameters: Sequence[Graph], results: Callable[[], list[Graph]]) -> Any:
         """A module whose `main` returns the tuple of `results()`."""
 
-    def compile(self, mod: Any, target: Any) -> Any: ...
+    def compile(self, mod: Any, target: Any, database: Any) -> Any: ...
 
     def runner(self, compiled: Any, target: Any) -> Callable[[dict[str, np.ndarray]], list[np.ndarray]]:
         """Calls `main` with every parameter, in order, from one thread at a time."""

@@ -8,14 +8,11 @@ from typing import Any
 import numpy as np
 import tvm
 from tvm import relax
-from tvm.relax import transform
-from tvm.relax.backend import cpu_generic, gpu_generic
 from tvm.relax.frontend import nn
 
-from ...core.op import OPS, Graph
-from .calls import PREFIX
+from ...core.op import Graph
 from .exprs import known_type
-from .fusion import fuse_draws
+from .pipeline import pipeline
 from .tracing import TraceBuilder
 
 
@@ -29,26 +26,8 @@ def module(parameters: Sequence[Graph], results: Any) -> Any:
     return builder.finalize()
 
 
-def lowering(target: Any) -> Any:
-    """The passes that leave only TVM's own operators, fused with ours where they can be."""
-    backend = gpu_generic if "gpu" in target.keys else cpu_generic
-    return tvm.transform.Sequential(
-        [
-            transform.CanonicalizeBindings(),
-            transform.DeadCodeElimination(),
-            *backend.library_dispatch_passes(target),
-            transform.LegalizeOps(skip_ops=[PREFIX + name for name in OPS]),
-            transform.CanonicalizeBindings(),
-            fuse_draws(target),
-            transform.DeadCodeElimination(),
-        ]
-    )
-
-
-def compile(mod: Any, target: Any) -> Any:
-    with target:
-        lowered = lowering(target)(mod)
-    return tvm.compile(lowered, target, relax_pipeline=relax.get_default_pipeline(target))
+def compile(mod: Any, target: Any, database: Any) -> Any:
+    return tvm.compile(mod, target, relax_pipeline=pipeline(target, database))
 
 
 class Runner:

@@ -5,9 +5,8 @@ TVM's own fusion would inline a draw into a function that some other scheduler t
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from functools import cache
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import tvm
@@ -22,6 +21,8 @@ from .calls import parse
 from .exprs import known_type
 from .formulas import Formula
 from .kernels import OPAQUE, Kernel
+
+_NEVER_FORMULAS = ("relax.nn.conv", "relax.nn.attention", "relax.reshape", "relax.take", "relax.ccl")
 
 
 def _may_write(value: Graph) -> bool:
@@ -53,32 +54,64 @@ def _sizes_of(tensors: Sequence[Graph]) -> set[Graph]:
 class _Fuser(relax.PyExprMutator):
     def __init__(self, mod: Any, target: Any) -> None:
         super().__init__(mod)
-        self._target = target
-        self._formula: Callable[[Any], Formula | None] = cache(lambda name: Formula.of(mod[name]))
+        self._mod, self._target = mod, target
+        self._formulas: dict[Hashable, tuple[Graph, Formula]] = {}
         self._values: dict[Hashable, Graph] = {}
         self._regions: dict[Hashable, Region] = {}  # By each of their outputs.
         self._fused: dict[Hashable, Graph] = {}
         self._safe_sizes: set[Graph] = set()
 
-    def _formula_of(self, value: Graph) -> Formula | None:
-        if not isinstance(value, relax.Call) or getattr(value.op, "name", "") != "relax.call_tir":
+    def _legalized(self, value: Graph) -> tuple[Graph, Formula] | None:
+        """A stock operator as a `call_tir`, which is not put in the module, and the formula that it calls."""
+        op = value.op if isinstance(value, relax.Call) and isinstance(value.op, tvm.ir.Op) else None
+        if op is None or not known_type(value.ty) or op.name.startswith(_NEVER_FORMULAS):
             return None
-        typed = all(known_type(expr.ty) for expr in [value, *value.args[1].fields])
-        return self._formula(value.args[0]) if typed else None
+        functions = self._mod
+        if op.name != "relax.call_tir":
+            if not all(known_type(x.ty) for x in value.args if isinstance(x.ty, relax.TensorType)):
+                return None
+            scratch, legalize = relax.BlockBuilder(), op.get_attr("FLegalize")
+            scratch._begin_dataflow_block()
+            value = scratch.normalize(legalize(scratch, value)) if legalize else value
+            if scratch._end_block().bindings or getattr(getattr(value, "op", None), "name", "") != "relax.call_tir":
+                return None
+            functions = scratch.get()
+        if not all(known_type(x.ty) for x in value.args[1].fields):
+            return None
+        formula = Formula.of(functions[value.args[0]])
+        return formula and (value, formula)
+
+    def _find_formulas(self, bindings: list[Any]) -> None:
+        """Those that a draw reaches through other formulas. No other operator is looked at."""
+        values, neighbours = {binding.var: binding.value for binding in bindings}, defaultdict(list)
+        for var, value in values.items():
+            for source in filter(values.__contains__, relax.analysis.free_vars(value)):
+                neighbours[var].append(source)
+                neighbours[source].append(var)
+        draws = [var for var, value in values.items() if (parsed := parse(value)) and parsed[0].kind == "draw"]
+
+        def reached(var: Graph) -> list[Graph]:
+            parsed = parse(values[var])
+            if not parsed and (found := self._legalized(values[var])):
+                self._formulas[var] = found
+            return neighbours[var] if var in self._formulas or (parsed and parsed[0].kind == "draw") else []
+
+        postorder(draws, reached, lambda var: var)
 
     def _step(self, var: Graph, value: Graph) -> Step:
         parsed = parse(value)
-        formula = None if parsed else self._formula_of(value)
         inputs = [(source, Role.INPUT) for source in relax.analysis.free_vars(value)]
         if parsed:
             inputs = [(tensor, parsed[0].operands[name].role) for name, tensor in parsed[2].items()]
+        call, formula = self._formulas.get(var, (value, None))
         reduced = formula.reduced_input if formula else None
-        found = known_type((value if reduced is None else value.args[1].fields[reduced]).ty)
+        found = known_type((value if reduced is None else call.args[1].fields[reduced]).ty)
         kind = parsed[0].kind if parsed else "other" if not formula else "formula" if reduced is None else "reduction"
         return Step(var, kind, inputs, found.shape if found else ())
 
     def _regrouped(self, bindings: list[Any], uses: Counter[Graph]) -> list[Any]:
         """Without the bindings that a region computes on its way, and with each region after all of its inputs."""
+        self._find_formulas(bindings)
         steps = {binding.var: self._step(binding.var, binding.value) for binding in bindings}
         inside = Counter(name for step in steps.values() for name in {name for name, _ in step.inputs})
         regions = regions_of(list(steps.values()), {var for var in steps if uses[var] > inside[var]})
@@ -115,7 +148,7 @@ class _Fuser(relax.PyExprMutator):
         if binding.var not in self._fused:
             kernel, results = Kernel(self._safe_sizes), [step.name for step in region.outputs]
             for step in region.steps:
-                kernel.add(step.name, self._values[step.name], self._formula_of(self._values[step.name]))
+                kernel.add(step.name, *self._formulas.get(step.name, (self._values[step.name], None)))
             self._fused |= dict(zip(results, kernel.emit(self.builder_, results, self._target), strict=True))
         self.builder_.emit_normalized(relax.VarBinding(binding.var, self.builder_.normalize(self._fused[binding.var])))
 
@@ -125,16 +158,20 @@ def _stores_float8(function: Any) -> bool:
     return any("float8" in str(getattr(parameter, "dtype", "")) for parameter in function.params[-1:])
 
 
-def fuse_draws(target: Any) -> Any:
-    """For a module in which all other operators have been legalized."""
+def _has_our_calls(function: Any) -> bool:
+    nodes: list[Graph] = []
+    relax.analysis.post_order_visit(function, nodes.append)
+    return any(map(parse, nodes))
 
+
+def fuse_draws(target: Any) -> Any:
     @tvm.transform.module_pass(opt_level=0, name="tvm_random.FuseDraws")
     def run(mod: Any, _: Any) -> Any:
         fuser = _Fuser(mod, target)
         for name, function in mod.functions_items():
             if isinstance(function, tirx.PrimFunc) and _stores_float8(function):
                 fuser.builder_.update_func(name, function.with_attr("op_pattern", OPAQUE))
-            if isinstance(function, relax.Function):
+            if isinstance(function, relax.Function) and _has_our_calls(function):
                 fuser.builder_.update_func(name, fuser.visit_expr(function))
         return fuser.builder_.get()
 

@@ -38,7 +38,9 @@ def _needs_vm(mod: Any) -> bool:
     return bool(found)
 
 
-def compile(mod: Any, target: Any) -> Any:
+def compile(mod: Any, target: Any, database: Any) -> Any:
+    if database is not None:
+        raise ValueError("compile: database is for Relax. On Relay, compile inside autotvm.apply_history_best.")
     mod = relay.transform.InferType()(mod)
     build = relay.vm.compile if _needs_vm(mod) else relay.build
     functions = {

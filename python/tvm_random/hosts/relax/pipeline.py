@@ -1,0 +1,74 @@
+"""The passes of `compile`, in two halves between which a model can be tuned."""
+
+from __future__ import annotations
+
+from contextlib import nullcontext
+from typing import Any
+
+import tvm
+from tvm.relax import transform
+from tvm.relax.backend import cpu_generic, cuda, gpu_generic
+from tvm.s_tir import dlight, meta_schedule
+
+from .cpu.forms import rewrite_for_registers
+from .cpu.rules import Default
+from .fusion import fuse_draws
+
+
+def _under(target: Any, name: str, passes: list[Any]) -> Any:
+    """Some of TVM's passes look for the current target."""
+
+    @tvm.transform.module_pass(opt_level=0, name=f"tvm_random.{name}")
+    def run(mod: Any, _: Any) -> Any:
+        with target:
+            return tvm.transform.Sequential(passes)(mod)
+
+    return run
+
+
+def _backend(target: Any) -> Any:
+    return (cuda if target.kind.name == "cuda" else gpu_generic if "gpu" in target.keys else cpu_generic).pipeline
+
+
+def lower(target: Any, *, tunable: bool) -> Any:
+    """To calls of fused functions, of which only ours are scheduled. If `tunable`, the rest are as TVM makes them."""
+    own_forms = target.kind.name == "llvm" and not tunable
+    passes = [
+        transform.CanonicalizeBindings(),
+        transform.DeadCodeElimination(),
+        *_backend(target).library_dispatch_passes(target),
+        fuse_draws(target),
+        *([rewrite_for_registers(target), transform.CanonicalizeBindings()] if own_forms else []),
+        transform.DeadCodeElimination(),
+        transform.LegalizeOps(),
+        fuse_draws(target),  # It keeps float8 from fusing, which it sees only now.
+        transform.AnnotateTIROpPattern(),
+        transform.FoldConstant(),
+        *([transform.RewriteDataflowReshape()] if own_forms else []),  # A view is free, but a fused reshape divides.
+        transform.FuseOps(),
+        transform.FuseTIR(),
+        transform.DeadCodeElimination(),
+    ]
+    return _under(target, "Lower", passes)
+
+
+def schedule(target: Any, database: Any) -> Any:
+    """Each function gets its best schedule in the database, or else a default one."""
+
+    @tvm.transform.module_pass(opt_level=0, name="tvm_random.ApplyDatabase")
+    def tuned(mod: Any, _: Any) -> Any:
+        with nullcontext() if database is None else database:
+            found = meta_schedule.Database.current() is not None
+            return transform.MetaScheduleApplyDatabase()(mod) if found else mod
+
+    gpu = dlight.gpu
+    rules = [gpu.Matmul(), gpu.GEMV(), gpu.Reduction(), gpu.GeneralReduction(), gpu.Fallback()]
+    rules = rules if "gpu" in target.keys else [Default()] if target.kind.name == "llvm" else []
+    return _under(target, "Schedule", [transform.RewriteDataflowReshape(), tuned, dlight.ApplyDefaultSchedule(*rules)])
+
+
+def pipeline(target: Any, database: Any = None) -> Any:
+    tunable = database is not None or meta_schedule.Database.current() is not None
+    finish = [*_backend(target).dataflow_lower_passes(target), *_backend(target).finalize_passes(target)]
+    stages = [lower(target, tunable=tunable), schedule(target, database), _under(target, "Finish", finish)]
+    return tvm.transform.Sequential(stages, name="tvm_random")
