@@ -77,7 +77,9 @@ def from_torch(name):
 
 def piper_decoder():
     """From 200 frames of the latent to 51,200 samples."""
-    path = huggingface_hub.hf_hub_download("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
+    path = huggingface_hub.hf_hub_download(
+        "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    )
     voice, latent = onnx.load(path), np.random.default_rng(0).normal(size=(1, 192, 200)).astype("float32")
     first = next(node for node in voice.graph.node if node.name.startswith("/dec/")).input[0]
     voice.graph.value_info.append(onnx.helper.make_tensor_value_info(first, onnx.TensorProto.FLOAT, latent.shape))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import tvm
@@ -33,6 +33,7 @@ else:
 __all__ = ["Analyzer", "tir"]
 
 Load = tir.BufferLoad if LEGACY else tvm.ir.TensorLoad
+OUR_KERNEL = "tvm_random.kernel"  # The attribute that marks our functions.
 PREFIX = "tir" if LEGACY else "tirx"
 
 
@@ -100,7 +101,7 @@ def llvm_call(dtype: str, name: str, *args: Expr) -> Expr:
     return tir.call_llvm_pure_intrin(dtype, name, *count, *args)
 
 
-def register_intrinsic(name: str, lowerings: dict[str, Callable[[Expr], Expr]]) -> Any:
+def register_intrinsic(name: str, lowerings: Mapping[str, Callable[[Expr], Expr]]) -> Any:
     """A pure op that the simplifier cannot see into, lowered last by the rule for the target's kind."""
     name = f"{PREFIX}.tvm_random_{name}"
     tvm.ir.register_op_attr(name, "TCallEffectKind", tir.IntImm("int32", 1) if LEGACY else 1)
@@ -164,7 +165,11 @@ def prim_func(params: Sequence[Any], body: Stmt) -> Any:
     if not LEGACY:  # Relax's analyses insist on a root block.
         body = s_tir.SBlockRealize([], True, s_tir.SBlock([], [], [], "root", body))
     function = tir.PrimFunc(list(params), body)
-    function = function.with_attr(f"{PREFIX}.noalias", True).with_attr(f"{PREFIX}.is_scheduled", True)
+    function = (
+        function.with_attr(f"{PREFIX}.noalias", True)
+        .with_attr(f"{PREFIX}.is_scheduled", True)
+        .with_attr(OUR_KERNEL, True)
+    )
     return function if LEGACY else function.with_attr("s_tir", True)
 
 

@@ -39,3 +39,4 @@ __all__ += list(_DRAWS)
 
 if not _LEGACY:
     from . import nn as nn
+    from . import transform as transform

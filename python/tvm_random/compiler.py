@@ -52,7 +52,7 @@ def as_target(target: Any) -> Any:
         raise ValueError(f"target {target!r} is not one that TVM knows ({reason}). Try llvm, or {example}.") from None
 
 
-def _as_module(op: str, mod: Any) -> Any:
+def as_module(op: str, mod: Any) -> Any:
     if isinstance(mod, tvm.IRModule):
         return mod
     if not isinstance(mod, tvm.ir.BaseFunc):
@@ -65,7 +65,7 @@ def check_keys(mod: Any) -> list[KeyReuse]:
 
     A draw or a split consumes its key. A gradient does not, nor does `fold_in`, whose equal data gives equal keys.
     """
-    mod = _as_module("check_keys", mod)
+    mod = as_module("check_keys", mod)
     found: dict[Any, KeyReuse] = {}
     for name in sorted(mod.get_global_vars(), key=lambda name: name.name_hint != "main"):
         found = host.trace(mod, name).findings() | found
@@ -78,7 +78,7 @@ def compile(mod: Any, target: Any = None, *, database: Any = None) -> Any:
     A Relay module with control flow or run-time shapes gives what `relay.vm.compile` returns. Warns of reused keys.
     On Relax, a MetaSchedule `database` comes before the default schedules.
     """
-    mod = _as_module("compile", mod)
+    mod = as_module("compile", mod)
     for reuse in check_keys(mod):
         warnings.warn(str(reuse), KeyReuseWarning, stacklevel=2)
     return host.compile(mod, as_target(target), database)

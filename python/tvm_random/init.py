@@ -14,20 +14,22 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
+import tvm
 
 from topi_kernels.streams.engines import Substreams
 
-from .compiler import jit
+from .compiler import as_module, jit
 from .core.op import FLOATS, INTEGERS, Call, Graph
 from .core.rules import finite
 from .hosts import host
 from .ops import normal, uniform
 from .ops.apply import dimensions, dtype_name
-from .ops.keys import fold_in, key_input
+from .ops.keys import fold_in, key_input, threefry_key
 from .ops.native import declare, draw
 from .rng import name_number
 
 __all__ = [
+    "bind",
     "compile",
     "constant",
     "fans",
@@ -228,6 +230,22 @@ def module(
     """`compile` as a graph to export: an IRModule whose `main(key)` gives a tuple of the parameters, in order."""
     key, trace = key_input(), _tracer(model, rules, skip, rows)
     return host.module([key], lambda: list(trace(key).values()))
+
+
+def bind(
+    model: Any, rules: Mapping[str, Initialiser] | None = None, *, skip: Collection[str] = (), key: Any = None
+) -> Any:
+    """The model as an IRModule whose `main` draws its own weights, with the values that `compile` gives them.
+
+    `model` is a Relay or Relax function or module. `key` is a seed or a key's array. Without one, `main` takes the key
+    as a new first parameter, `init_rng`. The weights are drawn in each call, and are not stored in the library.
+    """
+    if not isinstance(model, (tvm.IRModule, tvm.ir.BaseFunc)):
+        raise TypeError(f"init.bind: model must be a function or an IRModule, got {type(model).__name__}. Export it.")
+    mod, trace = as_module("init.bind", model), _tracer(model, rules, skip, None)
+    if key is None:
+        return host.bind_parameters(mod, trace(given := key_input("init_rng")), [given])
+    return host.bind_parameters(mod, trace(threefry_key(key) if np.ndim(key) == 0 else key), [])
 
 
 def compile(

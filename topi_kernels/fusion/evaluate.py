@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from typing import TypeAlias
 
-from .. import extents
 from .._tvm import tir
-from ..extents import Extent
 from ..lang import Value, index
 from ..lang.floats import carrier, round_nearest, unfused
 from ..launch.span import Span, unravel
+from ..launch.view import View
 from .formula import formula
 from .plan import Plan, Term
 
@@ -58,36 +57,4 @@ class Evaluator:
 
     def _load(self, term: Term, span: Span) -> Value:
         memory = self.group.memory(term.tensor)
-        if self.plan.covers(term):
-            return span.load(memory)
-
-        def place(position: Value) -> Value:
-            flat = index(0)
-            for at, extent in zip(self._coordinates(term, position), memory.shape, strict=True):
-                flat = flat * index(extent) + at
-            return flat
-
-        if span.lanes == 1:
-            return memory[place(span.start)]
-        length, moves = self._run(term)
-        if extents.known(length) and length < span.lanes:
-            return span.gather(lambda at: memory[place(at)], memory.carrier)
-        inside = unravel(span.start, (extents.product(self.plan.shape), length))[1] + span.lanes <= index(length)
-        return span.read(
-            lambda: memory.load_run(place(span.start).stored(), span.lanes if moves else 1),
-            lambda at: memory[place(at)],
-            memory.carrier,
-            inside,
-        )
-
-    def _run(self, term: Term) -> tuple[Extent, bool]:
-        """For how many positions on end a broadcast operand is consecutive (True) or constant (False)."""
-        sizes = extents.shape_of(term.tensor)
-        own = [at for at, size in zip(term.axes, sizes, strict=True) if not extents.is_exactly(size, 1)]
-        axes = [at for at, size in enumerate(self.plan.shape) if not extents.is_exactly(size, 1)]
-        moves, length = axes[-1] in own, 1
-        for axis in reversed(axes):
-            if (own[-1:] != [axis] or own.count(axis) > 1) if moves else axis in own:
-                break
-            own, length = own[:-1] if moves else own, extents.product([length, self.plan.shape[axis]])
-        return length, moves
+        return span.load(memory) if self.plan.covers(term) else View(memory, term.axes, self.plan.shape).load(span)

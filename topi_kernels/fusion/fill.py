@@ -11,6 +11,7 @@ from ..kernel import KeyFunction, Routine
 from ..lang import Memory
 from ..launch.machine import current_machine
 from ..launch.span import unravel
+from ..launch.view import View, store_each
 from .evaluate import Evaluator
 from .graph import identity, inputs_of, is_reduction, node_of, postorder
 from .group import Group, Keys, Output
@@ -70,7 +71,7 @@ def fill(group: Group, outputs: Sequence[Output]) -> None:
     elif is_reduction(tensors[0]):
         reduce(group, [Reduction.of(tensor) for tensor in tensors], outs)
     else:
-        _fill_elements(Plan(group, tensors), outs)
+        _fill_elements(group, tensors, outs)
 
 
 def _fill_keys(group: Group, tensor: Tensor, out: Memory) -> None:
@@ -81,10 +82,14 @@ def _fill_keys(group: Group, tensor: Tensor, out: Memory) -> None:
             out[rows * width + n] = word
 
 
-def _fill_elements(plan: Plan, outs: Sequence[Memory]) -> None:
+def _fill_elements(group: Group, tensors: Sequence[Tensor], memories: Sequence[Memory]) -> None:
+    plan, outs = Plan(group, tensors), list[Memory | View](memories)
+    if plan.geometry is None and (order := plan.order_of_a_transposed_draw()):
+        plan = Plan(group, tensors, order=order)
+        outs = [View(memory, plan.results[0].axes, plan.shape) for memory in memories]
     if plan.geometry is None:
-        with current_machine().each(outs[0].size) as span:
-            span.store_each(outs, Evaluator(plan)(span))
+        with current_machine().each(memories[0].size) as span:
+            store_each(span, outs, Evaluator(plan)(span))
         return
     tiles = Tiles(plan, plan.geometry)
     with current_machine().workers(plan.geometry.rows, tiles.steps, tiles.step_size) as worker:

@@ -79,15 +79,24 @@ class Plan:
     """For results of one shape. `terms` lists operands before their users.
 
     A draw whose blocks spread their values over more than `longest_period` elements goes through memory.
+    `order` lists the results' axes as the loop is to have them.
     """
 
-    def __init__(self, group: Group, results: Sequence[Tensor], longest_period: int | None = None) -> None:
-        self.group, self.shape, self._longest_period = group, extents.shape_of(results[0]), longest_period
+    def __init__(
+        self,
+        group: Group,
+        results: Sequence[Tensor],
+        longest_period: int | None = None,
+        order: Sequence[int] | None = None,
+    ) -> None:
+        own = extents.shape_of(results[0])
+        order = range(len(own)) if order is None else order
+        self.group, self.shape, self._longest_period = group, tuple(own[axis] for axis in order), longest_period
         self.geometry: Geometry | None = None
         self._terms: dict[Hashable, Term] = {}
-        axes = broadcast(range(len(self.shape)), self.shape, None)
+        axes = broadcast([order.index(axis) for axis in range(len(own))], own, None)
         self.results = [self._term(result, axes) for result in results]
-        self._all_axes = [axis for axis in axes if axis is not None]
+        self._all_axes = sorted(axis for axis in axes if axis is not None)
         self.terms = postorder(self.results, self._classify, id)
         self.draws = [term for term in self.terms if term.kind == "draw"]
 
@@ -100,6 +109,20 @@ class Plan:
         return [
             at for at, size in zip(term.axes, sizes, strict=True) if not extents.is_exactly(size, 1)
         ] == self._all_axes
+
+    def order_of_a_transposed_draw(self) -> list[int] | None:
+        """An order in which a draw that would go through memory is made in place instead."""
+        for term in self.terms:
+            node = None if self.group.in_memory(term.tensor) else node_of(term.tensor)
+            axes = [axis for axis in term.axes if axis is not None]
+            if (
+                term.kind == "load"
+                and node
+                and isinstance(node.kernel, Draw)
+                and sorted(axes) == self._all_axes != axes
+            ):
+                return [*(axis for axis in range(len(self.shape)) if axis not in axes), *axes]
+        return None
 
     def _classify(self, term: Term) -> list[Term]:
         tensor, sizes = term.tensor, extents.shape_of(term.tensor)

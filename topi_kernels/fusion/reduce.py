@@ -12,6 +12,7 @@ from ..lang.floats import carrier, round_nearest
 from ..launch.machine import current_machine
 from ..launch.span import Span, unravel
 from ..launch.team import Team
+from ..launch.view import store_each
 from .bricks import Bricks
 from .evaluate import Evaluator
 from .group import Group
@@ -38,7 +39,7 @@ class _Producer:
             lanes, evaluate = current_machine().lanes, Evaluator(self.plan)
             with self.team.each((count + (lanes - 1)) // lanes) as n:
                 span = Span(start + n * lanes, lanes, (start, end))
-                span.store_each(outs, evaluate(span))
+                store_each(span, outs, evaluate(span))
         elif extents.is_exactly(tiles.geometry.rows, 1):
             self._draw(tiles, start, end, outs)
         else:

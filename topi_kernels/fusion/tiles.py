@@ -17,6 +17,7 @@ from ..lang.control import Table, interleave, lane_numbers, shuffle
 from ..lang.floats import round_nearest
 from ..launch.machine import current_machine
 from ..launch.span import Span, unravel
+from ..launch.view import store_each
 from .evaluate import Evaluator
 from .graph import node_of
 from .group import Keys
@@ -118,7 +119,7 @@ class Tiles:
         last = (minimum(end - self.row_start, index(self.size)) + self._skew + (unit - 1)) // unit
         return (first * index(each)).stored(), ((last - first) * index(each)).stored()
 
-    def step(self, step: Value, outs: Sequence[Memory]) -> None:
+    def step(self, step: Value, outs: Sequence[Any]) -> None:
         """Stores the step's elements of each of the plan's results."""
         step, first_group, skew, self.outs = step.stored(), self._first_group, self._skew, outs
         if self.runs == 1:
@@ -171,14 +172,16 @@ class Tiles:
                     out.store_run(first, shuffle(pack, range(self.pack)))
             else:
                 for span, make in zip(spans, makers, strict=True):
-                    span.store_each(self.outs, make())
+                    store_each(span, self.outs, make())
 
     def _stores_packs(self) -> bool:
         """Whether a GPU thread's consecutive elements can be one aligned vector store."""
         aligned = self.skew == 0 and (
             extents.is_exactly(self.geometry.rows, 1) or extents.divides(self.pack, self.size)
         )
-        plain = all(out.dtype.endswith(("32", "64")) and out.origin is None for out in self.outs)
+        plain = all(
+            isinstance(out, Memory) and out.dtype.endswith(("32", "64")) and out.origin is None for out in self.outs
+        )
         return self.machine.gpu and self.pack in (2, 4) and aligned and plain
 
     def _clipped(self, start: Value, lane: Value, chunks: dict[Term, list[list[Value]]]) -> None:
@@ -193,4 +196,4 @@ class Tiles:
                 bounds = None if self.always_whole else (self.row_start, (self.row_start + end).stored())
                 span = Span(self.row_start + first, self.lanes, bounds)
                 picked = {term: [table[n] for table in raws] for term, raws in tables.items()}
-                span.store_each(self.outs, self._chunk(span, picked))
+                store_each(span, self.outs, self._chunk(span, picked))

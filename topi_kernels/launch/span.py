@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -76,9 +77,16 @@ class Span:
     def load(self, memory: Memory) -> Value:
         return self.read(lambda: memory.load_run(self.start, self.lanes), memory.__getitem__, memory.carrier)
 
-    def store_each(self, memories: Sequence[Memory], values: Sequence[Value]) -> None:
-        for memory, value in zip(memories, values, strict=True):
-            self.store(memory, value)
+    @contextmanager
+    def each_lane(self) -> Iterator[Value]:
+        """A loop over the lanes that are within bounds."""
+        if self.bounds is None:
+            first, count = index(0), index(self.lanes)
+        else:
+            first = (maximum(self.start, self.bounds[0]) - self.start).stored()
+            count = minimum(self.bounds[1] - self.start, self.lanes) - first
+        with loop(count) as n:
+            yield first + n
 
     def store(self, memory: Memory, value: Value) -> None:
         value = value.spread(self.lanes)
@@ -89,6 +97,6 @@ class Span:
             memory.store_run(self.start, value)
         with otherwise():
             # A copy, so that indexing it by a variable does not force the original out of the registers.
-            copy, first = Cell(value).peek(), maximum(self.start, self.bounds[0]).stored()
-            with loop(minimum(self.start + self.lanes, self.bounds[1]) - first) as i:
-                memory[first + i] = copy.lane((first - self.start + i).expr)
+            copy = Cell(value).peek()
+            with self.each_lane() as lane:
+                memory[self.start + lane] = copy.lane(lane.expr)

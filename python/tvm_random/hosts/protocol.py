@@ -96,6 +96,9 @@ class Host(Protocol):
     def module(self, parameters: Sequence[Graph], results: Callable[[], list[Graph]]) -> Any:
         """A module whose `main` returns the tuple of `results()`."""
 
+    def bind_parameters(self, mod: Any, values: dict[str, Graph], first: Sequence[Graph]) -> Any:
+        """`main` with expressions in place of the parameters that they name, and with new parameters in front."""
+
     def compile(self, mod: Any, target: Any, database: Any) -> Any: ...
 
     def runner(self, compiled: Any, target: Any) -> Callable[[dict[str, np.ndarray]], list[np.ndarray]]:

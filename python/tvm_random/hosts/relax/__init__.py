@@ -1,6 +1,6 @@
 """The adapter for Relax, in current TVM."""
 
-from .build import compile, kernel_runner, module, parameters_of, runner
+from .build import bind_parameters, compile, kernel_runner, module, parameters_of, runner
 from .exprs import (
     SYMBOLIC,
     cast,
@@ -22,5 +22,8 @@ from .exprs import (
 )
 from .loops import as_size, loop
 from .ops import call, register
+from .shields import shield
 from .trace import trace
 from .tracing import tracing
+
+shield()

@@ -26,6 +26,27 @@ def module(parameters: Sequence[Graph], results: Any) -> Any:
     return builder.finalize()
 
 
+def bind_parameters(mod: Any, values: dict[str, Graph], first: Sequence[Graph]) -> Any:
+    """Each value is made just before its first use, so that the weights need not all be in memory at once."""
+    main, builder = mod["main"], relax.BlockBuilder(mod)
+    waiting = {p: values[p.name] for p in main.params if p.name in values}
+    parameters = [*first, *(p for p in main.params if p not in waiting)]
+
+    def first_used_by(value: Graph) -> list[Any]:
+        return [relax.VarBinding(p, waiting.pop(p)) for p in relax.analysis.free_vars(value) if p in waiting]
+
+    blocks = [
+        type(block)([b for old in block.bindings for b in (*first_used_by(old.value), old)])
+        for block in main.body.blocks
+    ]
+    body = relax.SeqExpr([*blocks, relax.BindingBlock(first_used_by(main.body.body))], main.body.body)
+    function = relax.Function(parameters, body, main.ret_ty, main.is_pure, main.attrs)
+    if "num_input" in main.attrs:
+        function = function.with_attr("num_input", int(main.attrs["num_input"]) + len(first))
+    builder.update_func(mod.get_global_var("main"), builder.normalize(function))
+    return builder.get()
+
+
 def compile(mod: Any, target: Any, database: Any) -> Any:
     return tvm.compile(mod, target, relax_pipeline=pipeline(target, database))
 

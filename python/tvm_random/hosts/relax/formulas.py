@@ -59,7 +59,7 @@ class _Stage:
         for _, indices in self.reads:
             order = [n for at in indices for n, axis in enumerate(self.axes) if at.same_as(axis)]
             plain = all(at in reduced or at in set(self.axes) or isinstance(at, tirx.IntImm) for at in indices)
-            if not plain or order != sorted(order):
+            if not plain or (order != sorted(order) and not isinstance(self.term, _tvm.Load)):  # A transposition may.
                 return False
         return not reduced or self.all_terms is not None
 

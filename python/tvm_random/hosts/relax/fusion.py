@@ -20,7 +20,7 @@ from ...core.roles import Role
 from .calls import parse
 from .exprs import known_type
 from .formulas import Formula
-from .kernels import OPAQUE, Kernel
+from .kernels import Kernel
 
 _NEVER_FORMULAS = ("relax.nn.conv", "relax.nn.attention", "relax.reshape", "relax.take", "relax.ccl")
 
@@ -79,7 +79,7 @@ class _Fuser(relax.PyExprMutator):
         if not all(known_type(x.ty) for x in value.args[1].fields):
             return None
         formula = Formula.of(functions[value.args[0]])
-        return formula and (value, formula)
+        return (value, formula) if formula else None
 
     def _find_formulas(self, bindings: list[Any]) -> None:
         """Those that a draw reaches through other formulas. No other operator is looked at."""
@@ -153,11 +153,6 @@ class _Fuser(relax.PyExprMutator):
         self.builder_.emit_normalized(relax.VarBinding(binding.var, self.builder_.normalize(self._fused[binding.var])))
 
 
-def _stores_float8(function: Any) -> bool:
-    """TVM rounds to these types only as it stores them, so such an operator must not fuse with any other."""
-    return any("float8" in str(getattr(parameter, "dtype", "")) for parameter in function.params[-1:])
-
-
 def _has_our_calls(function: Any) -> bool:
     nodes: list[Graph] = []
     relax.analysis.post_order_visit(function, nodes.append)
@@ -165,12 +160,10 @@ def _has_our_calls(function: Any) -> bool:
 
 
 def fuse_draws(target: Any) -> Any:
-    @tvm.transform.module_pass(opt_level=0, name="tvm_random.FuseDraws")
+    @tvm.transform.module_pass(opt_level=0, name="tvm_random.FuseRegions")
     def run(mod: Any, _: Any) -> Any:
         fuser = _Fuser(mod, target)
         for name, function in mod.functions_items():
-            if isinstance(function, tirx.PrimFunc) and _stores_float8(function):
-                fuser.builder_.update_func(name, function.with_attr("op_pattern", OPAQUE))
             if isinstance(function, relax.Function) and _has_our_calls(function):
                 fuser.builder_.update_func(name, fuser.visit_expr(function))
         return fuser.builder_.get()

@@ -44,6 +44,8 @@ def register(op: Op) -> None:
     tvm.ir.register_op_attr(
         name, "FInferType", lambda expr, _: to_relax(op.infer(as_call(expr)), expr.args[0].ty.vdevice)
     )
+    # ToMixedPrecision gives such a call its operands in their first types. Its "never" fails on a shape.
+    tvm.ir.register_op_attr(name, "TMixedPrecisionPolicy", -1)
     tvm.ir.register_op_attr(name, "FLegalize", legalize)
     tvm.ir.register_op_attr(
         name, "RequiresArgumentShapes", False, level=11

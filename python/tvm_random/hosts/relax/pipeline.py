@@ -13,6 +13,7 @@ from tvm.s_tir import dlight, meta_schedule
 from .cpu.forms import rewrite_for_registers
 from .cpu.rules import Default
 from .fusion import fuse_draws
+from .kernels import OPAQUE
 
 
 def _under(target: Any, name: str, passes: list[Any]) -> Any:
@@ -26,6 +27,13 @@ def _under(target: Any, name: str, passes: list[Any]) -> Any:
     return run
 
 
+@tvm.tirx.transform.prim_func_pass(opt_level=0, name="tvm_random.KeepFloat8Apart")
+def _keep_float8_apart(function: Any, *_: Any) -> Any:
+    """TVM rounds to these types only as it stores them, so such an operator must not fuse with any other."""
+    narrow = any("float8" in str(getattr(parameter, "dtype", "")) for parameter in function.params[-1:])
+    return function.with_attr("op_pattern", OPAQUE) if narrow else function
+
+
 def _backend(target: Any) -> Any:
     return (cuda if target.kind.name == "cuda" else gpu_generic if "gpu" in target.keys else cpu_generic).pipeline
 
@@ -33,23 +41,24 @@ def _backend(target: Any) -> Any:
 def lower(target: Any, *, tunable: bool) -> Any:
     """To calls of fused functions, of which only ours are scheduled. If `tunable`, the rest are as TVM makes them."""
     own_forms = target.kind.name == "llvm" and not tunable
+    views = transform.RewriteDataflowReshape()  # Before our forms, on whose symbolic sizes its analysis can fail.
     passes = [
         transform.CanonicalizeBindings(),
         transform.DeadCodeElimination(),
         *_backend(target).library_dispatch_passes(target),
         fuse_draws(target),
-        *([rewrite_for_registers(target), transform.CanonicalizeBindings()] if own_forms else []),
+        *([views, rewrite_for_registers(target), transform.CanonicalizeBindings()] if own_forms else []),
         transform.DeadCodeElimination(),
-        transform.LegalizeOps(),
-        fuse_draws(target),  # It keeps float8 from fusing, which it sees only now.
+        transform.LegalizeOps(skip_ops=["relax.reshape"] if own_forms else []),
+        _keep_float8_apart,
         transform.AnnotateTIROpPattern(),
         transform.FoldConstant(),
-        *([transform.RewriteDataflowReshape()] if own_forms else []),  # A view is free, but a fused reshape divides.
         transform.FuseOps(),
         transform.FuseTIR(),
+        *([] if own_forms else [views]),
         transform.DeadCodeElimination(),
     ]
-    return _under(target, "Lower", passes)
+    return _under(target, "LegalizeAndFuse", passes)
 
 
 def schedule(target: Any, database: Any) -> Any:
@@ -64,11 +73,12 @@ def schedule(target: Any, database: Any) -> Any:
     gpu = dlight.gpu
     rules = [gpu.Matmul(), gpu.GEMV(), gpu.Reduction(), gpu.GeneralReduction(), gpu.Fallback()]
     rules = rules if "gpu" in target.keys else [Default()] if target.kind.name == "llvm" else []
-    return _under(target, "Schedule", [transform.RewriteDataflowReshape(), tuned, dlight.ApplyDefaultSchedule(*rules)])
+    return _under(target, "ApplySchedules", [tuned, dlight.ApplyDefaultSchedule(*rules)])
 
 
 def pipeline(target: Any, database: Any = None) -> Any:
     tunable = database is not None or meta_schedule.Database.current() is not None
     finish = [*_backend(target).dataflow_lower_passes(target), *_backend(target).finalize_passes(target)]
+    finish = [step for step in finish if step.info.name != "RewriteDataflowReshape"]
     stages = [lower(target, tunable=tunable), schedule(target, database), _under(target, "Finish", finish)]
     return tvm.transform.Sequential(stages, name="tvm_random")

@@ -22,6 +22,14 @@ def module(parameters: Sequence[Graph], results: Any) -> Any:
     return tvm.IRModule.from_expr(relay.Function(list(parameters), relay.Tuple(results())))
 
 
+def bind_parameters(mod: Any, values: dict[str, Graph], first: Sequence[Graph]) -> Any:
+    main, result = mod["main"], tvm.IRModule(dict(mod.functions_items()), mod.type_definitions, mod.attrs)
+    body = relay.bind(main.body, {p: values[p.name_hint] for p in main.params if p.name_hint in values})
+    kept = [p for p in main.params if p.name_hint not in values]
+    result["main"] = relay.Function([*first, *kept], body, attrs=main.attrs)
+    return result
+
+
 def _needs_vm(mod: Any) -> bool:
     found = []
 

@@ -47,6 +47,14 @@ def _reduced_axes(call: Graph) -> tuple[int, ...]:
     return tuple(axis for axis in range(rank) if (axis in named) != bool(call.attrs.exclude and given is not None))
 
 
+def _transposition(node: Graph) -> list[int] | None:
+    """The axes of a change of layout that only reorders them, as those of ConvertLayout do."""
+    if _name(node) != "layout_transform":
+        return None
+    before, after = str(node.attrs.src_layout), str(node.attrs.dst_layout)
+    return list(map(before.index, after)) if sorted(before) == sorted(after) and before.isalpha() else None
+
+
 def _shape(node: Graph) -> extents.Shape:
     """Sizes that are not known count as equal here. The kernel checks them."""
     return tuple(n if extents.known(n) else -1 for n in from_relay(node.checked_type).shape)
@@ -67,13 +75,15 @@ def _step(node: Graph, fixed: set[Graph]) -> Step:
         return Step(node, "other", inputs)
     if name in _REDUCTIONS and types[0].dtype != "bool" and _reduced_axes(node):
         return Step(node, "reduction", inputs, _shape(node.args[0]))
+    if _transposition(node):
+        return Step(node, "formula", inputs, _shape(node))
     computed = node.op.get_attr("FTVMCompute") or node.op.get_attr("FTVMStrategy")
     is_formula = computed and _pattern(node) <= OpPattern.BROADCAST and not name.startswith(_NOT_FORMULAS)
     return Step(node, "formula" if is_formula else "other", inputs, _shape(node))
 
 
 def _relay_would_cut(region: Region) -> bool:
-    """It would for a reduction, for several outputs or draws, and where a dense would take the bias before a draw."""
+    """It would for a reduction, several outputs or draws, a change of layout, and the bias of a dense."""
     kinds = [step.kind for step in region.steps]
     claimed = any(
         _pattern(source) == OpPattern.OUT_ELEMWISE_FUSABLE and _name(source) != PREFIX + "anchor"
@@ -81,6 +91,7 @@ def _relay_would_cut(region: Region) -> bool:
         if step.kind == "formula" and _name(step.name) != PREFIX + "fence"
         for source, _ in step.inputs
     )
+    claimed |= any(_transposition(step.name) for step in region.steps)
     return "draw" in kinds and (claimed or "reduction" in kinds or len(region.outputs) > 1 or kinds.count("draw") > 1)
 
 
@@ -98,6 +109,8 @@ def _primitive(region: Region, arguments: list[Graph]) -> Any:
         if step.kind == "reduction":
             options = {"kind": _name(call), "axes": _reduced_axes(call), "keepdims": bool(call.attrs.keepdims)}
             values[call] = make("reduce", operands, encode(options, ()))
+        elif axes := _transposition(call):
+            values[call] = relay.transpose(operands[0], axes)
         else:
             values[call] = relay.Call(call.op, operands, call.attrs)
     results = [values[step.name] for step in region.outputs]

@@ -10,6 +10,7 @@ from typing import Any
 import tvm
 from tvm import relay, te, tir
 from tvm.relay.op import op as registry
+from tvm.relay.transform.mixed_precision import MIXED_PRECISION_FOLLOW, MIXED_PRECISION_NEVER
 
 import topi_kernels
 from topi_kernels import extents
@@ -45,6 +46,16 @@ def _inferred(relation: Callable, text: str, types: _Structure) -> tuple[Any, st
     return result.shape, result.dtype
 
 
+def _keep_precision(call: Graph, mixed: str) -> list[Any]:
+    """For ToMixedPrecision: a draw's values depend on its operands' types, which so must stay."""
+    dtypes = {str(argument.checked_type.dtype) for argument in call.args if argument._checked_type_ is not None}
+    return [
+        MIXED_PRECISION_NEVER if "float32" in dtypes or mixed not in dtypes else MIXED_PRECISION_FOLLOW,
+        mixed,
+        mixed,
+    ]
+
+
 def define(
     name: str, inputs: Sequence[str], pattern: int, relation: Callable, compute: Callable, shapes: Callable
 ) -> None:
@@ -71,6 +82,7 @@ def define(
     op.add_type_rel(full, typed)
     registry.register_pattern(full, pattern)
     registry.register_stateful(full, True)  # Or FoldConstant would bake a draw from a constant key into the library.
+    registry.register_mixed_precision_conversion(full, _keep_precision)
     generic = tvm.target.get_native_generic_func(f"{full}.strategy")
     generic.set_default(strategy)
     registry.register_strategy(full, generic)

@@ -23,7 +23,7 @@ _TYPICAL = 1 << 10  # What a symbolic size is taken for.
 
 def is_plain(statement: Any) -> bool:
     """Whether this is a loop nest as TE writes one, with a loop for each axis of one block."""
-    variables = []
+    variables: list[Expr] = []
     while isinstance(statement, tirx.For) and statement.kind == tirx.ForKind.SERIAL:
         variables, statement = [*variables, statement.loop_var], statement.body
     if not isinstance(statement, s_tir.SBlockRealize) or not isinstance(statement.predicate, tirx.IntImm):

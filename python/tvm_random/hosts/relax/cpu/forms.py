@@ -57,6 +57,15 @@ def _group_norm(builder: Any, call: Graph, *_: Any) -> Graph | None:
     return _normalized(builder, call, mean, variance, 1, lambda at: [at[0], at[1] // each, 0])
 
 
+def _as_view(call: Graph) -> Graph | None:
+    """As a reshape, which stays a view. That is free, where a fused one would divide for every element."""
+    before, after = known_type(call.args[0].ty), known_type(call.ty)
+    if before is None or after is None or not extents.same(*(extents.product(t.shape) for t in (before, after))):
+        return None
+    return relax.op.reshape(call.args[0], call.ty.shape)
+
+
+_VIEWS = ("relax.expand_dims", "relax.squeeze", "relax.flatten", "relax.broadcast_to")
 _FORMS: dict[str, Callable[..., Graph | None]] = {
     "relax.matmul": matmul,
     "relax.nn.batch_norm": _batch_norm,
@@ -84,17 +93,20 @@ class _Rewriter(relax.PyExprMutator):
         return value is not None and isinstance(value, tvm.ir.GenericConst) and known_type(value.ty) is not None
 
     def visit_call_(self, call: Graph) -> Graph:
-        form = _FORMS.get(getattr(call.op, "name", ""))
-        if form is None:
+        name = getattr(call.op, "name", "")
+        if name not in (*_FORMS, *_VIEWS):
             return super().visit_call_(call)
         call = self.builder_.normalize(super().visit_call_(call))
+        result = _as_view(call) if name in _VIEWS else self._in_form(name, call)
+        return call if result is None else result
+
+    def _in_form(self, name: str, call: Graph) -> Graph | None:
         first = call.ty.fields[0] if isinstance(call.ty, relax.TupleType) else call.ty
         types = [known_type(found) for found in (first, *(argument.ty for argument in call.args))]
         plain = {found and found.dtype for found in types} in ({"float32"}, {"float64"})
         if not plain or any(extents.is_exactly(size, 0) for found in types if found for size in found.shape):
-            return call
-        result = form(self.builder_, call, self._registers, self._is_constant)
-        return call if result is None else result
+            return None
+        return _FORMS[name](self.builder_, call, self._registers, self._is_constant)
 
 
 def rewrite_for_registers(target: Any) -> Any:

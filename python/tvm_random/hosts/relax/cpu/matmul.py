@@ -58,7 +58,7 @@ def matmul(builder: Any, call: Graph, registers: Registers, is_constant: Any) ->
         a = builder.emit(relax.op.reshape(a, [shape[0], depth]))
     elif a.ty.ndim < 2:
         return None
-    source = builder.lookup_binding(b) if isinstance(b, relax.Var) else None
+    source: Graph = builder.lookup_binding(b) if isinstance(b, relax.Var) else None
     transposed = _swaps_last_axes(source)
     b, tile = source.args[0] if transposed else b, registers.tile(shape[-2], shape[-1], call.ty.dtype.dtype)
     assert tile is not None

@@ -28,7 +28,9 @@ def reduce(block: Block, registers: Registers) -> None:
         return
     is_sum = isinstance(block.value, tirx.Add)
     terms_loop = schedule.fuse(*block.reduced) if block.reduced[1:] else block.reduced[0]
-    _in_parts(block, block.handle, len(block.spatial), terms_loop, terms, lanes, 1 + is_sum)
+    _in_parts(
+        block, block.handle, len(block.spatial), terms_loop, terms, lanes, (2 if lanes > 1 else 3) if is_sum else 1
+    )
 
 
 def _in_order(block: Block, handle: Any, spatial: list[Any], reduced: list[Any], by_column: bool) -> None:

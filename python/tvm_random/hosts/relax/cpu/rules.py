@@ -81,6 +81,9 @@ class Default(dlight.ScheduleRule):
         )
         try:
             handles = _inlined(schedule, schedule.get_child_blocks(schedule.get_sblock("root")), set(func.params))
+            for handle in handles:
+                if not schedule.get_loops(handle):  # rfactor fails beside a block that has no loop.
+                    schedule.add_unit_loop(handle)
             # Products first, since each takes its neighbours into its own loops.
             taken = [
                 done for h in handles if is_product(block := Block(schedule, h)) for done in tile(block, registers)
@@ -90,7 +93,5 @@ class Default(dlight.ScheduleRule):
                     block = Block(schedule, handle)
                     reduce(block, registers) if block.reduced else spread(block)
         except s_tir.ScheduleError:
-            if __import__("os").environ.get("TR_DEBUG"):
-                raise
             return None
         return schedule

@@ -1,0 +1,53 @@
+"""The Relax passes of `compile`, for pipelines of your own.
+
+`relax.get_pipeline("tvm_random", target=...)` is all of them.
+A target of None is the one that is current when the pass runs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import tvm
+from tvm import relax
+
+from .compiler import as_target
+from .hosts.relax import fusion, pipeline
+
+__all__ = ["FuseDraws", "Lower", "Schedule"]
+
+
+def _for_target(name: str, target: Any, make: Callable[[Any], Any]) -> Any:
+    given = None if target is None else as_target(target)
+
+    @tvm.transform.module_pass(opt_level=0, name=f"tvm_random.{name}")
+    def run(mod: Any, _: Any) -> Any:
+        if (chosen := given or tvm.target.Target.current()) is None:
+            raise ValueError(f"{name}: there is no current target. Pass one, or run the pass inside `with target:`.")
+        return make(chosen)(mod)
+
+    return run
+
+
+def FuseDraws(target: Any = None) -> Any:
+    """Turns each draw, with the operators that fuse with it, into a call of a scheduled function.
+
+    All other operators stay as they are, legalized or not.
+    """
+    return _for_target("FuseDraws", target, fusion.fuse_draws)
+
+
+def Lower(target: Any = None) -> Any:
+    """`FuseDraws`, and then TVM's legalization and fusion. The result is what to tune."""
+    return _for_target("Lower", target, lambda chosen: pipeline.lower(chosen, tunable=True))
+
+
+def Schedule(target: Any = None, database: Any = None) -> Any:
+    """Gives each function that has no schedule the best in a MetaSchedule database, or else a default one."""
+    return _for_target("Schedule", target, lambda chosen: pipeline.schedule(chosen, database))
+
+
+@relax.register_pipeline("tvm_random")
+def _pipeline(target: Any = None, database: Any = None) -> Any:
+    return pipeline.pipeline(as_target(tvm.target.Target.current() if target is None else target), database)

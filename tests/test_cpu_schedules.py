@@ -1,0 +1,144 @@
+"""The default schedules of TVM's own operators on a CPU, against NumPy and against TVM's unscheduled code."""
+
+import re
+
+import numpy as np
+import pytest
+import tvm
+from scipy import special
+
+import tvm_random as tr
+from graphs import built, const, like, module, op, relax_only, stock, symbol, var
+from tvm_random.compiler import as_target
+
+pytestmark = relax_only
+
+
+def noise(*shape):
+    return np.random.default_rng(shape).normal(size=shape).astype("float32")
+
+
+def weights(*shape):
+    return const(noise(*shape) / 4)
+
+
+nn = getattr(op, "nn", None)
+# A graph, and the shapes of its inputs. A negative size is also tried as a symbolic one.
+CASES = {
+    "linear": (lambda x: nn.gelu(op.linear(x, weights(53, 37), weights(53))), [(-13, 37)]),
+    "one row": (lambda x, w: op.matmul(x, w) + op.linear(x, op.permute_dims(w + w)), [(1, 70), (70, -131)]),
+    "batched": (lambda a, b: op.matmul(a, op.permute_dims(b, [0, 1, 3, 2])), [(-2, 3, 7, -9), (-2, 1, 30, -9)]),
+    "rows of a batch": (lambda x, v: op.matmul(op.matmul(x, weights(20, 9)), v), [(-3, -5, 20), (9,)]),
+    "conv1d": (lambda x: nn.leakyrelu(nn.conv1d(x, weights(7, 5, 3), 1, 4, 4)), [(2, 5, -101)]),
+    "conv2d": (lambda x, w: nn.conv2d(x, w, (2, 3), (1, 0, 2, 1), groups=2), [(-2, 6, -13, -17), (10, 3, 3, 2)]),
+    "depthwise": (lambda x: nn.conv2d(x, weights(3, 3, 1, 4), 1, 2, 2, 4, "NHWC", "HWIO"), [(1, -7, 9, 4)]),
+    "conv3d": (lambda x: nn.conv3d(x, weights(3, 2, 1, 2, 3), 2, 1), [(1, 2, 4, 5, 6)]),
+    "transposed 1-D": (lambda x: nn.conv1d_transpose(x, weights(4, 3, 8), 4, 2, 1, groups=2), [(1, 4, -21)]),
+    "transposed 2-D": (
+        lambda x: nn.conv2d_transpose(x, weights(3, 5, 3, 2), (2, 3), 1, (1, 0), (2, 1)),
+        [(2, 3, -6, -7)],
+    ),
+    "transposed, stride 1": (lambda x: nn.conv1d_transpose(x, weights(2, 3, 5), 1, 1), [(1, 2, -30)]),
+    "pooling": (lambda x: nn.avg_pool2d(nn.max_pool2d(x, 3, 2, 1), 2), [(-2, 3, 19, 40)]),
+    "softmax": (lambda x: nn.softmax(x) + nn.log_softmax(x, 0), [(-5, -77)]),
+    "norms": (lambda x: nn.rms_norm(nn.layer_norm(x, weights(64), weights(64), -1), weights(64)), [(-9, 64)]),
+    "group norm": (lambda x: nn.silu(nn.group_norm(x, weights(6), weights(6), 3, 1, [2, 3])), [(-2, 6, -5, 9)]),
+    "batch norm": (
+        lambda x: sum((nn.batch_norm(x, *[op.abs(weights(6))] * 4, 1, training=t)[0] for t in (True, False)), x),
+        [(-2, 6, 5, 9)],
+    ),
+    "reductions": (
+        lambda x: (op.sum(x, [0, 2]), op.max(x, 2), op.min(x, 1), op.argmax(x, 1), op.variance(x), op.cumsum(x, 0)),
+        [(-3, -1100, 35)],
+    ),
+    "attention": (lambda q: nn.attention(q, q, q), [(2, 16, 3, 8)]),
+    "elementwise": (lambda x: op.concat([op.tanh(x), op.power(op.sigmoid(x), x), op.cosh(x)], 1), [(-3, -9001)]),
+}
+
+
+def graph(name, symbolic):
+    fn, shapes = CASES[name]
+    sizes = {n: symbol(f"n{-n}") if symbolic else -n for shape in shapes for n in shape if n < 0}
+    return module(fn, *(var(f"x{k}", [sizes.get(n, n) for n in shape], "float32") for k, shape in enumerate(shapes)))
+
+
+def arrays_of(name):
+    return [noise(*map(abs, shape)) for shape in CASES[name][1]]
+
+
+def agree(got, want):
+    for a, b in zip(got, want, strict=True):
+        np.testing.assert_allclose(a, b, rtol=1e-4, atol=3e-4, strict=True)
+
+
+def scheduled(mod, target=None):
+    stages = tvm.relax.get_pipeline("tvm_random", target=as_target(target)).passes
+    return tvm.transform.Sequential(list(stages)[:2])(mod)
+
+
+def unscheduled(mod):
+    functions = [
+        (name.name_hint, f) for name, f in scheduled(mod).functions_items() if isinstance(f, tvm.tirx.PrimFunc)
+    ]
+    return [name for name, f in functions if "tirx.is_scheduled" not in f.attrs and not re.search("cumsum", name)]
+
+
+@pytest.mark.parametrize("symbolic", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["fixed", "symbolic"])
+@pytest.mark.parametrize("name", CASES)
+def test_against_unscheduled_code(name, symbolic):
+    mod = graph(name, symbolic)
+    assert unscheduled(mod) == []
+    agree(built(mod)(*arrays_of(name)), stock(graph(name, False), "llvm")(*arrays_of(name)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["linear", "conv2d", "transposed 2-D"])
+def test_functions_that_were_legalized_by_tvm(name):
+    mod = tr.transform.Lower(as_target(None))(graph(name, False))
+    assert unscheduled(mod) == []
+    agree(built(mod)(*arrays_of(name)), stock(mod, "llvm")(*arrays_of(name)))
+
+
+@pytest.mark.parametrize(
+    ("target", "instruction"),
+    [
+        ({"mcpu": "skylake-avx512"}, r"vfmadd\w+ps.*zmm"),
+        ({"mcpu": "haswell"}, r"vfmadd\w+ps.*ymm"),
+        ({"mtriple": "aarch64-linux-gnu", "mattr": ["+neon"]}, r"fmla\s+v\d+\.4s"),
+    ],
+    ids=["AVX-512", "AVX2", "NEON"],
+)
+def test_a_tile_stays_in_the_registers(target, instruction):
+    mod = module(lambda x: (op.linear(x, weights(256, 300)), op.exp(x)), *like(noise(100, 300)))
+    code = tr.compile(mod, {"kind": "llvm", **target}).mod.imports[0].inspect_source("asm")
+    loops = re.findall(r"\n(\.LBB\w+):((?:(?!\n\.LBB).)*?)\1\n", code, re.DOTALL)
+    loop = max(
+        (body for _, body in loops if "max" not in body and "fcm" not in body),
+        key=lambda body: len(re.findall(instruction, body)),
+    )
+    assert len(re.findall(instruction, loop)) >= 12
+    assert not re.search(r"vmov\w+\s+%[yz]mm\d+, .*\(|\bst[rp]\s+q", loop)
+    assert "expf" not in code
+
+
+@pytest.mark.parametrize("symbolic", [False, True])
+def test_long_sums_stay_accurate(symbolic):
+    x = np.random.default_rng(0).random((2**24 + 5, 3), "float32")
+    parameter = var("x", (symbol() if symbolic else len(x), 3), "float32")
+    mod = module(lambda x: (op.sum(x), op.mean(x, 0)), parameter)
+    for got, want in zip(built(mod)(x), (x.sum(dtype="float64"), x.mean(0, "float64")), strict=True):
+        np.testing.assert_allclose(got, want, rtol=2e-6)
+
+
+def test_a_long_product_stays_accurate():
+    x = np.random.default_rng(0).random((2, 2**23), "float32")
+    [got] = built(module(lambda x: op.linear(x, x), *like(x)))(x)
+    np.testing.assert_allclose(got, x.astype("float64") @ x.T, rtol=2e-6)
+
+
+def test_special_values_and_empty_tensors():
+    x = np.array([np.nan, np.inf, -np.inf, 0, -200, 200, 1e-30] * 9, "float32")
+    f = built(module(lambda x: (op.exp(x), op.erf(x), op.sum(x)), var("x", (symbol(),), "float32")))
+    with np.errstate(over="ignore"):
+        np.testing.assert_allclose(f(x)[:2], (np.exp(x), special.erf(x)), rtol=1e-6)
+    assert [f(x[:0])[2], f(x[3:6])[2]] == [0, 0]
