@@ -4,18 +4,25 @@ With --pack it only writes an archive that does the same on a machine without TV
 """
 
 import argparse
+import functools
+import hashlib
 import importlib.metadata
 import json
+import multiprocessing
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
+import uuid
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import tvm
+from cuda.pathfinder import load_nvidia_dynamic_lib
 from tvm import te
+from tvm.support import nvcc
 
 import gpu_jobs
 import topi_kernels
@@ -24,23 +31,40 @@ from tvm_random.cli.verify import SHIPPED
 from tvm_random.compat import torch_cuda
 from tvm_random.compiler import as_target
 from tvm_random.hosts import host
+from tvm_random.hosts.relax.cuda import find_compiler, prepare
 from tvm_random.verification import cases
 from tvm_random.verification.executor import Executor
 from tvm_random.verification.streams import STREAMS, stream_of
 
 HERE = Path(__file__).parent
+TIMED = [
+    f"{job}, {e}" for job in ("uniform", "normal", "dropout", "x + sigma * normal") for e in ("philox", "threefry")
+]
+
+
+def _digest(text):
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 class Packer(Executor):
-    """Runs a case on this CPU, and exports each graph that it takes for the real target."""
+    """Runs a case on this CPU, and exports each graph that it takes for the GPU, with its kernels compiled."""
 
-    def __init__(self, target, folder):
+    def __init__(self, arch, folder, kernel_format):
         super().__init__(None)
-        self.target, self.folder, self.libraries, self.calls = target, folder, {}, []
+        self.target = as_target({"kind": "cuda", "arch": arch, "host": "llvm"})
+        self.arch, self.folder, self.kernel_format = arch, folder, kernel_format
+        self.libraries, self.calls = {}, []
+
+    def _keep(self, source, _):
+        find_compiler()
+        kernels = nvcc.compile_cuda(str(source), self.kernel_format, self.arch)
+        (self.folder / f"{_digest(source)}.kernel").write_bytes(kernels)
+        return source
 
     def export(self, name, make):
         if name not in self.libraries:
-            self.libraries[name] = f"{len(self.libraries)}.so"
+            tvm.register_global_func("tvm_callback_cuda_postproc", self._keep, override=True)
+            self.libraries[name] = f"{uuid.uuid4().hex}.so"
             make().export_library(str(self.folder / self.libraries[name]))
         return self.libraries[name]
 
@@ -67,7 +91,8 @@ class Packer(Executor):
         def make():
             inputs = [te.placeholder(x.shape, x.dtype.name) for x in arrays]
             built = topi_kernels.prim_func(inputs, function(*inputs, **constants), self.target)
-            return tvm.compile(built.with_attr("global_symbol", "main"), self.target)
+            with self.target:
+                return tvm.compile(built.with_attr("global_symbol", "main"), self.target)
 
         return self.record(
             (function, repr(constants)), make, arrays, super().kernel(function, *arrays, **constants), False
@@ -78,7 +103,7 @@ class Packer(Executor):
         self.calls = []
         result, state = STREAMS[stream_of(case)][case["op"]](self, **case["args"])
         if fault := cases.mismatch(case, result, state):
-            raise SystemExit(f"{label} fails on this CPU: {fault}")
+            raise ValueError(f"{label} fails on this CPU: {fault}")
 
         def plain(x):
             return {"dtype": x.dtype.name, "shape": list(x.shape), "values": x.ravel().tolist()}
@@ -95,34 +120,50 @@ class Packer(Executor):
         ]
         return {"label": label, "calls": calls}
 
+    def job(self, name, size, vocabulary):
+        mod = gpu_jobs.graphs(size)[name] if name in TIMED else gpu_jobs.top_p(int(name.split()[-1]), vocabulary)
+        return self.export(name, lambda: tr.compile(mod, self.target))
 
-def pack(folder, target, files, size, devices):
-    packer, checks = Packer(target, folder), []
-    for path in files:
-        for n, case in enumerate(cases.read(path)):
-            if case["expect"] != "error":  # Those are refused before any target is involved.
-                checks.append(packer.described(case, f"{path.name}: case {n} ({case['op']})"))
-    jobs = {
-        name: packer.export(name, lambda mod=mod: tr.compile(mod, target))
-        for name, mod in gpu_jobs.graphs(size).items()
-    }
+    def stream(self, draw, device):
+        mod = gpu_jobs.torch_stream(getattr(torch_cuda, draw), device)
+        return self.export((draw, device), lambda: tr.compile(mod, self.target))
+
+
+_packer = functools.cache(Packer)  # One for each process.
+
+
+def _work(settings, task):
+    return getattr(_packer(*settings), task[0])(*task[1:])
+
+
+def pack(folder, arch, args, devices):
+    checks = [
+        ("described", case, f"{path.name}: case {n} ({case['op']})")
+        for path in args.files
+        for n, case in enumerate(cases.read(path))
+        if case["expect"] != "error"  # Those are refused before any target is involved.
+    ]
+    vocabulary = min(128_256, max(args.size // 64, 1))
+    jobs = {name: ("job", name, args.size, vocabulary) for name in [*TIMED, "top-p, 1", "top-p, 64"]}
     streams = {
-        f"{device.sm_count} {device.max_threads_per_sm} {draw.__name__}": packer.export(
-            (device, draw), lambda device=device, draw=draw: tr.compile(gpu_jobs.torch_stream(draw, device), target)
-        )
+        f"{device.sm_count} {device.max_threads_per_sm} {draw}": ("stream", draw, device)
         for device in devices
-        for draw in (torch_cuda.rand, torch_cuda.randn)
+        for draw in ("rand", "randn")
     }
-    plan = {
-        "device": target.kind.name,
-        "size": size,
-        "checks": [c for c in checks if c["calls"]],
-        "jobs": jobs,
-        "streams": streams,
-    }
+    work = functools.partial(_work, (arch, folder, "ptx" if args.ptx else "cubin"))
+    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
+        plan = {"arch": arch, "size": args.size, "vocabulary": vocabulary}
+        plan["checks"] = [check for check in pool.map(work, checks, chunksize=4) if check["calls"]]
+        for part, tasks in (("jobs", jobs), ("streams", streams)):
+            plan[part] = dict(zip(tasks, pool.map(work, tasks.values()), strict=True))
     (folder / "plan.json").write_text(json.dumps(plan))
     shutil.copy(HERE / "gpu_run.py", folder / "run.py")
-    for helper in (HERE / "timing.py", cases.__file__):
+    for helper in (
+        HERE / "gpu_steps.py",
+        HERE / "timing.py",
+        cases.__file__,
+        load_nvidia_dynamic_lib("cudart").abs_path,
+    ):
         shutil.copy(helper, folder)
 
 
@@ -142,7 +183,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="*", type=Path, default=SHIPPED, help="default: the vectors in the package")
     parser.add_argument("--pack", type=Path, metavar="FILE.tar.gz", help="unpack it there, and run `python run.py`")
-    parser.add_argument("--arch", help="such as sm_90; llvm tries the command on this CPU (default: this GPU's)")
+    parser.add_argument("--arch", help="such as sm_90 (default: this GPU's)")
+    parser.add_argument("--ptx", action="store_true", help="pack PTX, for the driver to compile, in place of cubins")
     parser.add_argument("--python", default="{}.{}".format(*sys.version_info), help="the other machine's version")
     parser.add_argument(
         "--device", nargs=2, type=int, metavar=("SMS", "THREADS"), help="a GPU that torch_cuda does not name"
@@ -150,22 +192,21 @@ def main():
     parser.add_argument("--size", type=int, default=2**28, help="elements in a timed draw")
     args = parser.parse_args()
 
-    gpu, devices = tvm.cuda(0), set(torch_cuda.DEVICES.values())
-    if args.device:
-        devices.add(torch_cuda.Device(*args.device))
-    if not gpu.exist and not (args.arch == "llvm" or (args.arch and args.pack)):
+    prepare()
+    gpu, devices = tvm.cuda(0), {torch_cuda.Device(*args.device)} if args.device else set(torch_cuda.DEVICES.values())
+    if not gpu.exist and not (args.arch and args.pack):
         parser.error("there is no GPU here. Use --pack with --arch, and take the archive to one.")
-    arch = args.arch or f"sm_{gpu.compute_version.replace('.', '')}"
-    if gpu.exist:  # Each number of threads that a multiprocessor has had.
-        devices |= {torch_cuda.Device(gpu.multi_processor_count, threads) for threads in (1024, 1536, 2048)}
-    target = as_target(None if arch == "llvm" else {"kind": "cuda", "arch": arch, "host": "llvm"})
+    if gpu.exist and not args.pack:  # Each number of threads that a multiprocessor has had.
+        devices = {torch_cuda.Device(gpu.multi_processor_count, threads) for threads in (1024, 1536, 2048)}
 
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "tvm-random-gpu")
         folder.mkdir()
-        pack(folder, target, args.files, args.size, devices)
+        pack(folder, args.arch or f"sm_{gpu.compute_version.replace('.', '')}", args, devices)
         if not args.pack:
-            return subprocess.run([sys.executable, folder / "run.py"]).returncode
+            status = subprocess.run([sys.executable, folder / "run.py"]).returncode
+            shutil.copy(folder / "report.md", ".")
+            return status
         add_runtime(folder, args.python)
         archive = shutil.make_archive(str(folder), "gztar", scratch, folder.name)
         print(f"{args.pack}: {os.path.getsize(archive) / 1e6:.1f} MB")

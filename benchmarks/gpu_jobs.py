@@ -41,3 +41,8 @@ def torch_stream(draw, device):
     """(state, like) to (next state, as many values as `like` has rows)."""
     inputs = compat.torch_cuda.state_input(), host.variable("like", (n := tir.Var("n", "int64"), 0), "int8")
     return host.module(inputs, lambda: host.fields(draw(inputs[0], n, device=device)))
+
+
+def top_p(batch, vocabulary):
+    inputs = tr.key_input(batch=batch), host.variable("logits", (batch, vocabulary), "float32")
+    return host.module(inputs, lambda: [tr.sample_tokens(*inputs, top_p=0.9)[1]])

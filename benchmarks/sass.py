@@ -1,4 +1,4 @@
-"""Counts the machine instructions of our CUDA kernels. It needs nvcc and nvdisasm, but no GPU."""
+"""Counts the machine instructions of our CUDA kernels. It needs NVRTC and nvdisasm, but no GPU."""
 
 import importlib.metadata
 import math
@@ -8,12 +8,13 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+import tvm
 import tvm_ffi
+from tvm.support import nvcc
 
 import gpu_jobs
 import tvm_random as tr
-from tvm_random.compiler import as_target
-from tvm_random.hosts.relax.build import lowering
+from tvm_random.hosts.relax.cuda import find_compiler
 
 N = 2**28
 GOALS = {"uniform, threefry": 52, "uniform, philox": 22}
@@ -26,31 +27,27 @@ class Counts:
     in_loop: float  # Instructions an element.
     in_all: float  # With what a thread does once, such as deriving its key.
     registers: int
-    local_bytes: int
+    local_accesses: int  # Instructions that spill, or that use an array outside the registers.
     launches: int
 
 
 def cuda_source(mod, arch):
     sources = []
-    tvm_ffi.register_global_func(
-        "tvm_callback_cuda_postproc", lambda code, _: sources.append(code) or code, lazy_select=True
-    )
-    tr.compile(mod, {"kind": "cuda", "arch": arch, "host": "llvm"})
-    return sources[0]
+    tvm.register_global_func("tvm_callback_cuda_postproc", lambda code, _: sources.append(code) or code, override=True)
+    try:
+        tr.compile(mod, {"kind": "cuda", "arch": arch, "host": "llvm"})
+    finally:
+        tvm_ffi.remove_global_func("tvm_callback_cuda_postproc")
+    return str(sources[0])
 
 
-def _disassembled(source, arch):
-    """(listing, what ptxas says)"""
-    nvdisasm = next(
-        file for file in importlib.metadata.files("nvidia-cuda-nvdisasm") if file.name == "nvdisasm"
-    ).locate()
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "k.cu").write_text(source)
-        command = ["nvcc", "-cubin", f"-arch={arch}", "-O3", "-Xptxas", "-v", "k.cu"]
-        report = subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stderr
-        return subprocess.run(
-            [nvdisasm, "-c", "k.cubin"], cwd=folder, check=True, capture_output=True, text=True
-        ).stdout, report
+def disassembled(source, arch):
+    """The SASS that NVRTC makes with TVM's own flags."""
+    find_compiler()
+    [nvdisasm] = (file for file in importlib.metadata.files("nvidia-cuda-nvdisasm") if file.name == "nvdisasm")
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as cubin:
+        Path(cubin.name).write_bytes(nvcc.compile_cuda(source, "cubin", arch))
+        return subprocess.check_output([nvdisasm.locate(), "-c", cubin.name], text=True)
 
 
 def _stored_bytes(instructions):
@@ -60,7 +57,7 @@ def _stored_bytes(instructions):
 def counts(mod, arch):
     """The main loop is the longest stretch from a label to a branch back to it that stores something."""
     source = cuda_source(mod, arch)
-    listing, report = _disassembled(source, arch)
+    listing = disassembled(source, arch)
     instructions, labels, loops = [], {}, []
     for line in listing.splitlines():
         if label := re.match(r"(\.L\w+):", line):
@@ -75,19 +72,18 @@ def counts(mod, arch):
     return Counts(
         in_loop,
         in_loop + (len(instructions) - len(loop)) * threads / N,
-        max(map(int, re.findall(r"Used (\d+) registers", report))),
-        sum(map(int, re.findall(r"(\d+) bytes (?:stack frame|spill stores)", report))),
-        report.count("Compiling entry function"),
+        1 + max(map(int, re.findall(r"\bR(\d+)", listing))),
+        len(re.findall(r"\b(?:LDL|STL)\b", listing)),
+        len(re.findall(r"^\.text\.", listing, re.MULTILINE)),
     )
 
 
 def _launches(mod, arch):
-    with as_target({"kind": "cuda", "arch": arch}) as target:
-        return lowering(target)(mod).script()
+    return tr.transform.FuseDraws({"kind": "cuda", "arch": arch})(mod).script()
 
 
 def main():
-    print("| kernel | arch | instructions an element (goal) | in the loop | registers | local bytes | launches |")
+    print("| kernel | arch | instructions an element (goal) | in the loop | registers | local accesses | launches |")
     print("|---|---|---:|---:|---:|---:|---:|")
     found = {}
     for name, mod in gpu_jobs.graphs(N).items():
@@ -99,7 +95,7 @@ def main():
                 else GOALS.get(name)
             )
             goal = f" ({most:.0f}){' **over**' * (c.in_all > most)}" if most else ""
-            cells = name, arch, f"{c.in_all:.1f}{goal}", f"{c.in_loop:.1f}", c.registers, c.local_bytes, c.launches
+            cells = name, arch, f"{c.in_all:.1f}{goal}", f"{c.in_loop:.1f}", c.registers, c.local_accesses, c.launches
             print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 

@@ -1,3 +1,4 @@
+import importlib
 import os
 
 os.environ["TOPHUB_LOCATION"] = "NONE"
@@ -7,17 +8,17 @@ os.environ.setdefault("JAX_PLATFORMS", "cpu")
 
 import pytest
 
-import cuda_host
 from topi_kernels._tvm import LEGACY
 
-# These import, or start, what only the slow suite installs.
-SLOW_FILES = ("test_torch", "test_real_models", "test_cuda_host")
+# These import, or start, what only that suite installs.
+SUITES = dict.fromkeys(("test_torch", "test_real_models", "test_cuda", "test_cuda_stand_ins"), "slow")
+SUITES["test_other_targets"] = "targets"
 
 
 @pytest.fixture(scope="session")
 def cuda():
-    """The cuda target: a GPU if there is one, else its generated source run on this CPU."""
-    return cuda_host.target()
+    """The cuda target: a GPU if there is one, else a stand-in."""
+    return importlib.import_module("cuda_host" if LEGACY else "cuda_driver").target()
 
 
 @pytest.fixture(params=["llvm", pytest.param("cuda", marks=pytest.mark.slow)])
@@ -26,12 +27,15 @@ def target(request):
 
 
 def pytest_addoption(parser):
-    parser.addoption("--suite", choices=["quick", "slow", "all"], default="quick")
-    parser.addoption("--in-depth", action="store_true", help="on Relay too: the mathematics, and every vector on cuda")
+    parser.addoption("--suite", choices=["quick", "slow", "targets", "all"], default="quick")
+    parser.addoption(
+        "--in-depth", action="store_true", help="every vector on every target, and the mathematics on Relay"
+    )
 
 
 def pytest_ignore_collect(collection_path, config):
-    return (config.getoption("--suite") == "quick" and collection_path.stem in SLOW_FILES) or None
+    suite, needed = config.getoption("--suite"), SUITES.get(collection_path.stem)
+    return (needed and (suite not in ("all", needed) or (LEGACY and needed == "targets"))) or None
 
 
 def pytest_collection_modifyitems(config, items):
@@ -39,9 +43,9 @@ def pytest_collection_modifyitems(config, items):
 
     def is_wanted(item):
         marks = {mark.name for mark in item.iter_markers()}
-        slow = "slow" in marks or "cuda" in item.fixturenames or item.path.stem in SLOW_FILES
+        slow = "slow" in marks or "cuda" in item.fixturenames
         shallow = LEGACY and "mathematics" in marks and not config.getoption("--in-depth")
-        in_suite = config.getoption("--suite") in ("all", "slow" if slow else "quick")
+        in_suite = config.getoption("--suite") in ("all", SUITES.get(item.path.stem, "slow" if slow else "quick"))
         return in_suite and not shallow and ("relax_only" if LEGACY else "relay_only") not in marks
 
     config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])

@@ -71,8 +71,8 @@ def model():
 # These change the signature, need something that the model lacks, or belong after the point where a model is built.
 NOT_FOR_A_MODEL = """
     AllocateWorkspace AttachAttrLayoutFreeBuffers CallTIRRewrite KillAfterLastUse LowerAllocTensor LowerRuntimeBuiltin
-    StaticPlanBlockMemory VMBuiltinLower VMShapeLower LazyTransformParams LazySetOutput LazyGetInput MetaScheduleApplyDatabase
-    FunctionPass DataflowBlockPass EtaExpand LiftTransformParams
+    StaticPlanBlockMemory VMBuiltinLower VMShapeLower LazyTransformParams LazySetOutput LazyGetInput
+    MetaScheduleApplyDatabase FunctionPass DataflowBlockPass EtaExpand LiftTransformParams
     FirstOrderGradient LazyGradientInit ManifestLifetimes CollagePartition LayoutConfig
 """.split()  # noqa: SIM905
 

@@ -6,20 +6,13 @@ import pytest
 
 from graphs import LEGACY
 from tvm_random.cli import main
-from tvm_random.cli.verify import SHIPPED, faults
-from tvm_random.verification.executor import Executor
-
-FILES = {path.stem: path for path in SHIPPED}
+from vectors import FILES, cases_of, failures, one_of_each_kind
 
 
 def written(folder, cases):
     path = folder / "cases.json"
     path.write_text(json.dumps({"source": "a test", "cases": cases}))
     return path
-
-
-def cases_of(name):
-    return json.loads(FILES[name].read_text())["cases"]
 
 
 def test_all_streams_are_shipped():
@@ -37,13 +30,17 @@ def test_all_streams_are_shipped():
 
 
 @pytest.mark.parametrize("name", FILES)
-def test_vectors(target, name, tmp_path, request):
-    """The kernels are the same on both hosts, so Relay, which compiles slowly, takes a case of each kind to cuda."""
-    cases = cases_of(name)
-    if LEGACY and target and not request.config.getoption("--in-depth"):
-        kinds = [(case["op"], *map(case["args"].get, ("partitionable", "engine"))) for case in cases]
-        cases = list(dict(zip(kinds, cases, strict=True)).values())
-    assert list(faults(written(tmp_path, cases), Executor(target))) == [None] * len(cases)
+def test_a_vector_of_each_kind(target, name):
+    assert failures(one_of_each_kind(name), target) == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", FILES)
+def test_the_other_vectors(target, name, request):
+    """The kernels are the same on both hosts, so Relay, which compiles slowly, takes only a few of these to cuda."""
+    step = 20 if LEGACY and target and not request.config.getoption("--in-depth") else 1
+    sampled = one_of_each_kind(name)
+    assert failures([case for case in cases_of(name) if case not in sampled][::step], target) == []
 
 
 def first(name, op, having="values"):

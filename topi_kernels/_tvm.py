@@ -60,23 +60,30 @@ def sequence(statements: Sequence[Stmt]) -> Stmt:
     return tir.SeqStmt(flat) if len(flat) > 1 else flat[0] if flat else tir.Evaluate(tir.const(0, "int32"))
 
 
-def allocate(buffers: Sequence[Buffer], body: Stmt, *, on_stack: bool) -> Stmt:
-    """On a CPU, TVM would take a local array from its workspace pool, where LLVM cannot keep it in registers."""
+def allocate(buffers: Sequence[Buffer], body: Stmt, *, for_llvm: bool) -> Stmt:
+    """On a CPU, TVM would take a local array from its workspace pool, where it cannot be kept in registers."""
 
     def stack_space(buffer: Buffer) -> Expr | None:
-        if on_stack and buffer.scope() == "local":
+        if for_llvm and buffer.scope() == "local":
             return tir.tvm_stack_alloca("shape", -(-int(buffer.shape[0]) * tvm.DataType(str(buffer.dtype)).bits // 64))
         return None
 
+    def notes(buffer: Buffer) -> dict[str, bool]:
+        return {"disable_lower_builtin": True} if buffer.scope() == "local" else {}
+
     spaces = [(buffer, stack_space(buffer)) for buffer in buffers]
     # A mention of the whole, or TVM shrinks an array to one element if the index is read from a variable.
-    body = sequence([*(tir.Evaluate(buffer.data) for buffer in buffers if buffer.scope() != "local"), body])
+    mentions = [tir.call_intrin("int32", _MENTION, buffer.data) for buffer in buffers if buffer.scope() != "local"]
+    body = sequence([*map(tir.Evaluate, mentions), body])
     if not LEGACY:
-        declarations = [tir.AllocBuffer(b) if space is None else tir.DeclBuffer(b, data=space) for b, space in spaces]
+        declarations = [
+            tir.AllocBuffer(b, annotations=notes(b)) if space is None else tir.DeclBuffer(b, data=space)
+            for b, space in spaces
+        ]
         return sequence([*declarations, body])
     for buffer, space in reversed(spaces):
         if space is None:
-            body = tir.Allocate(buffer.data, buffer.dtype, buffer.shape, tir.const(True, "bool"), body)
+            body = tir.Allocate(buffer.data, buffer.dtype, buffer.shape, tir.const(True, "bool"), body, notes(buffer))
         else:
             body = tir.LetStmt(buffer.data, space, body)
     return body
@@ -101,10 +108,10 @@ def llvm_call(dtype: str, name: str, *args: Expr) -> Expr:
     return tir.call_llvm_pure_intrin(dtype, name, *count, *args)
 
 
-def register_intrinsic(name: str, lowerings: Mapping[str, Callable[[Expr], Expr]]) -> Any:
-    """A pure op that the simplifier cannot see into, lowered last by the rule for the target's kind."""
+def register_intrinsic(name: str, lowerings: Mapping[str, Callable[[Expr], Expr]], effect: int = 1) -> Any:
+    """An op, pure by default, that the simplifier cannot see into, lowered last by the rule for the target's kind."""
     name = f"{PREFIX}.tvm_random_{name}"
-    tvm.ir.register_op_attr(name, "TCallEffectKind", tir.IntImm("int32", 1) if LEGACY else 1)
+    tvm.ir.register_op_attr(name, "TCallEffectKind", tir.IntImm("int32", effect) if LEGACY else effect)
     tvm.ir.register_op_attr(name, "TScriptPrinterName", name.partition(".")[2])
     for kind, lower in lowerings.items():
         tvm.ir.register_op_attr(name, f"{kind}.FLowerIntrinsic", lower)
@@ -158,6 +165,42 @@ def nodes_of(expr: Expr) -> list[Expr]:
 def called(expr: Expr) -> str | None:
     """The name of the intrinsic that `expr` calls, without its namespace."""
     return expr.op.name.partition(".")[2] if isinstance(getattr(expr, "op", None), tvm.ir.Op) else None
+
+
+def loaded_buffer(load: Expr) -> Buffer:
+    return load.buffer if LEGACY else load.source
+
+
+_OPERANDS = (("args",), ("condition", "true_value", "false_value"), ("a", "b"), ("a",), ("value",))
+
+
+def operands_of(expr: Expr) -> list[Any]:
+    """Of a scalar call or operation. A constant or a variable has none."""
+    if isinstance(expr, (tir.IntImm, tir.FloatImm)):
+        return []
+    names = next((names for names in _OPERANDS if all(hasattr(expr, name) for name in names)), ())
+    return list(expr.args) if names == ("args",) else [getattr(expr, name) for name in names]
+
+
+def with_operands(expr: Expr, operands: Sequence[Any], dtype: str) -> Expr:
+    """The same call or operation, but not a cast, on other operands."""
+    if called(expr):
+        return tir.call_intrin(dtype, expr.op, *operands)
+    return type(expr)(*operands) if operands else expr
+
+
+_MENTION = register_intrinsic("mention", {"default": lambda _: tir.const(0, "int32")}, effect=3)  # It updates state.
+# Reading state, as far as the simplifier knows, keeps it from putting a variable's value in place of its name.
+_NARROWED = register_intrinsic("narrowed", {"default": lambda call: tir.Cast("int32", call.args[0])}, effect=2)
+
+
+def narrowed(size: Expr) -> Expr:
+    """As an int32 that stays on the host if `let` names it there."""
+    return tir.call_intrin("int32", _NARROWED, size)
+
+
+def let(variable: Expr, value: Expr, body: Stmt) -> Stmt:
+    return tir.LetStmt(variable, value, body) if LEGACY else sequence([tir.Bind(variable, value), body])
 
 
 def prim_func(params: Sequence[Any], body: Stmt) -> Any:

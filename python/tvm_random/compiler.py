@@ -14,6 +14,8 @@ from typing import Any
 import numpy as np
 import tvm
 
+from topi_kernels.targets.cpu import full_triple
+
 from .core.op import Graph
 from .core.reuse import KeyReuse, KeyReuseWarning
 from .hosts import host
@@ -45,11 +47,12 @@ def as_target(target: Any) -> Any:
     if target is None:
         target = {"kind": "llvm", "mcpu": tvm.target.codegen.llvm_get_system_cpu()}
     try:
-        return tvm.target.Target(target)
+        target = tvm.target.Target(target)
     except (ValueError, RuntimeError) as error:
         reason = str(error).strip().splitlines()[-1]
         example = '{"kind": "cuda", "arch": "sm_90"}'
         raise ValueError(f"target {target!r} is not one that TVM knows ({reason}). Try llvm, or {example}.") from None
+    return tvm.target.Target({**target.export(), "mtriple": triple}) if (triple := full_triple(target)) else target
 
 
 def as_module(op: str, mod: Any) -> Any:

@@ -4,12 +4,8 @@
 #include <cstdlib>
 #include <cstring>
 
-#if CUDA_HOST_RELAY
 #include <tvm/runtime/packed_func.h>
 using Answer = tvm::runtime::TVMRetValue;
-#else
-using Answer = tvm::ffi::Any;
-#endif
 
 namespace tvm::runtime {
 

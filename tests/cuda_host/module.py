@@ -1,6 +1,5 @@
 """Turns CUDA C into a TVM runtime module with one packed function for each kernel."""
 
-import contextlib
 import ctypes
 import functools
 import re
@@ -8,8 +7,9 @@ from pathlib import Path
 
 import tvm
 
-from . import host
-from .toolchain import HERE, shared_library
+from toolchain import shared_library
+
+HERE = Path(__file__).parent
 
 _KERNEL = 'extern "C" __global__'
 _DIMENSIONS = [f"{level}.{axis}" for level in ("blockIdx", "threadIdx") for axis in "xyz"]
@@ -51,34 +51,24 @@ def build(source, mod):
             launchers.append(_launcher(name, function, fibers=bool(_COOPERATES.search(helpers + kernel))))
     # A kernel is made static because its launcher takes its name.
     text = "\n".join(['#include "cuda.h"', source.replace(_KERNEL, "static"), *sorted(launchers)])
-    return tvm.runtime.load_module(shared_library(text, _kernel_flags()))
-
-
-@contextlib.contextmanager
-def allow_empty_launches():
-    """Run a launch dimension of zero as one, as TVM's CUDA runtime does, instead of raising."""
-    allowed = ctypes.c_bool.in_dll(_scheduler(), "cuda_host_allow_empty")
-    before, allowed.value = allowed.value, True
-    try:
-        yield
-    finally:
-        allowed.value = before
+    return tvm.runtime.load_module(shared_library(text, _kernel_flags(), HERE))
 
 
 def _launcher(name, function, fibers):
-    dtypes = [host.param_dtype(param) for param in function.params]
+    dtypes = [str(param.dtype) for param in function.params]
     if unsupported := set(dtypes) - set(_FIELDS):
         raise TypeError(f"{name}: TVM's CUDA runtime cannot pass {sorted(unsupported)} to a kernel")
     arguments = ", ".join(f"args[{i}].{_FIELDS[dtype]}" for i, dtype in enumerate(dtypes))
 
-    given = {tag: f"args[{i}].integer" for i, tag in enumerate(host.launch_tags(function), len(dtypes))}
+    tags = function.attrs.get("tir.kernel_launch_params", [])
+    given = {str(tag): f"args[{i}].integer" for i, tag in enumerate(tags, len(dtypes))}
     extents = ", ".join(given.pop(tag, "1") for tag in _DIMENSIONS)
     shared_bytes = next((given.pop(tag) for tag in list(given) if tag.endswith("use_dyn_shared_memory")), "0")
     if given:
         raise NotImplementedError(f"{name}: launch parameters {sorted(given)}")
 
     return f"""
-CUDA_HOST_PACKED(launch_{name}, "{host.SYMBOL_PREFIX}{name}") {{
+CUDA_HOST_PACKED(launch_{name}, "{name}") {{
   auto thread = [](const cuda_host::Argument* args) {{ {name}({arguments}); }};
   return cuda_host::launch({{"{name}", thread, args, {{{extents}}}, {shared_bytes}, {int(fibers)}}});
 }}"""
@@ -86,7 +76,7 @@ CUDA_HOST_PACKED(launch_{name}, "{host.SYMBOL_PREFIX}{name}") {{
 
 @functools.cache
 def _scheduler():
-    library = shared_library((HERE / "scheduler.cc").read_text(), ["-O2", *host.DEFINES])
+    library = shared_library((HERE / "scheduler.cc").read_text(), ["-O2"], HERE)
     return ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
 
 
@@ -95,7 +85,6 @@ def _kernel_flags():
     cpuinfo = Path("/proc/cpuinfo")
     features = cpuinfo.read_text().split() if cpuinfo.exists() else []
     return [
-        *host.DEFINES,
         *("-O1", "-fno-strict-aliasing", "-fwrapv", "-fsigned-char", "-fno-math-errno", "-fno-exceptions"),
         # Below -O2, g++ forms fused multiply-adds only with -fexpensive-optimizations.
         *("-ffp-contract=fast", "-fexpensive-optimizations"),

@@ -9,8 +9,6 @@
 
 extern "C" {
 void TVMAPISetLastError(const char* message);
-void TVMFFIErrorSetRaisedFromCStr(const char* kind, const char* message);
-bool cuda_host_allow_empty = false;
 }
 
 namespace cuda_host {
@@ -159,7 +157,7 @@ void run_fibers() {
 [[gnu::noinline]] void run_grid(const Launch& launch) {
   unsigned extents[6];
   for (int i = 0; i < 6; ++i) {
-    long long extent = launch.extents[i] == 0 && cuda_host_allow_empty ? 1 : launch.extents[i];
+    long long extent = launch.extents[i];
     if (extent < 1 || extent > kMaxExtents[i]) fail("invalid launch: a dimension is out of range");
     extents[i] = extent;
   }
@@ -184,11 +182,7 @@ void report(const Launch& launch) {
   const long long* n = launch.extents;
   snprintf(message, sizeof message, "%s, in %s with grid (%lld, %lld, %lld) and block (%lld, %lld, %lld)", failure,
            launch.name, n[0], n[1], n[2], n[3], n[4], n[5]);
-#if CUDA_HOST_RELAY
   TVMAPISetLastError(message);
-#else
-  TVMFFIErrorSetRaisedFromCStr("RuntimeError", message);
-#endif
 }
 
 }  // namespace

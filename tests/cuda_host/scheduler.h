@@ -8,11 +8,8 @@ struct Pointer {
   template <class T> operator T*() const { return (T*)address; }
 };
 
-// One argument of a packed call, laid out as the installed TVM does.
+// One argument of a packed call, laid out as TVM 0.19 does.
 struct Argument {
-#if !CUDA_HOST_RELAY
-  long long type;
-#endif
   union {
     long long integer;
     double real;
@@ -20,11 +17,7 @@ struct Argument {
   };
 };
 
-#if CUDA_HOST_RELAY
 #define CUDA_HOST_PARAMETERS const cuda_host::Argument *args, int*, int, void*, int*, void*
-#else
-#define CUDA_HOST_PARAMETERS void*, const cuda_host::Argument *args, int, void*
-#endif
 #define CUDA_HOST_PACKED(name, symbol)        \
   int name(CUDA_HOST_PARAMETERS) asm(symbol); \
   int name(CUDA_HOST_PARAMETERS)

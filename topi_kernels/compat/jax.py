@@ -16,7 +16,17 @@ from ..elementary import log
 from ..extents import Extent
 from ..kernel import Blocks, Element, KeyContext, Layout, Source
 from ..lang import Memory, Operand, Value, cast, const, fold, index, maximum, minimum, select
-from ..lang.floats import FRACTION_BITS, NARROW, SMALLEST_NORMAL, carrier, next_above, next_below, round_nearest
+from ..lang.floats import (
+    FRACTION_BITS,
+    NARROW,
+    SMALLEST_NORMAL,
+    absolute,
+    carrier,
+    flip_sign,
+    next_above,
+    next_below,
+    round_nearest,
+)
 from ..launch.machine import current_machine
 from ..launch.span import unravel
 from ..launch.team import Column
@@ -143,6 +153,8 @@ def truncated_normal(element: Element, lower: Operand, upper: Operand) -> Value:
 
     def erf(bound: Value) -> Value:
         scaled = _rounded(bound / _rounded(math.sqrt(2), dtype), dtype)
+        if "float64" in current_machine().lacks:
+            return flip_sign(1 - upper_tail(absolute(scaled) * math.sqrt(2)) * 2, scaled.view("uint32"))
         return 1 - upper_tail((scaled.to("float64") * math.sqrt(2)).stored()) * 2
 
     x = _rounded(_quantile(uniform(element, erf(low), erf(high)), dtype), dtype)

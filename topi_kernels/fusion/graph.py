@@ -28,6 +28,7 @@ class Node:
     key: Tensor = None
     offset: Tensor = None
     shape_from: Tensor = None  # Never read. It may be all that gives a symbolic size its value.
+    name: str = "tvm_random"  # The operator's, for errors.
     size: Extent = 0  # See `KeyContext.size`.
     checks: Sequence[tuple[Expr, str]] = ()  # Conditions on symbolic shapes, and what to say if one fails.
 
@@ -46,6 +47,7 @@ class Node:
             "names": list(self.parameters),
             "parameters": list(self.parameters.values()),
             **self._roles(),
+            "name": self.name,
             "size": extents.expr(self.size),
             "checks": [list(check) for check in self.checks],
         }
@@ -60,6 +62,7 @@ def node_of(tensor: Tensor) -> Node | None:
         _KERNELS[str(attrs["tvm_random"])],
         dict(zip(map(str, attrs["names"]), attrs["parameters"], strict=True)),
         **{role: attrs[role] for role in _ROLES if role in attrs},
+        name=str(attrs["name"]),
         size=extents.extent(attrs["size"]),
         checks=[(condition, str(message)) for condition, message in attrs["checks"]],
     )

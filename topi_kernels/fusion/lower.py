@@ -13,6 +13,7 @@ from ..extents import Extent
 from ..kernel import Kernel
 from ..lang import Memory
 from ..lang.builder import building
+from ..launch.machine import MissingType
 from ..targets import machine_for
 from .fill import fill, fill_region
 from .graph import Node, identity, inputs_of, node_of, postorder
@@ -91,15 +92,22 @@ def _leaves(outputs: Sequence[Tensor], is_open: Callable[[Tensor], bool]) -> lis
 
 def _body(outputs: Sequence[Bound], inputs: Sequence[Bound], target: Target, checks: Sequence[Check] = ()) -> Stmt:
     def variant(*, assume_equal_dims: bool) -> tuple[Stmt, list[Expr]]:
-        with building(machine_for(target)) as builder:
+        with building(machine := machine_for(target)) as builder:
             group = Group({identity(tensor): Memory.of(buffer) for tensor, buffer in inputs}, fill, assume_equal_dims)
-            fill_region(group, [(tensor, Memory.of(buffer)) for tensor, buffer in outputs])
-            return builder.top.finish(), group.guards
+            with machine.results([buffer for _, buffer in outputs]) as memories:
+                fill_region(group, [(tensor, memory) for (tensor, _), memory in zip(outputs, memories, strict=True)])
+            return builder.finish(), group.guards
 
-    body, guards = variant(assume_equal_dims=True)
-    if guards:
-        body = tir.IfThenElse(tir.all(*guards), body, variant(assume_equal_dims=False)[0])
     given = {identity(tensor) for tensor, _ in inputs}
     stages = postorder([tensor for tensor, _ in outputs], lambda t: [] if identity(t) in given else inputs_of(t))
-    own = [check for t in stages if identity(t) not in given and (node := node_of(t)) for check in node.checks]
+    nodes = [node for t in stages if identity(t) not in given and (node := node_of(t))]
+    try:
+        body, guards = variant(assume_equal_dims=True)
+    except MissingType as error:
+        names, (kind, dtype) = ", ".join(dict.fromkeys(node.name for node in nodes)), error.args
+        remedy = "Give it float32 operands and a float32 result, or draw on another target."
+        raise ValueError(f"{names}: {kind} lacks {dtype}, which this computes in. {remedy}") from None
+    if guards:
+        body = tir.IfThenElse(tir.all(*guards), body, variant(assume_equal_dims=False)[0])
+    own = [check for node in nodes for check in node.checks]
     return _tvm.sequence([*(_tvm.assertion(*check) for check in (*checks, *own)), body])

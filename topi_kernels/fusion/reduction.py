@@ -67,7 +67,11 @@ class Reduction:
     def dtype(self) -> str:
         """That of the running result. Floats add up in float64, where even 10**8 of them lose nothing that counts."""
         own = carrier(str(self.terms.dtype))
-        return "float64" if "float" in own and self.kind in ("Add", "Mul") and current_machine().has_float64 else own
+        return (
+            "float64"
+            if "float" in own and self.kind in ("Add", "Mul") and "float64" not in current_machine().lacks
+            else own
+        )
 
     @property
     def reducer(self) -> Reducer:

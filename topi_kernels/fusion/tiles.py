@@ -79,7 +79,7 @@ class Tiles:
         draws: list[Any] = [node.kernel for term in plan.draws if (node := node_of(term.tensor))]
         self.unrolled = len(plan.terms) <= _LARGEST_UNROLLED and not any(draw.loops for draw in draws)
         blocks = extents.ceil_div(reach, self.pack)
-        most = 1 if self.machine.gpu else max(int(self.machine.lanes * draws[0].source.width_multiplier), 1)
+        most = 1 if self.machine.lanes == 1 else max(int(self.machine.lanes * draws[0].source.width_multiplier), 1)
         if self.runs == 1:
             self.lanes = self.machine.lanes_for(blocks, most)
             self.steps = extents.ceil_div(blocks, self.lanes)
@@ -182,7 +182,7 @@ class Tiles:
         plain = all(
             isinstance(out, Memory) and out.dtype.endswith(("32", "64")) and out.origin is None for out in self.outs
         )
-        return self.machine.gpu and self.pack in (2, 4) and aligned and plain
+        return self.machine.has_short_vectors and self.pack in (2, 4) and aligned and plain
 
     def _clipped(self, start: Value, lane: Value, chunks: dict[Term, list[list[Value]]]) -> None:
         tables = {term: [Table(raw) for raw in raws] for term, raws in chunks.items()}

@@ -17,15 +17,37 @@ _SLOTS = 128
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+class Rewriter:
+    """Has the last word on each buffer and statement of one kernel. This one changes nothing: see `narrowing`."""
+
+    def allocated(self, buffer: Buffer) -> Buffer:
+        """What to allocate in place of the buffer."""
+        return buffer
+
+    def view(self, argument: Buffer, size: Any, dtype: str) -> tuple[Buffer, Stmt | None]:
+        return _tvm.flat_view(argument, size, dtype)
+
+    def statement(self, statement: Stmt) -> Stmt:
+        """What to emit in its place, after anything that this emits itself."""
+        return statement
+
+    def finish(self, body: Stmt) -> Stmt:
+        return body
+
+
 class Backend(Protocol):
     """What the language asks of a target."""
 
     gpu: bool
+    llvm: bool
     intrinsics: Mapping[Callable[..., Any], Callable[..., Any]]  # Its own versions of `replaceable` functions.
+    spellings: Mapping[Any, Callable[..., Any]]  # And of TIR's nodes on float32, and of casts (from, to).
 
     def hash_lanes(self, bits: int) -> int: ...
 
     def require(self, dtype: str) -> None: ...
+
+    def rewriter(self) -> Rewriter: ...
 
 
 @dataclass
@@ -38,23 +60,27 @@ class Scope:
     slots: dict[str, list[tuple[Buffer, int]]] = field(default_factory=dict)  # Unused places for scalars, by dtype.
 
     def finish(self) -> Stmt:
-        return _tvm.allocate(self.buffers, _tvm.sequence(self.statements), on_stack=not current().backend.gpu)
+        return _tvm.allocate(self.buffers, _tvm.sequence(self.statements), for_llvm=current().backend.llvm)
 
 
 class Builder:
     def __init__(self, backend: Backend) -> None:
-        self.backend = backend
+        self.backend, self.rewriter = backend, backend.rewriter()
         self.top = self.scope = Scope(None)
         self._names = 0
 
     def emit(self, statement: Stmt) -> None:
-        self.scope.statements.append(statement)
+        rewritten = self.rewriter.statement(statement)
+        self.scope.statements.append(rewritten)
+
+    def finish(self) -> Stmt:
+        return self.rewriter.finish(self.top.finish())
 
     def allocate(self, size: Any, dtype: str, storage: str = "local") -> Buffer:
         self.backend.require(dtype)
         self._names += 1
         buffer = _tvm.new_buffer((size,), dtype, f"v{self._names}", storage)
-        (self.scope.frame or self.scope).buffers.append(buffer)
+        (self.scope.frame or self.scope).buffers.append(self.rewriter.allocated(buffer))
         return buffer
 
     def slot(self, dtype: str) -> tuple[Buffer, int]:

@@ -90,10 +90,12 @@ def flip_sign(x: Value, word: Value) -> Value:
     return (x.view(word.dtype) ^ (word & 1 << x.bits - 1)).view(x.dtype)
 
 
+@replaceable
 def is_nan(x: Value) -> Value:
     return ~(x <= math.inf)
 
 
+@replaceable
 def is_finite(x: Value) -> Value:
     return absolute(x) < math.inf
 

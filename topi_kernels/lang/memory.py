@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .. import _tvm, extents
+from .. import extents
 from .._tvm import Buffer, Expr, tir
 from ..extents import Extent, Shape
 from .builder import current, replaceable
@@ -17,6 +17,10 @@ from .value import Value, from_storage, index, run_of, to_storage, vector_type
 _STORED_AS = {"bool": "int8", "bfloat16": "uint16"}
 
 
+def stored_as(dtype: str) -> str:
+    return _STORED_AS.get(dtype, dtype)
+
+
 @dataclass(frozen=True, eq=False)
 class Memory:
     buffer: Buffer
@@ -25,10 +29,11 @@ class Memory:
     origin: Value | None = None  # For a window onto a larger tensor: the position there of its first element.
 
     @classmethod
-    def of(cls, buffer: Buffer) -> Memory:
-        """An argument of the kernel."""
-        shape, dtype, builder = extents.shape_of(buffer), str(buffer.dtype), current()
-        view, declaration = _tvm.flat_view(buffer, extents.expr(extents.product(shape)), _STORED_AS.get(dtype, dtype))
+    def of(cls, buffer: Buffer, dtype: str | None = None, shape: Sequence[Extent] | None = None) -> Memory:
+        """An argument of the kernel, by default in its own type."""
+        shape, dtype, builder = tuple(shape or extents.shape_of(buffer)), dtype or str(buffer.dtype), current()
+        builder.backend.require(dtype)
+        view, declaration = builder.rewriter.view(buffer, extents.expr(extents.product(shape)), stored_as(dtype))
         if declaration is not None:
             builder.top.statements.insert(0, declaration)
         return cls(view, shape, dtype)
@@ -38,12 +43,12 @@ class Memory:
         """Workspace that lasts until the kernel's last launch has ended."""
         size = extents.expr(extents.larger(extents.product(shape), 1))
         with current().at(current().top):
-            return cls(current().allocate(size, _STORED_AS.get(dtype, dtype), "global"), tuple(shape), dtype)
+            return cls(current().allocate(size, stored_as(dtype), "global"), tuple(shape), dtype)
 
     @classmethod
     def local(cls, size: int, dtype: str, storage: str = "local") -> Memory:
         """An array of this task's own, or with the storage `shared`, of this thread block's."""
-        return cls(current().allocate(size, _STORED_AS.get(dtype, dtype), storage), (size,), dtype)
+        return cls(current().allocate(size, stored_as(dtype), storage), (size,), dtype)
 
     @property
     def size(self) -> Extent:

@@ -122,7 +122,8 @@ class Value:
             if isinstance(self.expr, tir.IntImm):
                 return const(self.expr.value, dtype)
             source = self.stored()
-        return combine(lambda x: tir.Cast(vector_type(dtype, self.lanes), x), dtype, source)
+        own = current().backend.spellings.get((self.dtype, dtype))
+        return combine(own or (lambda x: tir.Cast(vector_type(dtype, self.lanes), x)), dtype, source)
 
     def view(self, dtype: str) -> Value:
         """The same bits in another type."""
@@ -229,6 +230,8 @@ def combine(make: Callable[..., Expr], dtype: str, *operands: Value) -> Value:
     if current().backend.gpu and dtype not in _KERNEL_ARGUMENTS and not any(operand.loads for operand in operands):
         # TVM moves an expression that two launches share to the host, unless it reads a variable.
         operands = (operands[0].stored(), *operands[1:])
+    if operands[0].dtype == "float32":
+        make = current().backend.spellings.get(make, make)
     lanes = widest(*operands)
     size = 1 + sum(operand.size for operand in operands)
     result = Value(make(*(operand.spread(lanes).expr for operand in operands)), dtype, lanes, size)

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, cast
 
 from .. import extents
+from .._tvm import Buffer
 from ..extents import Extent
-from ..lang import current, index
+from ..lang import Memory, current, index
+from ..lang.builder import Rewriter
 from ..lang.value import Value
 from .span import Span
 from .team import Solo, Team
@@ -28,19 +30,33 @@ class Worker:
     steps: Callable[[], AbstractContextManager[Value]]
 
 
+class MissingType(ValueError):
+    """Raised with the names of the target and of the dtype."""
+
+
 class Machine(ABC):
     gpu: bool
+    llvm = False
     lanes: int  # How many elements one Value holds.
     intrinsics: Mapping[Callable[..., Any], Callable[..., Any]] = MappingProxyType({})  # See `replaceable`.
+    spellings: Mapping[Any, Callable[..., Any]] = MappingProxyType({})  # See `Backend`.
     bricks: tuple[int, int, int]  # How to cut up a reduction: see `Bricks`.
     most_reductions = 8  # In one pass.
     has_atomics = False
-    has_float64 = True
+    has_short_vectors = False  # Whether a thread can store two or four elements at once.
+    lacks: tuple[str, ...] = ()  # Float types.
 
     def require(self, dtype: str) -> None:
-        if dtype == "float64" and not self.has_float64:
-            name = type(self).__name__.lower()
-            raise ValueError(f"tvm_random: {name} lacks float64, which this draw computes in. See docs/targets.md.")
+        if dtype in self.lacks:
+            raise MissingType(type(self).__name__.lower(), dtype)
+
+    def rewriter(self) -> Rewriter:
+        return Rewriter()
+
+    @contextmanager
+    def results(self, buffers: Sequence[Buffer]) -> Iterator[list[Memory]]:
+        """Where to store each of the function's results."""
+        yield [Memory.of(buffer) for buffer in buffers]
 
     @abstractmethod
     def hash_lanes(self, bits: int) -> int:

@@ -64,8 +64,8 @@ def wide_product(x: Value, multiplier: int) -> tuple[Value, Value]:
 
 def philox(key: Sequence[Value], counter: Sequence[Value], rounds: int = 10) -> list[Value]:
     """Philox-4x32, with a key of two words. Of a 64-bit word in the counter, the low half counts."""
-    # On a CPU the words stay in the low halves of 64-bit lanes, where the multiplier wants them, with junk above.
-    dtype = "uint32" if current().backend.gpu else "uint64"
+    # In a vector the words stay in the low halves of 64-bit lanes, where the multiplier wants them, with junk above.
+    dtype = "uint32" if current().backend.hash_lanes(32) == 1 else "uint64"
 
     def one_round(_: Value, state: list[Value]) -> list[Value]:
         x, k = state[:4], state[4:]

@@ -2,30 +2,31 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from .._tvm import Target
 from ..launch.machine import Machine
-from .cpu import Cpu
+from .cpu import C, Cpu
 from .cuda import Cuda
 from .gpu import Gpu, Metal
+from .shaders import Vulkan, WebGpu
 
-_GPUS = {"cuda": Cuda, "rocm": Gpu, "opencl": Gpu, "metal": Metal, "vulkan": Gpu}
+_KINDS: dict[str, Callable[[Target], Machine]] = {
+    "llvm": Cpu,
+    "c": lambda _: C(),
+    "cuda": lambda _: Cuda(),
+    "rocm": lambda _: Gpu(),
+    "opencl": lambda _: Gpu(),
+    "metal": lambda _: Metal(),
+    "vulkan": lambda target: Gpu() if target.attrs.get("supports_int64") else Vulkan(),
+    "webgpu": lambda _: WebGpu(),
+}
 
 # For one element at a time, by the name of the lowering rule.
 SCALAR_MACHINES: dict[str, Machine] = {"llvm": Cpu(None), "cuda": Cuda(), "default": Gpu()}
 
 
 def machine_for(target: Target) -> Machine:
-    kind = target.kind.name
-    if kind == "llvm":
-        return Cpu(target)
-    if kind == "webgpu":
-        raise ValueError("tvm_random: webgpu lacks 64-bit integers, which keys are made of. Draw on another target.")
-    if kind == "vulkan" and not target.attrs.get("supports_int64"):
-        raise ValueError(
-            "tvm_random: this vulkan target lacks 64-bit integers. Set supports_int64 if the device has them."
-        )
-    if kind in _GPUS:
-        return _GPUS[kind]()
-    raise ValueError(
-        f"tvm_random: there is no schedule for the target {kind!r}. Use llvm or one of {', '.join(_GPUS)}."
-    )
+    if (kind := target.kind.name) not in _KINDS:
+        raise ValueError(f"tvm_random: there is no schedule for the target {kind!r}. Use one of {', '.join(_KINDS)}.")
+    return _KINDS[kind](target)

@@ -1,7 +1,9 @@
-"""The schedule for `llvm`: wide vectors, and tasks for TVM's thread pool."""
+"""The schedules for `llvm`, with wide vectors and tasks for TVM's thread pool, and for `c`."""
 
 from __future__ import annotations
 
+import itertools
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -9,7 +11,7 @@ from functools import partial
 from tvm.target.codegen import target_has_features
 
 from .. import extents
-from .._tvm import PREFIX, Target, llvm_call, tir
+from .._tvm import PREFIX, Expr, Target, llvm_call, tir
 from ..extents import Extent
 from ..lang import (
     Cell,
@@ -40,8 +42,8 @@ _TASK = 1 << 14
 
 # feature: (lanes, 64-bit words in a register, blocks of 64-bit words at once, of 32-bit words).
 # The first that the target has counts. Four vectors of state fill half the registers.
-# Narrower than AVX2, 64-bit rotates are fastest in scalar registers.
-_WIDTHS = {"avx512f": (32, 8, 32, 64), "avx2": (16, 4, 8, 32)}
+# With SSE alone, 64-bit rotates are fastest in scalar registers.
+_WIDTHS = {"avx512f": (32, 8, 32, 64), "avx2": (16, 4, 8, 32), "neon": (4, 2, 4, 8)}
 _OTHER_WIDTHS = (16, 0, 1, 16)
 
 
@@ -71,8 +73,18 @@ def _permuted_halves(width: int, word: Value) -> list[Value] | None:
     return [result.peek() for result in results]
 
 
+def full_triple(target: Target) -> str | None:
+    """TVM hands LLVM `armv7a-linux-gnueabihf` as it is, which then converts 64-bit integers by the wrong ABI."""
+    short = re.fullmatch(r"(\w+)-(linux-\w*eabihf)", str(target.attrs.get("mtriple", "")))
+    return short and f"{short[1]}-unknown-{short[2]}"
+
+
+def _refuse_triple(triple: str, _: Expr) -> Expr:
+    raise ValueError(f"tvm_random: LLVM gets this draw wrong under a short mtriple. Use {triple}, or tr.compile.")
+
+
 class Cpu(Machine):
-    gpu, bricks = False, (4096, 256, 512)
+    gpu, llvm, bricks, task_loop = False, True, (4096, 256, 512), "parallel"
 
     def __init__(self, target: Target | None) -> None:
         found = (widths for feature, widths in _WIDTHS.items() if target and target_has_features(feature, target))
@@ -82,6 +94,9 @@ class Cpu(Machine):
             prefetch: _prefetch,
             permuted_halves: partial(_permuted_halves, register_words),
         }
+        if target and (triple := full_triple(target)):
+            casts = itertools.product(("int64", "uint64"), ("float32", "float64"))
+            self.spellings = {pair[::way]: partial(_refuse_triple, triple) for pair in casts for way in (1, -1)}
 
     def hash_lanes(self, bits: int) -> int:
         return self._wide if bits == 64 else self._narrow
@@ -91,7 +106,7 @@ class Cpu(Machine):
         small = extents.known(rows, steps, work) and rows * steps * work <= 2 * _TASK
         grain = max(steps, 1) if small else max(_TASK // work, 1) if extents.known(work) and work else 1
         per_row = extents.ceil_div(steps, grain)
-        with loop(extents.product([rows, per_row]), "serial" if small else "parallel") as task:
+        with loop(extents.product([rows, per_row]), "serial" if small else self.task_loop) as task:
             row, part = unravel(task, (rows, per_row))
             first = (part * grain).stored()
 
@@ -106,6 +121,16 @@ class Cpu(Machine):
     def cooperative_rows(self, rows: Extent, length: Extent, turns: Extent = 1) -> Iterator[Team]:
         with self.workers(rows, 1, extents.product([length, turns])) as worker:
             yield _Vector(worker.row, length, self.lanes)
+
+
+class C(Cpu):
+    """TVM's C has neither vectors nor threads. The bricks are small, to suit the stack of a microcontroller."""
+
+    llvm, lacks, bricks, task_loop = False, ("float16",), (512, 1, 512), "serial"
+
+    def __init__(self) -> None:
+        self.lanes = self._wide = self._narrow = 1
+        self.intrinsics = {unfused: Value.stored}  # Standard C contracts only within an expression.
 
 
 class _Vector(Team):

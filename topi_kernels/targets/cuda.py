@@ -1,18 +1,58 @@
-"""NVIDIA's instructions, where they beat what nvcc makes of the portable code."""
+"""NVIDIA's instructions, where they are faster or more exact than what its compiler makes of the portable code."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from types import MappingProxyType
 
-from .._tvm import tir
+from .._tvm import LEGACY, Expr, tir
 from ..elementary import polar, quick_sqrt, quotient
 from ..lang import Memory, Value, const, maximum, select
 from ..lang.floats import absolute, is_finite, unfused
 from ..lang.memory import exchange
-from ..lang.value import extern
+from ..lang.value import combine, extern
 from ..streams.blocks import wide_product
 from .gpu import Gpu
+
+_REGISTERS = {"float32": ("float", "f"), "float64": ("double", "d"), "int32": ("int", "r")}
+
+
+def _ptx(instruction: str, count: int, source: str = "float32", result: str = "float32") -> Callable[..., Expr]:
+    """One instruction on `count` operands, which no flag of the compiler's can change."""
+    name, numbers = "tvm_random_" + instruction.replace(".", "_"), range(1, count + 1)
+    (given, given_in), (made, made_in) = _REGISTERS[source], _REGISTERS[result]
+    parameters = ", ".join(f"{given} x{n}" for n in numbers)
+    operands, inputs = "".join(f", %{n}" for n in numbers), ", ".join(f'"{given_in}"(x{n})' for n in numbers)
+    code = f"""
+__forceinline__ __device__ {made} {name}({parameters}) {{
+  {made} result;
+  asm("{instruction} %0{operands};" : "={made_in}"(result) : {inputs});
+  return result;
+}}
+"""
+    return lambda *exprs: tir.call_intrin(result, "tirx.cuda.func_call", name, *exprs, code)
+
+
+def _comparison(relation: str) -> Callable[..., Expr]:
+    mask = _ptx(f"set.{relation}.s32.f32", 2, result="int32")
+    return lambda a, b: tir.NE(mask(a, b), tir.const(0, "int32"))
+
+
+# Current TVM compiles with --use_fast_math, which flushes subnormal numbers, and divides and takes roots roughly.
+_IEEE = {
+    tir.Add: _ptx("add.f32", 2),
+    tir.Sub: _ptx("sub.f32", 2),
+    tir.Mul: _ptx("mul.f32", 2),
+    tir.Div: _ptx("div.rn.f32", 2),
+    tir.sqrt: _ptx("sqrt.rn.f32", 1),
+    tir.floor: _ptx("cvt.rmi.f32.f32", 1),
+    tir.LT: _comparison("lt"),
+    tir.LE: _comparison("le"),
+    tir.EQ: _comparison("eq"),
+    ("float32", "float64"): _ptx("cvt.f64.f32", 1, result="float64"),
+    ("float64", "float32"): _ptx("cvt.rn.f32.f64", 1, source="float64"),
+}
 
 
 def _quotient(x: Value, divisor: Value) -> Value | None:
@@ -47,9 +87,13 @@ def _wide_product(x: Value, multiplier: int) -> tuple[Value, Value]:
 
 
 def _unfused(x: Value) -> Value | None:
+    """Adds -0.0, which changes no value. ptxas would drop a product by 1, and then contract."""
     if not x.dtype.startswith("float"):
         return None
-    return extern("__fmul_rn" if x.bits == 32 else "__dmul_rn", x, const(1, x.dtype))
+    zero = const(-0.0, x.dtype)
+    if x.bits == 32 and not LEGACY:
+        return combine(_ptx("add.rn.f32", 2), x.dtype, x, zero)
+    return extern("__fadd_rn" if x.bits == 32 else "__dadd_rn", x, zero)
 
 
 def _exchange(memory: Memory, position: Value, value: Value) -> Value:
@@ -58,6 +102,7 @@ def _exchange(memory: Memory, position: Value, value: Value) -> Value:
 
 class Cuda(Gpu):
     largest_block, has_atomics = 1024, True
+    spellings = MappingProxyType({} if LEGACY else _IEEE)
     intrinsics = MappingProxyType(
         {
             quotient: _quotient,

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from types import MappingProxyType
+from typing import Any
 
 from tvm import te
 
@@ -11,6 +13,7 @@ from .. import extents
 from .._tvm import PREFIX, tir
 from ..extents import Extent
 from ..lang import Memory, Value, const, current, fold, index, loop, maximum, minimum, select, when
+from ..lang.floats import unfused
 from ..launch.machine import Machine, Worker
 from ..launch.span import unravel
 from ..launch.team import Reducer, Team, Term, Weight, accumulate, adding, halvings
@@ -37,7 +40,8 @@ def _launch(blocks: Extent, threads: int) -> Iterator[tuple[Value, Value]]:
 
 
 class Gpu(Machine):
-    gpu, lanes = True, 1
+    gpu, lanes, has_short_vectors = True, 1, True
+    intrinsics: Mapping[Callable[..., Any], Callable[..., Any]] = MappingProxyType({unfused: Value.stored})
     largest_block = _THREADS
     bricks, most_reductions = (_THREADS * _COLUMNS_A_THREAD, 1024, 128), 2  # Two of float64 fill the shared memory.
 
@@ -80,7 +84,7 @@ class Gpu(Machine):
 
 
 class Metal(Gpu):
-    has_float64 = False
+    lacks = ("float64",)
 
 
 class _Block(Team):

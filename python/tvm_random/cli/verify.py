@@ -23,7 +23,7 @@ def _summary(error: Exception) -> str:
     return f"{type(error).__name__}: {(str(error).strip().splitlines() or [''])[-1]}"
 
 
-def _fault(case: Any, executor: Executor) -> str | None:
+def fault_of(case: Any, executor: Executor) -> str | None:
     try:
         cases.validate(case)
     except (TypeError, ValueError) as error:
@@ -48,7 +48,7 @@ def faults(path: Path, executor: Executor) -> Iterator[str | None]:
         yield f"{path}: {error}"
         return
     for number, case in enumerate(found):
-        fault = _fault(case, executor)
+        fault = fault_of(case, executor)
         yield fault and f"{path}: case {number} ({case.get('op') if isinstance(case, dict) else '?'}): {fault}"
 
 

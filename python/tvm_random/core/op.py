@@ -149,7 +149,7 @@ class Call:
             self.fail(f"the shape {list(shape)} has more than 2**44 elements. Draw it in shards, with offset.")
 
     def stage(self, kernel: Kernel, parameters: dict[str, Tensor], result: Type, **details: Any) -> Tensor:
-        return stage(kernel, parameters, result.shape, result.dtype, checks=self.checks, **details)
+        return stage(kernel, parameters, result.shape, result.dtype, name=self.op.name, checks=self.checks, **details)
 
 
 @dataclass(frozen=True)

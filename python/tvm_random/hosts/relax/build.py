@@ -11,6 +11,7 @@ from tvm import relax
 from tvm.relax.frontend import nn
 
 from ...core.op import Graph
+from . import cuda
 from .exprs import known_type
 from .pipeline import pipeline
 from .tracing import TraceBuilder
@@ -48,14 +49,27 @@ def bind_parameters(mod: Any, values: dict[str, Graph], first: Sequence[Graph]) 
 
 
 def compile(mod: Any, target: Any, database: Any) -> Any:
-    return tvm.compile(mod, target, relax_pipeline=pipeline(target, database))
+    return _built(mod, target, relax_pipeline=pipeline(target, database))
+
+
+def _built(mod: Any, target: Any, **options: Any) -> Any:
+    if target.kind.name == "cuda":
+        cuda.prepare()
+    with target:  # Or NVRTC compiles for the GPU at hand, whatever the target's arch.
+        return tvm.compile(mod, target, **options)
+
+
+def _device(target: Any) -> Any:
+    if target.kind.name == "cuda":
+        cuda.require_device()
+    return tvm.device(target.get_target_device_type(), 0)
 
 
 class Runner:
     """Calls a compiled `main` on NumPy arrays, from one thread at a time."""
 
     def __init__(self, compiled: Any, target: Any) -> None:
-        self.device = tvm.device(target.get_target_device_type(), 0)
+        self.device = _device(target)
         self._main = relax.VirtualMachine(compiled, self.device)["main"]
 
     def __call__(self, arrays: dict[str, np.ndarray]) -> list[np.ndarray]:
@@ -72,10 +86,10 @@ def _flat(result: Any) -> list[np.ndarray]:
 
 def kernel_runner(function: Any, target: Any) -> Callable[..., np.ndarray]:
     """Calls a PrimFunc on NumPy arrays, and returns what it leaves in the last."""
-    built = tvm.compile(function.with_attr("global_symbol", "main"), target).jit()
+    built, device = _built(function.with_attr("global_symbol", "main"), target).jit(), _device(target)
 
     def run(*arrays: np.ndarray) -> np.ndarray:
-        tensors = [tvm.runtime.tensor(array, tvm.device(target.get_target_device_type(), 0)) for array in arrays]
+        tensors = [tvm.runtime.tensor(array, device) for array in arrays]
         built["main"](*tensors)
         return tensors[-1].numpy()
 

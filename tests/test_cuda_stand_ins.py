@@ -1,26 +1,32 @@
 """The stand-in GPU against NumPy, on whichever TVM is installed."""
 
+import importlib
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
 import tvm
 from tvm import te
 
-import cuda_host
-from cuda_host.host import RELAY
+from graphs import LEGACY, relax_only, relay_only
 
-if RELAY:
+if LEGACY:
     from tvm import relay, tir
     from tvm.contrib import graph_executor
+
+    import cuda_host as stand_in
 
     Schedule, tensor, empty = tir.Schedule, tvm.nd.array, tvm.nd.empty
 else:
     from tvm import relax
     from tvm import tirx as tir
 
+    import cuda_driver as stand_in
+
     Schedule, tensor, empty = tvm.s_tir.Schedule, tvm.runtime.tensor, tvm.runtime.empty
 
-EMULATED = cuda_host.install()
+EMULATED, TARGET = stand_in.install(), stand_in.target()
 emulated_only = pytest.mark.skipif(not EMULATED, reason="checks what only the stand-in does")
 GPU = tvm.cuda(0)
 
@@ -28,12 +34,13 @@ GPU = tvm.cuda(0)
 def schedule(*tensors):
     """Return a schedule, its block named "out" and that block's loops."""
     sch = Schedule(te.create_prim_func(tensors))
-    block = (sch.get_block if RELAY else sch.get_sblock)("out")
+    block = (sch.get_block if LEGACY else sch.get_sblock)("out")
     return sch, block, sch.get_loops(block)
 
 
 def build(sch):
-    return (tvm.build if RELAY else tir.build)(sch.mod, target=cuda_host.TARGET)
+    with TARGET:
+        return (tvm.build if LEGACY else tir.build)(sch.mod, target=TARGET)
 
 
 def run(kernel, x, like):
@@ -54,8 +61,7 @@ def elementwise(body, dtype="float32", lanes=1):
     return build(sch)
 
 
-@pytest.mark.parametrize("scope", ["shared", "shared.dyn"])
-def test_barrier_and_shared_memory(scope):
+def through_shared_memory(scope="shared"):
     x = te.placeholder((3, 96), "float32")
     sch, block, (i, j) = schedule(x, te.compute(x.shape, lambda i, j: x[i, 95 - j] - x[i, j], name="out"))
     staged = sch.cache_read(block, 0, scope)
@@ -63,9 +69,13 @@ def test_barrier_and_shared_memory(scope):
     sch.bind(sch.get_loops(staged)[-1], "threadIdx.x")
     sch.bind(i, "blockIdx.x")
     sch.bind(j, "threadIdx.x")
+    return build(sch)
+
+
+@pytest.mark.parametrize("scope", ["shared", "shared.dyn"])
+def test_barrier_and_shared_memory(scope):
     data = np.random.default_rng(0).random((3, 96), "float32")
-    np.testing.assert_array_equal(run(build(sch), data, data), data[:, ::-1] - data)
-    assert "__syncthreads" in cuda_host.sources[-1]
+    np.testing.assert_array_equal(run(through_shared_memory(scope), data, data), data[:, ::-1] - data)
 
 
 # TVM reduces with shuffles in one warp, in several, or through shared memory in lockstep.
@@ -82,9 +92,9 @@ def test_reduction_across_threads(threads, dtype):
 
 def test_stock_reduction():
     data = np.random.default_rng(0).random((5, 1000), "float32")
-    if RELAY:
+    if LEGACY:
         x = relay.var("x", shape=data.shape)
-        library = relay.build(tvm.IRModule.from_expr(relay.sum(x, 1)), cuda_host.TARGET)
+        library = relay.build(tvm.IRModule.from_expr(relay.sum(x, 1)), TARGET)
         graph = graph_executor.GraphModule(library["default"](GPU))
         graph.run(x=data)
         result = graph.get_output(0)
@@ -93,7 +103,7 @@ def test_stock_reduction():
         bb = relax.BlockBuilder()
         with bb.function("main", [x]):
             bb.emit_func_output(bb.emit(relax.op.sum(x, 1)))
-        result = relax.VirtualMachine(tvm.compile(bb.get(), cuda_host.TARGET), GPU)["main"](tensor(data, GPU))
+        result = relax.VirtualMachine(tvm.compile(bb.get(), TARGET), GPU)["main"](tensor(data, GPU))
     np.testing.assert_allclose(result.numpy(), data.sum(1), rtol=1e-5)
 
 
@@ -126,12 +136,13 @@ def test_bad_launch_is_an_error():
     np.testing.assert_array_equal(run(kernel, data, data), data + 1)
 
 
+@relay_only
 @emulated_only
 def test_misaligned_vector_is_an_error(monkeypatch):
     # TVM does not print an access that it knows to be misaligned, so one is edited in.
-    real = cuda_host.module.build
+    real = stand_in.module.build
     monkeypatch.setattr(
-        cuda_host.module, "build", lambda source, mod: real(source.replace("= *(float4*)(", "= *(float4*)(1 + "), mod)
+        stand_in.module, "build", lambda source, mod: real(source.replace("= *(float4*)(", "= *(float4*)(1 + "), mod)
     )
     kernel = elementwise(lambda x, i, j: x[i, j], lanes=4)
     data = np.zeros((2, 64), "float32")
@@ -139,9 +150,29 @@ def test_misaligned_vector_is_an_error(monkeypatch):
         run(kernel, data, data)
 
 
-@pytest.mark.skipif(not cuda_host.HAS_NVCC, reason="needs nvcc")
-def test_nvcc():
-    elementwise(lambda x, i, j: x[i, j] + 1.0)
-    assert cuda_host.nvcc_compile(cuda_host.sources[-1]).startswith(b"\x7fELF")
-    with pytest.raises(RuntimeError, match="nonsense"):
-        cuda_host.nvcc_compile("nonsense")
+@relax_only
+@emulated_only
+@pytest.mark.parametrize(
+    ("right", "wrong", "fault"),
+    [
+        (r"__syncthreads\(\);", "", "race|nothing wrote"),
+        (r"__syncthreads\(\);", "__syncthreads(); out[0] = threadIdx.x;", "race: write after another thread's write"),
+        (r"(\w+)\[.*\n\s*__syncthreads\(\);", r"\g<0> \1[threadIdx.x] = out[0];", "race"),
+        (r"__syncthreads\(\);", "if (threadIdx.x < 64) __syncthreads(); else return;", "divergent barrier"),
+        (r"\bout\[", "out[1 + ", "out of bounds"),
+        (r"\bout\[", "((float*)((char*)out + 2))[", "misaligned"),
+    ],
+)
+def test_the_driver_finds_a_planted_fault(right, wrong, fault):
+    def planted(source, _):
+        source, count = re.subn(right, wrong, str(source).replace("out_ptr", "out"))
+        assert count
+        return source
+
+    tvm.register_global_func("tvm_callback_cuda_postproc", planted, override=True)
+    try:
+        kernel = through_shared_memory()
+    finally:
+        importlib.import_module("tvm_ffi").remove_global_func("tvm_callback_cuda_postproc")
+    with pytest.raises(RuntimeError, match=fault):
+        run(kernel, data := np.ones((3, 96), "float32"), data)

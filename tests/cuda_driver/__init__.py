@@ -1,0 +1,40 @@
+"""A stand-in for NVIDIA's driver, under TVM's own CUDA runtime. It interprets the PTX that TVM's own flags give.
+
+A launch fails on a race, a divergent barrier, a stray or misaligned address, or a read of memory that nothing wrote.
+What ptxas does to the PTX afterwards, such as contracting a product with a sum, shows only in the SASS.
+"""
+
+import ctypes.util
+import functools
+from pathlib import Path
+
+import tvm
+from tvm.support import nvcc
+
+from toolchain import shared_library
+from tvm_random.hosts.relax import cuda
+
+HERE = Path(__file__).parent
+
+
+def library():
+    """For LD_PRELOAD. It goes by the driver's name, and its functions also come before those of CUDA's runtime."""
+    files = sorted(map(str, HERE.glob("*.cc")))
+    return shared_library("", [*files, "-O1", "-ffp-contract=off", "-Wl,-soname,libcuda.so.1"], HERE)
+
+
+@functools.cache
+def install():
+    """True if it stands in, and False if there is a real driver."""
+    if ctypes.util.find_library("cuda"):
+        cuda.prepare()
+        return False
+    ctypes.CDLL(library(), ctypes.RTLD_GLOBAL)
+    cuda.prepare()
+    tvm.register_global_func("tvm_callback_cuda_compile", lambda code: nvcc.compile_cuda(code, "ptx"), override=True)
+    return True
+
+
+def target():
+    install()
+    return tvm.target.Target.from_device(tvm.cuda(0)).with_host("llvm")

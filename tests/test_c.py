@@ -1,0 +1,45 @@
+"""The target `c`: source for a C compiler, with no threads and no vectors."""
+
+import numpy as np
+import pytest
+import tvm
+
+import tvm_random as tr
+from graphs import KEY, module, op, relay_only, run, same, var
+from vectors import FILES, failures, one_of_each_kind
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_vectors(name):
+    for case, fault in failures(one_of_each_kind(name), "c"):
+        assert "c lacks float16" in fault
+        assert "float16" in str(case)
+
+
+@relay_only
+@pytest.mark.parametrize("options", [{}, {"interface-api": "c", "unpacked-api": True}])
+def test_relays_aot_executor(tmp_path, options):
+    def draws(key, x):
+        rng = tr.Rng(key)
+        y = rng.dropout(x + tr.compat.relay.uniform(tr.fold_in(key, 1), (4, 50))[1], 0.25)
+        return y, rng.sample_tokens(x, top_k=5), rng.key
+
+    x = np.random.default_rng(0).standard_normal((4, 50), "float32")
+    mod, want = module(draws, tr.key_input(), var("x", x.shape, "float32")), run(draws, KEY, x)
+    runtime = op.backend.Runtime("crt" if options else "cpp")
+    with tvm.transform.PassContext(3, config={"tir.disable_vectorize": True}):
+        built = op.build(mod, "c", executor=op.backend.Executor("aot", options), runtime=runtime)
+    if options:  # For a microcontroller, whose own build supplies the runtime.
+        source = "".join(part.get_source() for part in built.lib._collect_dso_modules())
+        assert "tvmgen_default___tvm_main__" in source
+        assert "TVMBackendParallelLaunch" not in source
+        return
+    built.export_library(path := str(tmp_path / "model.so"))
+    executor = tvm.runtime.executor.AotModule(tvm.runtime.load_module(path)["default"](tvm.cpu()))
+    executor.set_input("x", x)
+    executor.set_input("key", KEY)
+    executor.run()
+    for n, expected in enumerate(want):
+        same(executor.get_output(n).numpy(), expected)

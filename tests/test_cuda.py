@@ -1,0 +1,129 @@
+"""What NVIDIA's compilers make of our kernels."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.special
+
+import tvm_random as tr
+from graphs import KEY, LEGACY, module, relax_only, relay_only, run, same, var
+from models_for_targets import everything, model
+from tvm_random import compat
+from tvm_random.cli.verify import SHIPPED
+
+if LEGACY:
+    import cuda_host
+else:
+    import cuda_driver
+    import gpu_jobs
+    import sass
+
+BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
+
+
+@relay_only
+def test_nvcc_accepts_every_kind_of_kernel(cuda, tmp_path):
+    tr.compile(model(everything), cuda)
+    assert cuda_host.sources[-1].count("__launch_bounds__") > 40
+    # TVM 0.19 puts this before any float16 kernel, and it clashes with CUDA 12.8 and later. We never call it.
+    (tmp_path / "k.cu").write_text(cuda_host.sources[-1].replace("CUDA_UNSUPPORTED_HALF_MATH_UNARY(htanh, tanhf)", ""))
+    subprocess.run(["nvcc", "-cubin", "-arch=sm_90", "k.cu"], cwd=tmp_path, check=True)
+
+
+@relax_only
+@pytest.mark.parametrize(("engine", "most"), [("threefry", 52), ("philox", 22)])
+def test_instruction_counts(engine, most):
+    graphs = gpu_jobs.graphs(sass.N)
+    uniform, normal = (sass.counts(graphs[f"{draw}, {engine}"], "sm_90") for draw in ("split and uniform", "normal"))
+    assert [(c.local_accesses, c.launches) for c in (uniform, normal)] == [(0, 1)] * 2
+    assert 10 < uniform.in_all <= most
+    assert normal.in_all <= uniform.in_all + 25
+
+
+@relax_only
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda key, x: compat.tensorflow.stateless_uniform(4096, [1, 2], -1.3, 2.9),
+        lambda key, x: x * x + tr.uniform(key, 4096)[1],
+    ],
+)
+def test_ptxas_does_not_contract_what_must_be_rounded(draw):
+    source = sass.cuda_source(module(draw, tr.key_input(), var("x", (4096,), "float32")), "sm_90")
+    assert "FFMA" not in sass.disassembled(source, "sm_90")
+    assert "FFMA" in sass.disassembled(re.sub(r'asm\("add\.rn\.f32.*', "result = x1;", source), "sm_90")
+
+
+WEIGHTS = np.random.default_rng(0).random((1, 300), "float32") + 0.5
+TINY = scipy.special.softmax(np.array([0, -90, -92, -95], "float32"))
+MANY = scipy.special.softmax(np.random.default_rng(1).standard_normal((1, 50_000), "float32"), -1)
+
+
+@pytest.mark.parametrize(
+    ("draw", "weights"),
+    [
+        (lambda key, p: tr.multinomial(key, p, 500), WEIGHTS * np.exp(np.float32(-90))),
+        (lambda key, p: tr.multinomial(key, p, 500), WEIGHTS * np.exp(np.float32(88))),
+        (lambda key, p: tr.choice(key, 4, 4, False, p), TINY),
+        (lambda key, p: compat.relay.multinomial(key, p, 20_000), MANY),
+    ],
+)
+def test_fast_math_changes_no_index(cuda, draw, weights):
+    want = run(draw, KEY, weights)[1]
+    assert want.min() >= 0
+    same(run(draw, KEY, weights, target=cuda)[1], want)
+
+
+def test_subnormal_results_are_kept(cuda):
+    want, got = (run(lambda key: tr.gamma(key, 4000, alpha=0.01)[1], KEY, target=target) for target in (None, cuda))
+    assert np.count_nonzero((want > 0) & (want < 2.0**-126)) > 100
+    assert np.mean((got == 0) != (want == 0)) < 0.002
+
+
+@relax_only
+def test_the_target_says_what_to_compile_for(cuda):
+    mod = module(lambda key: tr.uniform(key, 9), tr.key_input())
+    built = tr.compile(mod, {"kind": "cuda", "arch": "sm_75", "host": "llvm"}).mod.imports[0].imports[0]
+    assert re.findall(r"\.target (\w+)", built.inspect_source("ptx")) == ["sm_75"]
+
+
+@relax_only
+def test_a_missing_compiler_names_the_extra(cuda, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cuda.bindings", None)
+    with pytest.raises(RuntimeError, match=r"NVRTC.*\[cuda\]"):
+        tr.compile(module(lambda key: tr.uniform(key, 9), tr.key_input()), cuda)
+
+
+@relax_only
+def test_the_packed_gpu_command(tmp_path):
+    some = [case for path in SHIPPED for case in json.loads(path.read_text())["cases"][5:6]]
+    (tmp_path / "some.json").write_text(json.dumps({"cases": some}))
+    options = ["--pack", "gpu.tar.gz", "--arch", "sm_90", "--ptx", "--size", "8192", "--device", "132", "2048"]
+    subprocess.run([sys.executable, BENCHMARKS / "gpu.py", "some.json", *options], cwd=tmp_path, check=True)
+    assert (tmp_path / "gpu.tar.gz").stat().st_size < 64e6
+    with tarfile.open(tmp_path / "gpu.tar.gz") as archive:
+        archive.extractall(tmp_path, filter="data")
+
+    # Three cases go wrong, each in its own way, before the good ones.
+    plan = json.loads((path := tmp_path / "tvm-random-gpu" / "plan.json").read_text())
+    good, call = len(plan["checks"]), plan["checks"][0]["calls"][0]
+    (path.parent / "crash.c").write_text("__attribute__((constructor)) void crash() { __builtin_trap(); }")
+    subprocess.run(["cc", "-shared", "-o", "crash.so", "crash.c"], cwd=path.parent, check=True)
+    wrong = [{"expect": {"dtype": "int8", "shape": []}}] * len(call["outputs"])
+    changes = {"crash": {"library": "crash.so"}, "error": {"library": "absent.so"}, "mismatch": {"outputs": wrong}}
+    plan["checks"][:0] = [{"label": label, "calls": [call | change]} for label, change in changes.items()]
+    path.write_text(json.dumps(plan))
+
+    environment = {**os.environ, "PYTHONPATH": "", "LD_PRELOAD": cuda_driver.library() * cuda_driver.install()}
+    assert subprocess.run([sys.executable, "run.py"], cwd=path.parent, env=environment).returncode == 1
+    report = (path.parent / "report.md").read_text()
+    assert f"Vectors: {good} passed, 3 failed" in report
+    assert re.findall(r"^- (\w+)", report, re.MULTILINE) == list(changes)
+    assert len(re.findall(r"^\| .* \| [\d.,e-]+ \| torch", report, re.MULTILINE)) == 10

@@ -1,0 +1,127 @@
+"""The same values on WebGPU, OpenCL, other CPUs and C. These need the packages that .ci/run installs."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import neon
+import other_cpus
+import shader_device
+import tvm_random as tr
+from graphs import KEY, built, module, run, same, symbol, var
+from models_for_targets import everything, without_float64
+from toolchain import output_of
+from vectors import FILES, cases_of, failures, one_of_each_kind
+
+X = np.random.default_rng(0).standard_normal((4, 500), "float32")
+
+
+@pytest.fixture(scope="module")
+def webgpu():
+    with shader_device.target("webgpu") as target:
+        yield target
+
+
+@pytest.fixture(scope="module")
+def opencl():
+    with shader_device.target("opencl") as target:
+        yield target
+
+
+def agree(got, want):
+    for ours, expected in zip(got, want, strict=True):
+        if "float" in expected.dtype.name:
+            np.testing.assert_allclose(ours.astype("float64"), expected.astype("float64"), 1e-5, 1e-5)
+        else:
+            same(ours, expected)
+
+
+def sampled(name, request):
+    return cases_of(name) if request.config.getoption("--in-depth") else one_of_each_kind(name)
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_webgpu_vectors(webgpu, name, request):
+    for case, fault in failures(sampled(name, request), webgpu):
+        assert "webgpu lacks float64" in fault
+        assert "float64" in str(case) or case["op"] in (
+            "poisson",
+            "binomial",
+            "dirichlet",
+            "uniform_double",
+            "discrete",
+        )
+
+
+def test_webgpu_shaders_pass_chromes_compiler(webgpu):
+    first = len(shader_device.sources)
+    agree(run(without_float64, KEY, X, target=webgpu), run(without_float64, KEY, X))
+    command, shaders = ["node", Path(shader_device.__file__).with_name("dawn.mjs")], shader_device.sources[first:]
+    assert len(shaders) >= 20
+    assert output_of(command, json.dumps(shaders)) == ""
+    assert "u64" in output_of(command, json.dumps([shaders[0].replace("u32", "u64")]))
+
+
+def test_webgpu_takes_symbolic_sizes(webgpu):
+    def draws(key, x):
+        rng = tr.Rng(key)
+        return [rng.dropout(x, 0.2, offset=2**40), rng.sample_tokens(x, top_k=7, top_p=0.8), rng.key]
+
+    mod = module(draws, tr.key_input(), var("x", (symbol("rows"), symbol("columns")), "float32"))
+    ours, on_cpu = built(mod, webgpu), built(mod)
+    for x in (X, X[:3, :37].copy()):
+        agree(ours(KEY, x), on_cpu(KEY, x))
+
+
+def test_webgpu_gets_64_bit_arithmetic_right(webgpu):
+    def draws(key, low, high):
+        return [tr.randint(key, (6, 99), dtype="int64", low=low, high=high)[1], tr.fold_in(key, low)]
+
+    low = np.array([[-(2**63)], [-1], [2**32 - 1], [-(2**32)], [2**62], [0]])
+    high = np.array([[2**63 - 1], [2**32], [2**32 + 1], [2**45 + 1], [2**63 - 1], [3]])
+    agree(run(draws, KEY, low, high, target=webgpu), run(draws, KEY, low, high))
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_opencl_vectors(opencl, name, request):
+    """PoCL has no float16."""
+    cases = [case for case in sampled(name, request) if not re.search(r"\bfloat16", str(case))]
+    assert failures(cases, opencl) == []
+
+
+def test_opencl_is_clean_under_oclgrind(opencl, tmp_path, monkeypatch):
+    [library] = Path("/usr/lib").rglob("liboclgrind-rt-icd.so")
+    (tmp_path / "oclgrind.icd").write_text(str(library))
+    settings = {"BUILD_OPTIONS": "-cl-opt-disable", "DATA_RACES": "1", "LOG": str(log := tmp_path / "log")}
+    environment = {**os.environ, "OCL_ICD_VENDORS": str(tmp_path), **{f"OCLGRIND_{k}": v for k, v in settings.items()}}
+
+    def draws(key, x):
+        return everything(key, x, floats=("float32", "float64"))
+
+    with shader_device.worker("opencl", environment):
+        got = run(draws, KEY, X, target=opencl)
+    assert log.read_text() == ""
+    agree(got, run(draws, KEY, X))
+
+    launch = shader_device._launch
+    monkeypatch.setattr(
+        shader_device, "_launch", lambda kind, text, *rest: launch(kind, re.sub(r"barrier\(.*", "", text), *rest)
+    )
+    with shader_device.worker("opencl", environment):
+        run(lambda key, x: tr.categorical(key, x), KEY, X, target=opencl)
+    assert "race" in log.read_text()
+
+
+@pytest.mark.parametrize("cpu", other_cpus.CPUS)
+def test_vectors_on_other_cpus(cpu, monkeypatch, request):
+    target = other_cpus.stand_in(monkeypatch, cpu)
+    assert failures([case for name in FILES for case in sampled(name, request)], target) == []
+
+
+@pytest.mark.parametrize("job", neon.JOBS)
+def test_neon_loops_stay_in_the_registers(job):
+    assert neon.counts(neon.JOBS[job]).on_the_stack < 0.05

@@ -1,0 +1,114 @@
+"""GPUs whose only integers have 32 bits: WebGPU, and Vulkan without int64."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from types import MappingProxyType
+
+from .. import _tvm, extents
+from .._tvm import Buffer, Expr, Stmt, tir
+from ..extents import Extent
+from ..lang import Memory, Value, const, current, index, minimum, select, when
+from ..lang.floats import is_finite, is_nan
+from ..lang.memory import stored_as
+from ..lang.narrowing import Narrowing, is_small
+from ..lang.value import bits_of
+from ..launch.team import Team
+from .gpu import Gpu
+
+_INFINITY = 0x7F800000
+
+
+def _size_bits(x: Value) -> Value:
+    """A shader's compiler may assume that no float is infinite or NaN, but it cannot about an integer."""
+    return x.view("uint32") & 0x7FFFFFFF
+
+
+class Vulkan(Gpu):
+    lacks, has_short_vectors = ("float64",), False
+    most_reductions = 1  # Only 16 KB of shared memory are promised.
+    intrinsics = MappingProxyType(
+        {**Gpu.intrinsics, is_nan: lambda x: _size_bits(x) > _INFINITY, is_finite: lambda x: _size_bits(x) < _INFINITY}
+    )
+
+    def rewriter(self) -> Narrowing:
+        return Narrowing()
+
+    @contextmanager
+    def results(self, buffers: Sequence[Buffer]) -> Iterator[list[Memory]]:
+        """A thread cannot store less than a word, so smaller elements go by way of a temporary."""
+        small = [is_small(stored_as(str(buffer.dtype))) for buffer in buffers]
+        pairs = list(zip(buffers, small, strict=True))
+        memories = [Memory.temporary(extents.shape_of(b), str(b.dtype)) if s else Memory.of(b) for b, s in pairs]
+        yield memories
+        for (buffer, is_packed), memory in zip(pairs, memories, strict=True):
+            if is_packed and not extents.is_exactly(memory.size, 0):
+                self._pack(Memory(memory.buffer, memory.shape, stored_as(memory.dtype)), buffer)
+
+    def _pack(self, source: Memory, buffer: Buffer) -> None:
+        bits = bits_of(source.dtype)
+        words = Memory.of(buffer, "uint32", [extents.ceil_div(source.size, 32 // bits)])
+        with self.each(words.size) as span:
+            word, size = const(0, "uint32"), index(source.size)
+            for n in range(32 // bits):
+                at = (span.start * (32 // bits) + n).stored()
+                word |= select(at < size, source[minimum(at, size - 1)].to(f"uint{bits}").to("uint32"), 0) << n * bits
+            span.store(words, word)
+
+
+def _has_a_barrier(statement: Stmt) -> bool:
+    return any(_tvm.called(node) == "tvm_storage_sync" for node in _tvm.nodes_of(statement))
+
+
+class _UniformBarriers(Narrowing):
+    """WGSL allows a barrier only under conditions that it can prove the same for all threads of the block.
+
+    It cannot for anything computed from shared memory, unless that is read by `workgroupUniformLoad`.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.teams: list[Team] = []
+        self._uniform: set[Expr] = set()
+
+    def _publish(self, expr: Expr, flag: Memory, copy: Memory) -> Expr:
+        """The copy is an array of its own, as the proof takes an array as a whole."""
+        team = self.teams[-1]
+        team.wait()
+        with when(team.member.eq(0)):
+            flag[0] = Value(expr, _tvm.dtype_of(expr)).to("int32")
+        team.wait()
+        pointer = tir.call_extern("int32", "&", tir.BufferLoad(flag.buffer, [0]))
+        current().emit(tir.BufferStore(copy.buffer, tir.call_extern("int32", "workgroupUniformLoad", pointer), [0]))
+        return tir.BufferLoad(copy.buffer, [0])
+
+    def statement(self, statement: Stmt) -> Stmt:
+        deciding = getattr(statement, "extent" if isinstance(statement, tir.For) else "condition", None)
+        if deciding is None or isinstance(deciding, tir.IntImm) or not _has_a_barrier(statement):
+            return super().statement(statement)
+        if deciding in self._uniform:  # A `when` that has gained its `otherwise`.
+            return statement
+        places, narrow = (self.teams[-1].array(1, "int32"), Memory.local(1, "int32")), super().statement(statement)
+        if isinstance(narrow, tir.For):
+            return tir.For(narrow.loop_var, narrow.min, self._publish(narrow.extent, *places), narrow.kind, narrow.body)
+        self._uniform.add(holds := tir.NE(self._publish(narrow.condition, *places), tir.const(0, "int32")))
+        if isinstance(narrow, tir.IfThenElse):
+            return tir.IfThenElse(holds, narrow.then_case, narrow.else_case)
+        with current().nested() as again:
+            self._publish(narrow.condition, *places)
+        return tir.While(holds, _tvm.sequence([narrow.body, again.finish()]))
+
+
+class WebGpu(Vulkan):
+    def rewriter(self) -> Narrowing:
+        return _UniformBarriers()
+
+    @contextmanager
+    def cooperative_rows(self, rows: Extent, length: Extent, turns: Extent = 1) -> Iterator[Team]:
+        rewriter = current().rewriter
+        assert isinstance(rewriter, _UniformBarriers)
+        with super().cooperative_rows(rows, length, turns) as team:
+            rewriter.teams.append(team)
+            yield team
+        rewriter.teams.pop()
