@@ -11,7 +11,17 @@ import pytest
 from topi_kernels._tvm import LEGACY
 
 # These import, or start, what only that suite installs.
-SUITES = dict.fromkeys(("test_torch", "test_real_models", "test_cuda", "test_cuda_stand_ins"), "slow")
+SUITES = dict.fromkeys(
+    (
+        "test_torch",
+        "test_torch_distributions",
+        "test_torch_seeds",
+        "test_real_models",
+        "test_cuda",
+        "test_cuda_stand_ins",
+    ),
+    "slow",
+)
 SUITES["test_other_targets"] = "targets"
 
 

@@ -39,7 +39,7 @@ def test_relays_aot_executor(tmp_path, options):
     built.export_library(path := str(tmp_path / "model.so"))
     executor = tvm.runtime.executor.AotModule(tvm.runtime.load_module(path)["default"](tvm.cpu()))
     executor.set_input("x", x)
-    executor.set_input("key", KEY)
+    executor.set_input("rng", KEY)
     executor.run()
     for n, expected in enumerate(want):
         same(executor.get_output(n).numpy(), expected)

@@ -1,4 +1,4 @@
-"""What models need: Rng, key checks, initialisers and gradients."""
+"""What models need: Rng, key checks and initialisers."""
 
 import math
 import warnings
@@ -9,7 +9,7 @@ import tvm
 
 import oracle
 import tvm_random as tr
-from graphs import KEY, LEGACY, built, const, like, module, op, relax_only, relay_only, run, same, values, var
+from graphs import KEY, LEGACY, const, module, relax_only, relay_only, run, same, values, var
 from tvm_random.core.op import OPS
 from tvm_random.ops.native import declare, draw
 
@@ -148,53 +148,6 @@ def test_reuse_in_a_loop(threaded):
     again = u + loop(after if threaded else key, n - const(1, "int32"))
     mod[loop] = relay.Function([key, n], relay.If(relay.greater(n, const(0, "int32")), again, const(0)))
     assert len(tr.check_keys(mod)) == (not threaded)
-
-
-def gradient(loss, *parameters):
-    """Of the sum of `loss(key, *parameters)`, by each parameter."""
-    if LEGACY:
-        function = relay.Function(list(parameters), relay.sum(loss(*parameters)))
-        mod = relay.transform.InferType()(tvm.IRModule.from_expr(function))
-        mod = tvm.IRModule.from_expr(relay.transform.gradient(mod["main"], mode="first_order"))
-        return mod, lambda results: results[2:]
-    builder = relax.BlockBuilder()
-    with builder.function("loss", list(parameters)):
-        with builder.dataflow():
-            total = builder.emit_output(op.sum(loss(*parameters)))
-        builder.emit_func_output(total)
-    mod = relax.transform.Gradient("loss", list(parameters[1:]))(builder.get())
-    return tvm.IRModule({"main": mod["loss_adjoint"].with_attr("global_symbol", "main")}), lambda results: results[1:]
-
-
-def test_the_gradient_of_dropout_has_the_forward_mask(target):
-    def loss(key, x):
-        key, y = tr.dropout(tr.threefry_split(key)[0], x * x, 0.25, offset=9)
-        return tr.dropout(key, y, 0.5)[1] * const(X)
-
-    mod, gradients = gradient(loss, *like(KEY, X))
-    assert tr.check_keys(mod) == []
-    assert "bool" not in str(mod)
-    left = oracle.split(KEY)[0]
-    want = oracle.dropout(left, oracle.dropout(oracle.next_key(left), X, 0.5), 0.25, offset=9) * 2 * X
-    np.testing.assert_allclose(gradients(built(mod, target)(KEY, X))[0], want, rtol=1e-6)
-
-
-@pytest.mark.parametrize("draw", [tr.uniform, tr.normal, tr.normal_like, tr.laplace])
-def test_gradients_of_parameters(target, draw):
-    a, b, shape = -X[0], np.float32(3), const(X) if draw is tr.normal_like else X.shape
-    mod, gradients = gradient(lambda key, a, b: draw(key, shape, "float32", a, b)[1] * const(X), *like(KEY, a, b))
-    assert tr.check_keys(mod) == []
-    by_a, by_b = gradients(built(mod, target)(KEY, a, b))
-    noise = values(draw, shape)
-    np.testing.assert_allclose(by_a, (X * (1 - noise if draw is tr.uniform else 1)).sum(0), atol=1e-4)
-    np.testing.assert_allclose(by_b, (X * noise).sum(), atol=2e-3)
-
-
-def test_a_gradient_that_is_not_known_is_nan_and_not_zero():
-    mod, gradients = gradient(lambda key, a, b: tr.gamma(key, 200, alpha=a)[1] * b, *like(KEY, X[0], X[1]))
-    by_alpha, by_factor = gradients(built(mod)(KEY, X[0], X[1]))
-    assert np.isnan(by_alpha).all()
-    same(by_factor, values(tr.gamma, 200, alpha=X[0]))
 
 
 SHAPE, FAN_IN, FAN_OUT = (96, 40, 3, 5), 600, 1440

@@ -275,28 +275,20 @@ class TestTorchCuda:
 
 @relax_only
 class TestRefusals:
-    @pytest.mark.parametrize(
-        ("name", "fn"),
-        [
-            ("poisson", lambda x: torch.poisson(x)),
-            ("cauchy", lambda x: x.clone().cauchy_()),
-            ("random", lambda x: x.clone().random_(5)),
-            ("rrelu", lambda x: F.rrelu(x, training=True)),
-            ("poisson", lambda x: torch.cond(x.sum() > 0, lambda x: torch.poisson(x), lambda x: -x, (x,))),
-        ],
-    )
-    def test_a_random_operator_with_no_converter(self, name, fn):
-        with pytest.raises(NotImplementedError, match=f"{name}.*is random"):
-            tr.frontend.from_exported_program(export(fn, X))
+    def test_a_random_operator_with_no_converter(self):
+        @torch.library.custom_op("tests::noise", mutates_args=(), tags=[torch.Tag.nondeterministic_seeded])
+        def noise(x: torch.Tensor) -> torch.Tensor:
+            return torch.rand_like(x)
 
-    def test_a_generator(self):
-        generator = torch.Generator()
-        with pytest.raises(NotImplementedError, match=r"rand.*generator"):
-            tr.frontend.from_exported_program(export(lambda x: x + torch.rand(100, generator=generator), X))
+        noise.register_fake(torch.empty_like)
+        for fn in (noise, lambda x: torch.cond(x.sum() > 0, lambda x: noise(x), lambda x: -x, (x,))):
+            with pytest.raises(NotImplementedError, match=r"noise.*is random"):
+                tr.frontend.from_exported_program(export(fn, X))
 
     def test_an_operator_that_tvm_lacks(self):
-        with pytest.raises(NotImplementedError, match="lgamma"):
-            tr.frontend.from_exported_program(export(torch.lgamma, X))
+        with pytest.raises(NotImplementedError, match="node 'lgamma'") as error:
+            tr.frontend.from_exported_program(export(torch.lgamma, X, dynamic=True))
+        assert "fixed shapes" not in str(error.value)
 
     def test_bad_arguments(self):
         with pytest.raises(TypeError, match=r"torch\.export\.export"):

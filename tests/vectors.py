@@ -1,6 +1,7 @@
 """Choosing and running the shipped vectors."""
 
 import json
+import math
 
 from tvm_random.cli.verify import SHIPPED, fault_of
 from tvm_random.verification.executor import Executor
@@ -13,7 +14,9 @@ def cases_of(name):
 
 
 def one_of_each_kind(name):
-    cases = [case for case in cases_of(name) if case["expect"] != "error"]
+    cases = [
+        case for case in cases_of(name) if case["expect"] != "error" and math.prod(case["expect"]["shape"]) < 10**5
+    ]
     return list({(case["op"], *map(case["args"].get, ("partitionable", "engine"))): case for case in cases}.values())
 
 

@@ -70,9 +70,10 @@ def _program(function, cpu):
 
     def run(*arguments):
         given = np.int64(len(arguments)).tobytes() + b"".join(map(encoded, arguments))
-        done = subprocess.run([*cpu.emulator, f"{folder.name}/kernel"], input=given, capture_output=True, timeout=60)
-        assert done.returncode == 0, done.stderr
-        read = io.BytesIO(done.stdout).read
+        with tempfile.TemporaryFile() as output:  # Under node, a write to a full pipe fails.
+            subprocess.run([*cpu.emulator, f"{folder.name}/kernel"], input=given, stdout=output, timeout=60, check=True)
+            output.seek(0)
+            read = io.BytesIO(output.read()).read
         return [np.frombuffer(read(x.nbytes), x.dtype).reshape(x.shape) for x in arguments if not isinstance(x, int)]
 
     return run

@@ -25,6 +25,11 @@ int TVMBackendParallelLaunch(int (*task)(int, Group*, void*), void* data, int ta
   return task(1, &group, data) || task(0, &group, data);
 }
 
+// A module calls through these, which TVM's loader would fill in.
+void* __TVMBackendAllocWorkspace = TVMBackendAllocWorkspace;
+void* __TVMBackendFreeWorkspace = TVMBackendFreeWorkspace;
+void* __TVMBackendParallelLaunch = TVMBackendParallelLaunch;
+
 static int64_t word(void) {
   int64_t value = 0;
   return fread(&value, sizeof value, 1, stdin) ? value : 0;

@@ -29,7 +29,7 @@ def _log_boost(log_u: Value, alpha: Value) -> Value:
     return lazy_select([exact], exact < -limit, compressed)[0]
 
 
-def _variate(element: Element, alpha: Value, stream: int = 0) -> tuple[Value, Value]:
+def variate(element: Element, alpha: Value, stream: int = 0) -> tuple[Value, Value]:
     """(g, b), where g exp(b) is the variate, which a small alpha would underflow. g is NaN for a bad alpha."""
     bits, lanes = alpha.bits, element.raw.lanes
     valid, small = ((alpha > 0) & (alpha < math.inf)).stored(), (alpha < 1).stored()
@@ -55,17 +55,17 @@ def _variate(element: Element, alpha: Value, stream: int = 0) -> tuple[Value, Va
 
 def gamma(element: Element, alpha: Operand, scale: Operand) -> Value:
     alpha = element.real(alpha)
-    g, boost = _variate(element, alpha)
+    g, boost = variate(element, alpha)
     return scaled(element, lazy_select([g], alpha < 1, lambda: [g * exp(boost)])[0], scale)
 
 
 def beta(element: Element, alpha: Operand, beta: Operand) -> Value:
-    (a, boost_a), (b, boost_b) = (_variate(element, element.real(p), n) for n, p in enumerate((alpha, beta)))
+    (a, boost_a), (b, boost_b) = (variate(element, element.real(p), n) for n, p in enumerate((alpha, beta)))
     return 1 / (b / a * exp(boost_b - boost_a) + 1)
 
 
 def log_gamma(element: Element, alpha: Operand) -> Value:
     """The logarithm of a gamma variate, which is -inf for an alpha of 0."""
     alpha = element.real(alpha)
-    g, boost = _variate(element, alpha)
+    g, boost = variate(element, alpha)
     return select(alpha.eq(0), -math.inf, valid_if(g > 0, log(g) + boost))

@@ -71,9 +71,9 @@ class Narrowing(Rewriter):
         self._variables: dict[Expr, Expr] = {}
 
     def allocated(self, buffer: Buffer) -> Buffer:
-        dtype = str(buffer.dtype)
-        if _word_type(dtype) != dtype:
-            size = buffer.shape[0] * (2 if _is_wide(dtype) else 1)
+        dtype, size = str(buffer.dtype), buffer.shape[0]
+        if _word_type(dtype) != dtype or _is_wide(_tvm.dtype_of(size)):  # TVM widens an index to the type of the size.
+            size = (size * (2 if _is_wide(dtype) else 1)).astype("int32")
             self._words[buffer] = _tvm.new_buffer((size,), _word_type(dtype), buffer.name, buffer.scope())
         return self._words.get(buffer, buffer)
 
@@ -140,6 +140,8 @@ class Narrowing(Rewriter):
         dtype, kind = _tvm.dtype_of(expr), _kind(expr)
         current().backend.require(dtype)
         if kind in ("intimm", "largeuintimm"):
+            if dtype == "int32" and expr.value == -(2**31):  # To WGSL, that is the negation of one that is too large.
+                return Value(tir.Cast(dtype, const(2**31, "uint32").stored().expr), dtype)
             number = expr.value if kind == "intimm" else expr.args[1].value << 32 | expr.args[0].value
             return Pair.of(number, dtype == "int64") if _is_wide(dtype) else const(number, _word_type(dtype))
         if kind == "floatimm" and dtype == "float32":  # TVM would print seven digits of it.

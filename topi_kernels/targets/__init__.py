@@ -8,7 +8,7 @@ from .._tvm import Target
 from ..launch.machine import Machine
 from .cpu import C, Cpu
 from .cuda import Cuda
-from .gpu import Gpu, Metal
+from .gpu import Gpu, Metal, OpenCl
 from .shaders import Vulkan, WebGpu
 
 _KINDS: dict[str, Callable[[Target], Machine]] = {
@@ -16,7 +16,7 @@ _KINDS: dict[str, Callable[[Target], Machine]] = {
     "c": lambda _: C(),
     "cuda": lambda _: Cuda(),
     "rocm": lambda _: Gpu(),
-    "opencl": lambda _: Gpu(),
+    "opencl": lambda _: OpenCl(),
     "metal": lambda _: Metal(),
     "vulkan": lambda target: Gpu() if target.attrs.get("supports_int64") else Vulkan(),
     "webgpu": lambda _: WebGpu(),

@@ -83,6 +83,10 @@ class Gpu(Machine):
             yield _Block(block, length, thread, size)
 
 
+class OpenCl(Gpu):
+    has_short_vectors = False  # TVM spells their constructors as C++ does.
+
+
 class Metal(Gpu):
     lacks = ("float64",)
 

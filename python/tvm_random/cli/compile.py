@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
-import io
 import os
 import tempfile
 from pathlib import Path
@@ -51,8 +49,7 @@ def _export(compiled: Any, path: Path) -> None:
 
 def run(args: argparse.Namespace) -> int:
     target, output = compiler.as_target(args.target), _check_output(args.output, args.model)
-    with contextlib.redirect_stdout(io.StringIO()):  # Relax's importer prints whole expressions when it fails.
-        mod = from_onnx(args.model, dict(args.shape), engine=args.engine)
+    mod = from_onnx(args.model, dict(args.shape), engine=args.engine)
     # Beside the output, since only a rename within one file system is atomic.
     with tempfile.TemporaryDirectory(prefix=".tvm-random-", dir=output.parent) as folder:
         draft = Path(folder, Path(args.output).name)

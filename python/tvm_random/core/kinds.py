@@ -14,8 +14,6 @@ from topi_kernels.kernel import Draw, KeyFunction, Source
 from .op import FLOATS, INTEGERS, NATIVE, Call, Graph, KeyType, Op, Type, batch_of, line_up
 from .roles import Role
 
-Gradient = Callable[[Call, dict[str, Graph], Graph], dict[str, Graph | None]]
-
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class DrawOp(Op):
@@ -27,7 +25,6 @@ class DrawOp(Op):
     parameter_dtypes: Collection[str] = (*FLOATS, *INTEGERS)
     extras: tuple[str, ...] = ()  # Options that the function takes, and that are never tensors.
     loops: bool = False
-    derivative: Gradient | None = None
 
     kind: ClassVar[Literal["draw"]] = "draw"
 
@@ -156,6 +153,3 @@ class RoutineOp(Op):
 
     def compute(self, call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor:
         return self.stages(call, tensors, result)
-
-    def gradient(self, call: Call, arguments: dict[str, Graph], grad: Graph) -> dict[str, Graph | None]:
-        return dict.fromkeys(arguments) if self.dtype(call) in FLOATS else {}

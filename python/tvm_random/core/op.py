@@ -152,6 +152,9 @@ class Call:
         return stage(kernel, parameters, result.shape, result.dtype, name=self.op.name, checks=self.checks, **details)
 
 
+Gradient: TypeAlias = Callable[[Call, dict[str, Graph], Graph], dict[str, Graph | None]]
+
+
 @dataclass(frozen=True)
 class KeyType:
     """What a stream draws from. `label` is what its users call that."""
@@ -198,6 +201,8 @@ class Op(ABC):
         default=True, kw_only=True
     )  # Using that key again gives values that are not independent.
 
+    derivative: Gradient | None = field(default=None, kw_only=True)  # See `gradient`.
+
     kind: ClassVar[Literal["draw", "key", "routine"]]
 
     def __post_init__(self) -> None:
@@ -237,7 +242,9 @@ class Op(ABC):
 
     def gradient(self, call: Call, arguments: dict[str, Graph], grad: Graph) -> dict[str, Graph | None]:
         """For each operand that has one, in the result's shape. None stands for one that exists but is not known."""
-        return {}
+        if self.derivative:
+            return self.derivative(call, arguments, grad)
+        return dict.fromkeys(arguments) if self.dtype(call) in FLOATS else {}
 
     def infer(self, call: Call) -> Type:
         self.constants(call)

@@ -24,5 +24,9 @@ def decode(text: str) -> tuple[dict[str, Any], list[str]]:
     return options, [name for name in items if name not in options]
 
 
+def is_name(text: str) -> bool:
+    return all(part.isidentifier() for part in text.split("."))
+
+
 def _value(text: str) -> Any:
-    return _WORDS[text] if text in _WORDS else text if text.isidentifier() else ast.literal_eval(text)
+    return _WORDS[text] if text in _WORDS else text if is_name(text) else ast.literal_eval(text)

@@ -28,7 +28,13 @@ def data_files(model: Path) -> set[Path]:
     return onnx_model.data_files(model)
 
 
-def from_onnx(model: Any, shapes: Mapping[str, Sequence[int]] | None = None, *, engine: str = "threefry") -> Any:
+def from_onnx(
+    model: Any,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    *,
+    engine: str = "threefry",
+    keep_params_as_input: bool = False,
+) -> Any:
     """An IRModule whose `main` takes a key and then the model's inputs, and returns the model's outputs.
 
     `model` is an `onnx.ModelProto`, which is left as it is, or a path. `shapes` fixes the shapes of inputs, by name.
@@ -42,10 +48,19 @@ def from_onnx(model: Any, shapes: Mapping[str, Sequence[int]] | None = None, *, 
     else:
         from .onnx_relax import convert
 
-    return convert(onnx_rewrite.keyed(onnx_model.read(model, shapes or {}), engine))
+    model = onnx_model.read(model, shapes or {})
+    weights = onnx_model.weights_to_inputs(model.graph) if keep_params_as_input else {}
+    return convert(onnx_rewrite.keyed(model, engine), weights)
 
 
-def from_exported_program(program: Any, *, engine: str = "threefry", torch_cuda: Any = None) -> Any:
+def from_exported_program(
+    program: Any,
+    *,
+    engine: str = "threefry",
+    torch_cuda: Any = None,
+    torch_cpu: bool = False,
+    keep_params_as_input: bool = False,
+) -> Any:
     """A Relax module whose `main` takes a key and then the program's inputs, and returns a tuple of its outputs.
 
     Random operator number n draws from `fold_in(key, n)`. With `torch_cuda`, the name of a GPU or a
@@ -56,8 +71,13 @@ def from_exported_program(program: Any, *, engine: str = "threefry", torch_cuda:
             "from_exported_program: Relay cannot import torch.export programs. Export to ONNX and use from_onnx."
         )
     _check("from_exported_program", "torch", engine)
-    if torch_cuda is not None and engine != "threefry":
-        raise ValueError("from_exported_program: torch_cuda brings its own generator. Leave out engine.")
-    from .torch_program import convert
+    if torch_cuda is not None and torch_cpu:
+        raise ValueError("from_exported_program: a run is on one device. Leave out torch_cuda or torch_cpu.")
+    from . import torch_eager, torch_program
 
-    return convert(program, engine, torch_cuda)
+    eager: torch_eager.Eager | None = None
+    if torch_cpu or torch_cuda is not None:
+        eager = torch_eager.OnCpu() if torch_cpu else torch_eager.OnCuda(torch_cuda)
+    if eager and engine != "threefry":
+        raise ValueError(f"from_exported_program: {eager.option} brings its own generator. Leave out engine.")
+    return torch_program.convert(program, engine, eager, keep_params_as_input)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 
@@ -30,14 +30,17 @@ def blaming(place: str) -> Iterator[None]:
 
 
 @contextmanager
-def host_importer(name: str) -> Iterator[None]:
-    """TVM's importers report what they cannot do with exceptions of any type, assertions included."""
+def host_importer(place: str, symbolic: Callable[[], bool] = lambda: False) -> Iterator[None]:
+    """TVM's importers report what they cannot do with exceptions of any type, assertions included.
+
+    `symbolic` says whether the node at fault has sizes that are not fixed.
+    """
     try:
         yield
     except (ModelError, UnsupportedModel):
         raise
     except Exception as error:
+        remedy = "Export the model with fixed shapes, or" if symbolic() else "Export the model"
         raise UnsupportedModel(
-            f"{name}: TVM cannot import this model ({type(error).__name__}: {summary(error)}). "
-            "Export it with fixed shapes, or without the operator at fault."
+            f"{place}: TVM cannot import this ({type(error).__name__}: {summary(error)}). {remedy} without it."
         ) from error

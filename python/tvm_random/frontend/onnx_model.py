@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ import onnx
 import onnx.inliner
 from google.protobuf.message import DecodeError, Message  # type: ignore[import-untyped, unused-ignore]
 
-from .errors import ModelError, summary
+from .errors import ModelError, UnsupportedModel, summary
 
 STANDARD = ("", "ai.onnx")
 
@@ -34,8 +34,36 @@ def read(source: Any, shapes: Mapping[str, Sequence[int]]) -> Any:
         model = _inlined(model)
     for node in nodes(model.graph):
         _spell_as_tensor(node)
+        node.name = node.name or next(iter(node.output), "")
     _fix_shapes(model.graph, shapes)
     return model
+
+
+def weights_to_inputs(graph: Any) -> dict[str, np.ndarray]:
+    """Makes them the last inputs, and returns their values. Scalars and integers stay: they are settings and sizes."""
+    arrays = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    weights = {name: array for name, array in arrays.items() if "float" in array.dtype.name and array.ndim}
+    for node in nodes(graph):
+        if node.op_type in ("Resize", "Upsample", "OneHot"):  # TVM needs their other operands as constants.
+            weights = {name: array for name, array in weights.items() if name not in node.input[1:]}
+    declared = [
+        onnx.helper.make_tensor_value_info(t.name, t.data_type, t.dims) for t in graph.initializer if t.name in weights
+    ]
+    for field in (graph.input, graph.initializer):
+        for n in reversed([n for n, value in enumerate(field) if value.name in weights]):
+            del field[n]
+    graph.input.extend(declared)
+    return weights
+
+
+def place_of(op: str, name: str) -> str:
+    return f"from_onnx: {op} node {name!r}"
+
+
+def check_supported(graph: Any, supported: Collection[str]) -> None:
+    for node in nodes(graph):
+        if node.op_type not in supported:
+            raise UnsupportedModel(f"{place_of(node.op_type, node.name)} has no converter in TVM. Export without it.")
 
 
 def opset(model: Any) -> int:

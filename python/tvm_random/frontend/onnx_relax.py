@@ -1,36 +1,131 @@
-"""Relax's ONNX importer, with one more operator."""
+"""Relax's ONNX importer, with the random operators, and with sizes that stay symbolic."""
 
 from __future__ import annotations
 
+import contextlib
+import io
 from typing import Any
 
+import numpy as np
 import onnx
-from tvm import relax
-from tvm.relax.frontend.onnx.onnx_frontend import ONNXGraphImporter
+import tvm
+from tvm import relax, tirx
+from tvm.relax.frontend.onnx.onnx_frontend import ONNXGraphImporter, _get_convert_map, onnx_input
+
+from topi_kernels import extents
+from topi_kernels.extents import Extent
 
 from ..core.op import Graph
+from ..hosts import host
+from . import onnx_shaped, onnx_sizes
 from .errors import host_importer
-from .onnx_model import nodes
+from .onnx_model import check_supported, place_of
 from .onnx_rewrite import DRAW, Keyed
 from .relax_builder import RelaxBuilder
+
+_BROADCASTING = {"Add", "Sub", "Mul", "Div", "Pow", "Mod", "Min", "Max", "Where", "And", "Or", "Xor", "Equal"}
+_BROADCASTING |= {"Less", "LessOrEqual", "Greater", "GreaterOrEqual"}
 
 
 class _Importer(ONNXGraphImporter):
     def __init__(self, model: Keyed) -> None:
         super().__init__({}, {})
-        self._sites = model.sites
+        self._sites, self._builder = model.sites, RelaxBuilder(self.bb)
+        self._sizes: dict[Graph, np.ndarray] = {}  # The entries of the tensors that hold symbolic sizes.
 
     def _check_for_unsupported_ops(self, graph: Any) -> None:
-        others = [onnx.NodeProto(op_type=node.op_type) for node in nodes(graph) if node.op_type != DRAW]
-        super()._check_for_unsupported_ops(onnx.GraphProto(node=others))
+        check_supported(graph, {*_get_convert_map(), DRAW, "If", "Constant"})
+
+    def _parse_attr(self, attributes: Any) -> dict[str, Any]:
+        return {**super()._parse_attr(attributes), "as_written": attributes}
+
+    def _convert_subgraph(self, builder: Any, graph: Any) -> Graph:
+        outer = dict(self._sizes)  # A symbol that a branch defines is not known outside it.
+        try:
+            return super()._convert_subgraph(builder, graph)
+        finally:
+            self._sizes = outer
+
+    def _known(self, x: Graph) -> np.ndarray | None:
+        is_small = isinstance(x, tvm.ir.GenericConst) and np.prod(x.value.shape) <= onnx_sizes.MOST_ELEMENTS
+        return host.constant_value(x) if is_small else self._sizes.get(x)
+
+    def _tensor(self, array: np.ndarray, dtype: str) -> Graph:
+        if not onnx_sizes.is_symbolic(array):
+            return host.constant(array)
+        entries = [relax.op.arange(size, size + 1, dtype="int64") for size in map(extents.expr, array.flat)]
+        x = self._builder.cast(relax.op.reshape(relax.op.concat(entries), array.shape), dtype)
+        self._sizes[x] = array
+        return x
+
+    def _sizes_of(self, x: Graph) -> list[Extent]:
+        """Entries that depend on data become new symbols."""
+        if (known := self._known(x)) is None:
+            shape = [int(size) for size in self._builder.shape(x)]
+            symbols = [tirx.Var(f"size{len(self._sizes)}_{n}", "int64") for n in range(int(np.prod(shape)))]
+            entries = self._builder.bind(relax.op.reshape(self._builder.cast(x, "int64"), [len(symbols)]))
+            self.bb.match_cast(self.bb.emit(relax.op.tensor_to_shape(entries)), relax.ShapeType(symbols))
+            known = self._sizes[x] = onnx_sizes.as_array(symbols).reshape(shape)
+        return [extents.extent(size) for size in known.flat]
+
+    def _folded(self, op: str, inputs: list[Graph], attrs: dict[str, Any], opset: int) -> Graph | None:
+        if op in ("Shape", "Size"):
+            shape = onnx_sizes.as_array(self._builder.shape(inputs[0])[attrs.get("start") : attrs.get("end")])
+            return self._tensor(
+                shape if op == "Shape" else onnx_sizes.as_array([extents.product(shape)]).reshape(()), "int64"
+            )
+        known = [None if x is None else self._known(x) for x in inputs]
+        if not inputs or any(x is not None and array is None for x, array in zip(inputs, known, strict=True)):
+            return None
+        if (array := onnx_sizes.fold(op, attrs["as_written"], known, opset)) is None:
+            return None
+        dtype = (
+            onnx.helper.tensor_dtype_to_np_dtype(attrs["to"]).name
+            if op == "Cast"
+            else self._builder.dtype(inputs[-(op == "Where")])
+        )
+        is_size = any(x is not None and onnx_sizes.is_symbolic(x) for x in known) and array.dtype == "int64"
+        return self._tensor(array.astype(dtype) if is_size else array, dtype)
+
+    def _aligned(self, inputs: list[Graph]) -> list[Graph]:
+        """Relax gives up on the shape of a broadcast unless it can prove the sizes equal."""
+        builder = self._builder
+        shape = onnx_shaped.broadcast(*([extents.extent(size) for size in builder.shape(x)] for x in inputs))
+        if all(extents.known(*map(extents.extent, builder.shape(x))) for x in inputs):
+            return inputs
+        return [onnx_shaped.stretched(builder, x, shape) for x in inputs]
+
+    def _converted(self, op: str, inputs: list[Graph], attrs: dict[str, Any], opset: int) -> Graph:
+        if (result := self._folded(op, inputs, attrs, opset)) is not None:
+            return result
+        node = onnx_shaped.Node(self._builder, inputs, attrs, self._sizes_of)
+        if op in onnx_shaped.CONVERTERS and (result := onnx_shaped.CONVERTERS[op](node)) is not None:
+            return result
+        if op in _BROADCASTING:
+            inputs = self._aligned(inputs)
+        if op == "Resize":
+            inputs = [relax.ShapeExpr(self._sizes_of(x)) if x in self._sizes else x for x in inputs]
+        return super()._convert_operator(op, onnx_input(inputs), attrs, opset)
 
     def _convert_operator(self, op_name: str, inputs: list[Graph], attrs: dict[str, Any], opset: int) -> Graph:
-        if op_name != DRAW:
-            return super()._convert_operator(op_name, inputs, attrs, opset)
-        outputs = self._sites[attrs["site"]].build(RelaxBuilder(self.bb), list(inputs))
-        return outputs[0] if len(outputs) == 1 else relax.Tuple(outputs)
+        def is_symbolic() -> bool:
+            shapes = [getattr(x.ty, "shape", None) for x in inputs if x is not None]
+            return not all(isinstance(size, tirx.IntImm) for shape in shapes for size in getattr(shape, "values", [0]))
+
+        if op_name == DRAW:
+            outputs = self._sites[attrs["site"]].build(self._builder, list(inputs))
+            return outputs[0] if len(outputs) == 1 else relax.Tuple(outputs)
+        with host_importer(place_of(op_name, attrs["tvm_custom"]["name"]), is_symbolic):
+            result = self.bb.normalize(self._converted(op_name, list(inputs), attrs, opset))
+            is_ranked = isinstance(result.ty, relax.TensorType) and result.ty.ndim >= 0
+            return self._builder.bind(result) if is_ranked else result
 
 
-def convert(model: Keyed) -> Any:
-    with host_importer("from_onnx"):
-        return _Importer(model).from_onnx(model.graph, model.opset)
+def convert(model: Keyed, weights: dict[str, np.ndarray]) -> Any:
+    with host_importer("from_onnx"), contextlib.redirect_stdout(io.StringIO()):  # It prints a node's whole inputs.
+        mod = _Importer(model).from_onnx(model.graph, model.opset)
+    mod = relax.transform.DeadCodeElimination()(mod)
+    if weights:
+        values = [tvm.runtime.tensor(array) for array in weights.values()]
+        mod["main"] = mod["main"].with_attrs({"num_input": len(mod["main"].params) - len(values), "params": values})
+    return mod

@@ -8,6 +8,7 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from types import ModuleType
 from typing import Any
 from unittest import mock
@@ -21,6 +22,7 @@ from tvm.relay.frontend import onnx as stock
 from ..core.op import Graph
 from .builder import Builder
 from .errors import host_importer
+from .onnx_model import check_supported, place_of
 from .onnx_rewrite import DRAW, Keyed
 
 _LOCK = threading.Lock()  # The importer keeps its state in globals.
@@ -72,13 +74,23 @@ def _shape(inputs: list[Graph], attributes: dict[str, Any], _: Any) -> Graph:
     return whole if len(axes) == len(sizes) else relay.strided_slice(whole, [axes.start], [axes.stop])
 
 
-def convert(model: Keyed) -> Any:
+def _naming_the_node(op: str, converter: Any, inputs: list[Graph], attributes: dict[str, Any], params: Any) -> Graph:
+    def is_symbolic() -> bool:
+        return any(relay.ty.is_dynamic(common.infer_type(x).checked_type) for x in inputs if x is not None)
+
+    with host_importer(place_of(op, attributes["tvm_custom"]["name"]), is_symbolic):
+        return converter(inputs, attributes, params)
+
+
+def convert(model: Keyed, weights: dict[str, Any]) -> Any:
     def draw(inputs: list[Graph], attributes: dict[str, Any], _: Any) -> Graph:
         outputs = model.sites[attributes["site"]].build(_RelayBuilder(), list(inputs))
         return outputs[0] if len(outputs) == 1 else relay.TupleWrapper(relay.Tuple(outputs), len(outputs))
 
     with _LOCK:
         converters = {**stock._get_convert_map(model.opset), DRAW: draw, "Shape": _shape}
+        check_supported(model.graph, {*converters, "Constant"})
+        converters = {op: partial(_naming_the_node, op, converter) for op, converter in converters.items()}
         with (
             host_importer("from_onnx"),
             _type_table(),
@@ -91,4 +103,5 @@ def convert(model: Keyed) -> Any:
         ):
             warnings.filterwarnings("ignore", "Input .* has unknown dimension shapes")
             mod, _ = importer.from_onnx(model.graph, model.opset)
-            return relay.transform.DynamicToStatic()(mod)
+            mod = relay.transform.DynamicToStatic()(mod)
+    return mod.with_attr("params", {name: tvm.nd.array(array) for name, array in weights.items()}) if weights else mod

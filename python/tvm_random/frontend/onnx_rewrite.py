@@ -15,7 +15,7 @@ from onnx import TensorProto, helper
 
 from ..core.op import NATIVE
 from .errors import ModelError, UnsupportedModel, summary
-from .onnx_model import STANDARD, nodes, opset, subgraphs
+from .onnx_model import STANDARD, nodes, opset, place_of, subgraphs
 from .onnx_nodes import CONVERTERS, Site
 
 DRAW = "TvmRandomDraw"  # Its attribute `site` is an index into `Keyed.sites`.
@@ -100,7 +100,7 @@ class _Rewriter:
         return before
 
     def _replace(self, node: Any, iterations: list[str]) -> None:
-        place = f"from_onnx: {node.op_type} node {node.name or next(iter(node.output), '')!r}"
+        place = place_of(node.op_type, node.name)
         if node.domain not in STANDARD:
             raise UnsupportedModel(f"{place} is of the domain {node.domain!r}. Export the standard operator instead.")
         node.domain = ""

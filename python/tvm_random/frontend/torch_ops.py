@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import ml_dtypes
@@ -13,7 +13,7 @@ from tvm import relax, tirx
 
 from ..core.op import INTEGERS, Graph
 from ..hosts import host
-from ..ops import continuous, orders, sampling, uniform
+from ..ops import continuous, counts, orders, sampling, uniform
 from .builder import Builder, Stream, scalar
 
 
@@ -26,7 +26,13 @@ class Use:
     results: int  # One past the last result that is used.
 
     def shape(self, builder: Builder) -> list[Any]:
-        return self.arguments["size"] if "size" in self.arguments else builder.shape(self.arguments["self"])
+        if "size" in self.arguments:
+            return self.arguments["size"]
+        if "self" in self.arguments:
+            return builder.shape(self.arguments["self"])
+        tensors = [builder.shape(x) for x in self.arguments.values() if host.is_graph(x)]
+        # Left unused, the sum serves only to have Relax broadcast the two shapes.
+        return builder.shape(relax.op.add(relax.op.zeros(tensors[0], "int8"), relax.op.zeros(tensors[-1], "int8")))
 
 
 def _uniform(use: Use, stream: Stream) -> Graph:
@@ -36,12 +42,7 @@ def _uniform(use: Use, stream: Stream) -> Graph:
 
 def _normal(use: Use, stream: Stream) -> Graph:
     mean, std = use.arguments.get("mean", 0.0), use.arguments.get("std", 1.0)
-    tensors = [stream.builder.shape(x) for x in (mean, std) if host.is_graph(x)]
-    if not tensors:
-        return stream.normal(use.shape(stream.builder), use.dtype, mean, std)
-    # Left unused, the sum serves only to have Relax broadcast the two shapes.
-    both = relax.op.add(relax.op.zeros(tensors[0], "int8"), relax.op.zeros(tensors[-1], "int8"))
-    return stream.normal(stream.builder.shape(both), use.dtype, mean, std)
+    return stream.normal(use.shape(stream.builder), use.dtype, mean, std)
 
 
 def _exponential(use: Use, stream: Stream) -> Graph:
@@ -56,6 +57,48 @@ def _randint(use: Use, stream: Stream) -> Graph:
     builder, low, high = stream.builder, use.arguments.get("low", 0), use.arguments["high"]
     dtype = use.dtype if use.dtype in INTEGERS else "int64"
     return builder.cast(stream.draw(uniform.randint, use.shape(builder), dtype, low=low, high=high), use.dtype)
+
+
+def _random(use: Use, stream: Stream) -> Graph:
+    """With no upper bound, it goes as far as the dtype holds every integer."""
+    if "float" in use.dtype:
+        end = 2 ** (ml_dtypes.finfo(use.dtype).nmant + 1) + 1
+    else:
+        end = 2 if use.dtype == "bool" else np.iinfo(use.dtype).max + 1
+    bounds = {
+        "low": use.arguments.get("from", 0),
+        "high": end if use.arguments.get("to") is None else use.arguments["to"],
+    }
+    return _randint(replace(use, arguments=use.arguments | bounds), stream)
+
+
+def _gamma(use: Use, stream: Stream) -> Graph:
+    """Never 0, as in torch."""
+    x = stream.draw(continuous.gamma, use.shape(stream.builder), use.dtype, alpha=use.arguments["self"])
+    return _kept_from(stream.builder, x, relax.op.less, ml_dtypes.finfo(use.dtype).tiny)
+
+
+def _dirichlet(use: Use, stream: Stream) -> Graph:
+    """Never 0 or 1, as in torch."""
+    builder, limits = stream.builder, ml_dtypes.finfo(use.dtype)
+    x = stream.draw(sampling.dirichlet, use.shape(builder)[:-1], use.dtype, alpha=use.arguments["self"])
+    return _kept_from(builder, _kept_from(builder, x, relax.op.less, limits.tiny), relax.op.greater, 1 - limits.epsneg)
+
+
+def _kept_from(builder: Builder, x: Graph, beyond: Callable[[Graph, Graph], Graph], limit: Any) -> Graph:
+    """NaN stays."""
+    bound = scalar(limit, builder.dtype(x))
+    return builder.bind(relax.op.where(beyond(x, bound), bound, x))
+
+
+def _poisson(use: Use, stream: Stream) -> Graph:
+    x = stream.draw(counts.poisson, use.shape(stream.builder), "int64", rate=use.arguments["self"])
+    return stream.builder.cast(x, use.dtype)
+
+
+def _binomial(use: Use, stream: Stream) -> Graph:
+    n, p = use.arguments["count"], use.arguments["prob"]
+    return stream.builder.cast(stream.draw(counts.binomial, use.shape(stream.builder), "int64", n=n, p=p), use.dtype)
 
 
 def _bernoulli(use: Use, stream: Stream) -> Graph:
@@ -103,6 +146,11 @@ CONVERTERS: dict[str, Callable[[Use, Stream], Any]] = {
     "normal": _normal,
     "normal_functional": _normal,
     "exponential": _exponential,
+    "_standard_gamma": _gamma,
+    "_sample_dirichlet": _dirichlet,
+    "poisson": _poisson,
+    "binomial": _binomial,
+    "random": _random,
     "randint": _randint,
     "randint_like": _randint,
     "bernoulli": _bernoulli,

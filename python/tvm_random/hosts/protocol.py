@@ -79,6 +79,9 @@ class Host(Protocol):
 
     def cast(self, x: Graph, dtype: str) -> Graph: ...
 
+    def row_sum(self, x: Graph) -> Graph:
+        """Over the last axis, which stays."""
+
     def joined(self, parts: Sequence[Graph], shape: Sequence[int]) -> Graph:
         """Concatenated along the last axis, and reshaped."""
 

@@ -15,6 +15,7 @@ from topi_kernels._tvm import is_expr, tir
 from topi_kernels.extents import extent
 
 from ..core.op import Call, Graph, KeyType, Op
+from ..core.options import is_name
 from ..core.roles import Role
 from ..hosts import host
 
@@ -56,7 +57,7 @@ def dtype_name(op: str, dtype: Any) -> str:
 
 def _plain(call: Call, name: str, value: Any) -> Any:
     value = value.item() if isinstance(value, np.generic) else value.value if isinstance(value, tir.IntImm) else value
-    if not isinstance(value, (int, float, tuple)) and not (isinstance(value, str) and value.isidentifier()):
+    if not isinstance(value, (int, float, tuple)) and not (isinstance(value, str) and is_name(value)):
         call.fail(f"{name} must be a plain number or name, known when the graph is built, got {value!r}.", TypeError)
     return value
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from topi_kernels.distributions import continuous
+from topi_kernels.distributions import continuous, derivatives
 from topi_kernels.distributions import gamma as gammas
 from topi_kernels.streams.engines import Substreams
 
@@ -24,7 +24,9 @@ def _has_a_finite_mean(call: Call) -> None:
 
 
 _LOCATED = finite("loc"), not_negative("scale")
-_EXPONENTIAL = declare("exponential", continuous.exponential, _has_a_finite_mean, parameters="rate")
+_EXPONENTIAL = declare(
+    "exponential", continuous.exponential, _has_a_finite_mean, parameters="rate", slope=derivatives.exponential
+)
 _GUMBEL = declare("gumbel", continuous.gumbel, *_LOCATED, parameters="loc scale", derivative=location_scale)
 _LAPLACE = declare("laplace", continuous.laplace, *_LOCATED, parameters="loc scale", derivative=location_scale)
 _GAMMA = declare(
@@ -35,8 +37,17 @@ _GAMMA = declare(
     parameters="alpha scale",
     source=Substreams,
     loops=True,
+    slope=derivatives.gamma,
 )
-_BETA = declare("beta", gammas.beta, positive("alpha beta"), parameters="alpha beta", source=Substreams, loops=True)
+_BETA = declare(
+    "beta",
+    gammas.beta,
+    positive("alpha beta"),
+    parameters="alpha beta",
+    source=Substreams,
+    loops=True,
+    slope=derivatives.beta,
+)
 
 
 @public(_EXPONENTIAL)

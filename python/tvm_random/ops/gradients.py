@@ -5,15 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 from ..core.kinds import DrawOp
-from ..core.op import Call, Graph
+from ..core.op import Call, Gradient, Graph, Op
 from ..core.roles import Role
 from .apply import apply
 
 
-def replayed(call: Call, arguments: dict[str, Graph], **changes: Any) -> Graph:
+def replayed(call: Call, arguments: dict[str, Graph], op: Op | None = None, /, **changes: Any) -> Graph:
     """The same draw with other parameters, marked so that it is not taken for reuse of its key."""
     shape = [call.shape] if call.op.named(Role.SHAPE) else []
-    return apply(call.op, *shape, **{**call.options, **arguments, **changes, "replay": True})
+    return apply(op or call.op, *shape, **{**call.options, **arguments, **changes, "replay": True})
 
 
 def _parameters(call: Call) -> list[str]:
@@ -29,3 +29,10 @@ def location_scale(call: Call, arguments: dict[str, Graph], grad: Graph) -> dict
 def between(call: Call, arguments: dict[str, Graph], grad: Graph) -> dict[str, Graph | None]:
     by_high = grad * replayed(call, arguments, low=0.0, high=1.0)
     return {"low": grad - by_high, "high": by_high}
+
+
+def by_kernel(derivative: DrawOp) -> Gradient:
+    """From a draw with the same operands, which gives the derivative by the parameter that its option `by` names."""
+    return lambda call, arguments, grad: {
+        name: grad * replayed(call, arguments, derivative, by=name) for name in _parameters(call) if name in arguments
+    }

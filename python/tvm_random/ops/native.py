@@ -15,6 +15,7 @@ from ..core.op import Call, Graph, Op
 from ..core.rules import Rule, rules
 from ..hosts import host
 from .apply import apply
+from .gradients import by_kernel
 from .keys import next_key
 
 Function = TypeVar("Function", bound=Callable[..., Graph])
@@ -56,9 +57,13 @@ def declare(
     shape_from: roles.Operand = roles.SHAPE,
     source: Callable[[str, int], Source] = Words,
     bits: int | None = None,
+    slope: Callable[..., Any] | None = None,
     **details: Any,
 ) -> DrawOp:
-    """An elementwise draw. Its words are as wide as its dtype needs."""
+    """An elementwise draw. Its words are as wide as its dtype needs. `slope` is from `distributions.derivatives`."""
+    if slope:
+        twin = declare(f"{name}_derivative", slope, parameters=parameters, source=source, extras=("by",), **details)
+        details["derivative"] = by_kernel(twin)
     return DrawOp(
         name,
         (roles.KEY, shape_from, roles.OFFSET, *parameters.split()),

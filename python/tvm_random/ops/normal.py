@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from topi_kernels.distributions import continuous, truncated
+from topi_kernels.distributions import continuous, derivatives, truncated
 from topi_kernels.distributions.basics import Normals
 
 from ..core import roles
@@ -53,8 +53,16 @@ _TRUNCATED = declare(
     _holds_a_value,
     parameters="low high mean scale",
     loops=True,
+    slope=derivatives.truncated_normal,
 )
-_LOGNORMAL = declare("lognormal", continuous.lognormal, *_MEAN_AND_SCALE, parameters="mean scale", source=Normals)
+_LOGNORMAL = declare(
+    "lognormal",
+    continuous.lognormal,
+    *_MEAN_AND_SCALE,
+    parameters="mean scale",
+    source=Normals,
+    slope=derivatives.lognormal,
+)
 
 
 @public(_NORMAL)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from topi_kernels import extents
 from topi_kernels._tvm import Tensor
-from topi_kernels.distributions import gamma
+from topi_kernels.distributions import derivatives, gamma
 from topi_kernels.kernel import Draw, Routine
 from topi_kernels.routines import tokens, weights
 from topi_kernels.routines.dirichlet import softmax
@@ -18,7 +19,9 @@ from ..core import roles
 from ..core.kinds import RoutineOp
 from ..core.op import FLOATS, INTEGERS, Call, Graph, Type, batch_of, line_up
 from ..core.rules import not_negative, probability, rule, rules
-from .native import draw, engine, public, word_bits
+from ..hosts import host
+from .gradients import replayed
+from .native import declare, draw, engine, public, word_bits
 from .rows import check_length, check_weights, words
 
 __all__ = ["categorical", "dirichlet", "multinomial", "sample_tokens"]
@@ -87,6 +90,16 @@ def _dirichlet(call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor:
     return call.stage(Routine(softmax), {"logs": logs}, result)
 
 
+def _dirichlet_gradient(call: Call, arguments: dict[str, Graph], grad: Graph) -> dict[str, Graph | None]:
+    """That of the softmax of the logarithms of gamma variates."""
+    y, classes = replayed(call, arguments), call.types["alpha"].shape[-1]
+    slope = replayed(replace(call, shape=(*call.shape, classes)), arguments, _LOG_GAMMA_DERIVATIVE, by="alpha")
+    return {"alpha": y * slope * (grad - host.row_sum(grad * y))}
+
+
+_LOG_GAMMA_DERIVATIVE = declare(
+    "log_gamma_derivative", derivatives.log_gamma, parameters="alpha", source=Substreams, extras=("by",), loops=True
+)
 _CATEGORICAL = RoutineOp(
     "categorical",
     (roles.KEY, roles.tensor("logits")),
@@ -123,6 +136,7 @@ _DIRICHLET = RoutineOp(
     shape_rule=_dirichlet_shape,
     dtype_rule=_dirichlet_type,
     stages=_dirichlet,
+    derivative=_dirichlet_gradient,
 )
 
 

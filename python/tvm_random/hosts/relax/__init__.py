@@ -15,6 +15,7 @@ from .exprs import (
     like,
     pair,
     parts,
+    row_sum,
     scalar_tensor,
     type_of,
     unwrap,

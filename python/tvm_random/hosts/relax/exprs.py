@@ -85,6 +85,10 @@ def fields(thing: Any) -> list[Graph] | None:
     return [relax.TupleGetItem(thing, n) for n in range(len(found.fields))] if is_tuple else None
 
 
+def row_sum(x: Graph) -> Graph:
+    return relax.op.sum(x, -1, keepdims=True)
+
+
 def joined(parts: Sequence[Graph], shape: Sequence[int]) -> Graph:
     """Concatenated along the last axis, and reshaped."""
     return like(relax.op.reshape(relax.op.concat([unwrap(part) for part in parts], -1), list(shape)), parts)

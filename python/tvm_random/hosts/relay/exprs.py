@@ -78,6 +78,10 @@ def fields(thing: Any) -> list[Graph] | None:
     )
 
 
+def row_sum(x: Graph) -> Graph:
+    return relay.sum(x, -1, keepdims=True)
+
+
 def joined(parts: Sequence[Graph], shape: Sequence[int]) -> Graph:
     """Concatenated along the last axis, and reshaped."""
     return relay.reshape(relay.concatenate(list(parts), -1), list(shape))

@@ -1,0 +1,217 @@
+"""What torch draws on a CPU after `torch.manual_seed`, on any target.
+
+The state is uint32[629]: the Mersenne Twister's, and the normal value that torch may have left over. A draw returns
+`(next_state, values)`.
+"""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from tvm import te
+
+from topi_kernels import extents
+from topi_kernels._tvm import Tensor
+from topi_kernels.compat import torch_cpu as kernels
+from topi_kernels.extents import Extent, Shape
+from topi_kernels.kernel import Routine
+from topi_kernels.routines import orders
+
+from ..compiler import jit
+from ..core import roles
+from ..core.kinds import RoutineOp
+from ..core.op import FLOATS, INTEGERS, Call, Graph, KeyType, Type, batch_of
+from ..hosts import host
+from ..ops.apply import apply, dimensions, dtype_name, integers, parameter
+
+__all__ = ["Generator", "manual_seed", "rand", "randint", "randn", "randperm", "state_data", "state_input"]
+
+_REMEDY = "Make one with torch_cpu.manual_seed(seed) or torch_cpu.state_input()."
+STATE = KeyType(("uint32",), kernels.STATE_WORDS, _REMEDY, "state")
+_SEQUENCE = roles.tensor("sequence")
+_LONGEST_PERMUTATION = (2**32 - 1) // 20 - 1  # torch makes a longer one in another way.
+_WIDE_RANGE = 2**28  # From here on, an integer takes 64 bits.
+
+
+def _counts(call: Call) -> tuple[Extent, Extent]:
+    """The words that a draw is sure to use, and the normal values that it makes in pairs."""
+    size, draw = extents.product(call.shape), call.options["after"]
+    if draw == "torch_cpu.randn":
+        return kernels.normal_words(size, call.options["dtype"]), kernels.paired(size)
+    return extents.larger(size - 1, 0) if draw == "torch_cpu.randperm" else size * (call.options["bits"] // 32), 0
+
+
+def _sequence_type(call: Call) -> str:
+    call.choose("dtype", FLOATS if call.options["after"] in ("torch_cpu.rand", "torch_cpu.randn") else INTEGERS)
+    return "uint32"
+
+
+def _next_state(call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor:
+    counts = te.compute((*map(extents.expr, _counts(call)), 0), lambda *_: 0)
+    return call.stage(Routine(kernels.next_state), {**tensors, "counts": counts}, result)
+
+
+def _batch(call: Call) -> Shape:
+    return call.types["sequence"].shape[:-1]
+
+
+def _values(name: str, stages: Callable[[Call, dict[str, Tensor], Type], Tensor], *parameters: str) -> RoutineOp:
+    return RoutineOp(
+        f"torch_cpu.{name}",
+        (_SEQUENCE, roles.SHAPE, *parameters),
+        key=None,
+        shape_rule=lambda call: (*_batch(call), *call.shape),
+        dtype_rule=lambda call: call.options["dtype"],
+        stages=stages,
+    )
+
+
+def _routine(function: Callable[..., None], *options: str) -> Callable[[Call, dict[str, Tensor], Type], Tensor]:
+    def stages(call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor:
+        return call.stage(
+            Routine(function, {n: call.options[n] for n in options if n in call.options}), tensors, result
+        )
+
+    return stages
+
+
+def _randperm(call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor:
+    call.assume(call.shape[0] <= _LONGEST_PERMUTATION, f"n must be at most {_LONGEST_PERMUTATION}.")
+    targets = call.stage(Routine(kernels.swap_targets), tensors, Type(result.shape, "int32"))
+    return call.stage(Routine(orders.permutation, {"batch": len(_batch(call))}), {"targets": targets}, result)
+
+
+_EXTEND = RoutineOp(
+    "torch_cpu.extend",
+    (roles.KEY, roles.SHAPE),
+    key=STATE,
+    shape_rule=lambda call: (*batch_of(call), kernels.sequence_length(_counts(call)[0] + 1)),
+    dtype_rule=_sequence_type,
+    stages=lambda call, tensors, result: call.stage(Routine(kernels.extend), {"state": tensors["key"]}, result),
+)
+_NEXT = RoutineOp(
+    "torch_cpu.next_state",
+    (_SEQUENCE, roles.SHAPE),
+    key=None,
+    shape_rule=lambda call: (*_batch(call), kernels.STATE_WORDS),
+    dtype_rule=lambda call: "uint32",
+    stages=_next_state,
+)
+_RAND = _values("rand", _routine(kernels.rand, "bits"))
+_RANDN = _values("randn", _routine(kernels.randn))
+_RANDINT = _values("randint", _routine(kernels.randint, "bits", "low", "high"), "low", "high")
+_RANDPERM = _values("randperm", _randperm)
+
+
+def state_data(seed: Any) -> np.ndarray:
+    """The state after `torch.manual_seed(seed)`, as an array. As in torch, only the seed's low 32 bits count."""
+    seeds = integers("torch_cpu", "seed", seed, -(2**63), 2**64, "[-2**63, 2**64)")
+    state = np.zeros((*seeds.shape, kernels.STATE_WORDS), "uint32")
+    for at, number in np.ndenumerate(seeds):  # NumPy's own twister is seeded in the same way.
+        state[at][-kernels.WINDOW :] = np.random.RandomState(number % 2**32).get_state()[1]
+    return state
+
+
+def manual_seed(seed: Any) -> Graph:
+    """That state as a constant of the graph."""
+    return host.like(host.constant(state_data(seed)), [])
+
+
+def state_input(name: str = "rng", batch: Any = ()) -> Graph:
+    """A function parameter for the state. Feed it from `state_data`."""
+    return parameter("torch_cpu.state_input", name, batch, STATE)
+
+
+def _draw(op: RoutineOp, state: Graph, shape: Any, dtype: Any, bits: int | None = None, **parameters: Any) -> Graph:
+    sizes, dtype = dimensions(op.name, shape), dtype_name(op.name, dtype)
+    options = {"dtype": dtype, "bits": bits or (64 if dtype == "float64" else 32)}
+    sequence = apply(_EXTEND, sizes, key=state, after=op.name, **options)
+    after = apply(_NEXT, sizes, sequence=sequence, after=op.name, **options)
+    return host.pair(after, apply(op, sizes, sequence=sequence, **options, **parameters))
+
+
+def rand(state: Graph, shape: Any, dtype: Any = "float32") -> Graph:
+    """`torch.rand`. Exact."""
+    return _draw(_RAND, state, shape, dtype)
+
+
+def randn(state: Graph, shape: Any, dtype: Any = "float32") -> Graph:
+    """`torch.randn`, within 1e-5 before it is rounded to `dtype`."""
+    return _draw(_RANDN, state, shape, dtype)
+
+
+def _range(low: Any, high: Any, dtype: Any) -> tuple[int, int, int]:
+    """The bounds as int64, and the bits that a value takes."""
+    op = _RANDINT.name
+    if (dtype := dtype_name(op, dtype)) not in INTEGERS:
+        raise ValueError(f"{op}: dtype must be one of {', '.join(INTEGERS)}, got {dtype!r}. Cast the result.")
+    least, end = np.iinfo(dtype).min, min(np.iinfo(dtype).max + 1, 2**63 - 1)
+    low = int(integers(op, "low", low, least, end, f"the range of {dtype}"))
+    high = int(integers(op, "high", high, low + 1, end + 1, f"[low + 1, {end}]"))
+    return low, high, 64 if high - low >= _WIDE_RANGE else 32
+
+
+def randint(state: Graph, low: int, high: int, shape: Any, dtype: Any = "int64") -> Graph:
+    """`torch.randint`, for bounds that are known as the graph is built. Exact, and so with torch's bias."""
+    low, high, bits = _range(low, high, dtype)
+    return _draw(_RANDINT, state, shape, dtype, bits, low=low, high=high)
+
+
+def randperm(state: Graph, n: Any, dtype: Any = "int64") -> Graph:
+    """`torch.randperm`. Exact."""
+    if (
+        extents.known(size := dimensions(_RANDPERM.name, [n])[0])
+        and (name := dtype_name(_RANDPERM.name, dtype)) in INTEGERS
+    ):
+        most = min(_LONGEST_PERMUTATION, np.iinfo(name).max + 1)
+        integers(_RANDPERM.name, "n", size, 0, most + 1, f"[0, {most}] for {name}")
+    return _draw(_RANDPERM, state, [n], dtype)
+
+
+@functools.cache
+def _compiled(op: RoutineOp, dtype: str, bits: int | None) -> Callable[..., Any]:
+    """For any size."""
+    return jit(
+        lambda state, size, **bounds: _draw(op, state, [host.as_size(op.name, "size", size)], dtype, bits, **bounds)
+    )
+
+
+class Generator:
+    """`torch.Generator().manual_seed(seed)`, to NumPy arrays. The first draw of each kind and dtype compiles a kernel.
+
+    >>> tr.compat.torch_cpu.Generator(0).rand(2).tolist()
+    [0.49625658988952637, 0.7682217955589294]
+    """
+
+    def __init__(self, seed: Any) -> None:
+        self.state, self._lock = state_data(seed), threading.Lock()
+
+    def _next(self, op: RoutineOp, shape: Any, dtype: Any, bits: int | None = None, **bounds: Any) -> np.ndarray:
+        sizes = dimensions(op.name, shape)
+        Call(op, {}).limit(sizes)
+        function = _compiled(op, dtype_name(op.name, dtype), bits)
+        with self._lock:
+            self.state, values = function(self.state, np.int64(extents.product(sizes)), **bounds)
+        return values.reshape((*self.state.shape[:-1], *sizes))
+
+    def rand(self, shape: Any, dtype: Any = "float32") -> np.ndarray:
+        """The next `torch.rand`."""
+        return self._next(_RAND, shape, dtype)
+
+    def randn(self, shape: Any, dtype: Any = "float32") -> np.ndarray:
+        """The next `torch.randn`."""
+        return self._next(_RANDN, shape, dtype)
+
+    def randint(self, low: int, high: int, shape: Any, dtype: Any = "int64") -> np.ndarray:
+        """The next `torch.randint`."""
+        low, high, bits = _range(low, high, dtype)
+        return self._next(_RANDINT, shape, dtype, bits, low=np.int64(low), high=np.int64(high))
+
+    def randperm(self, n: int) -> np.ndarray:
+        """The next `torch.randperm`."""
+        integers(_RANDPERM.name, "n", n, 0, _LONGEST_PERMUTATION + 1, f"[0, {_LONGEST_PERMUTATION}]")
+        return self._next(_RANDPERM, [n], "int64")

@@ -1,0 +1,122 @@
+"""Works out, as a model is imported, the small tensors in which ONNX computes with sizes.
+
+Such a tensor is an array of Python ints and symbolic expressions. ONNX's reference evaluator does the work wherever
+it can: on constants, and on stand-ins for the symbols where an operator only moves elements about.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx.reference import ReferenceEvaluator
+from tvm import ir, tirx
+
+from topi_kernels import _tvm, extents
+from topi_kernels.extents import Extent
+
+MOST_ELEMENTS = 64
+# How many of the first operands hold the elements. The rest must be constants.
+_MOVERS = dict.fromkeys(("Gather", "Slice", "Reshape", "Squeeze", "Unsqueeze", "Transpose", "Identity", "Expand"), 1)
+_MOVERS |= {"Concat": MOST_ELEMENTS, "Flatten": 1, "Tile": 1}
+_FORMULAS: dict[str, Callable[..., Any]] = {
+    **{name: getattr(operator, name.lower()) for name in ("Add", "Sub", "Mul", "Neg")},
+    **{"Div": tirx.truncdiv, "Min": tirx.min, "Max": tirx.max, "Equal": tirx.EQ, "Less": tirx.LT, "Greater": tirx.GT},
+    "Where": lambda condition, yes, no: tirx.Select(condition != 0, yes, no),
+}
+_ON_CONSTANTS = {*_MOVERS, *_FORMULAS, "Cast", "ConstantOfShape", "Mod", "Not", "And", "Or", "ReduceProd"}
+
+
+def is_symbolic(array: np.ndarray) -> bool:
+    return array.dtype == object
+
+
+def as_array(sizes: Any) -> np.ndarray:
+    """Of int64, if there is no symbol among them."""
+    flat = [extents.extent(size) for size in (sizes.flat if isinstance(sizes, np.ndarray) else sizes)]
+    array = np.fromiter(flat, "int64" if extents.known(*flat) else object, len(flat))
+    return array.reshape(getattr(sizes, "shape", -1))
+
+
+def _analyzer(expr: Any) -> Any:
+    """One that knows that no symbol is negative."""
+    analyzer = _tvm.Analyzer()
+    for symbol in {node for node in _tvm.nodes_of(expr) if isinstance(node, tirx.Var)}:
+        analyzer.bind(symbol, ir.Range(extents.expr(0), extents.expr(2**31)))
+    return analyzer
+
+
+def simplified(size: Extent) -> Extent:
+    return size if isinstance(size, int) else extents.extent(_analyzer(size).simplify(size))
+
+
+def _factors(size: Extent) -> list[Extent]:
+    if isinstance(size, tirx.Mul):
+        return _factors(extents.extent(size.a)) + _factors(extents.extent(size.b))
+    return [size]
+
+
+def quotient(sizes: Sequence[Extent], divisors: Sequence[Extent]) -> Extent:
+    """Of two products, one of which divides the other. TVM's simplifier does not cancel symbols."""
+    above, below = [factor for size in sizes for factor in _factors(size)], []
+    for factor in (factor for size in divisors for factor in _factors(size)):
+        match = next((n for n, other in enumerate(above) if extents.same(other, factor)), None)
+        below.append(factor) if match is None else above.pop(match)
+    return simplified(extents.product(above) // extents.larger(extents.product(below), 1))
+
+
+def _evaluated(op: str, attributes: Any, inputs: Sequence[np.ndarray | None], opset: int) -> np.ndarray:
+    feed = {f"x{n}": x for n, x in enumerate(inputs) if x is not None}
+    node = onnx.helper.make_node(op, [f"x{n}" * (x is not None) for n, x in enumerate(inputs)], ["y"])
+    node.attribute.extend(attributes)
+    values = [[onnx.ValueInfoProto(name=name) for name in names] for names in (feed, ["y"])]
+    graph = onnx.helper.make_graph([node], "node", *values)
+    return np.asarray(ReferenceEvaluator(graph, opsets={"": opset}).run(None, feed)[0])
+
+
+def _moved(op: str, attributes: Any, inputs: list[Any], opset: int) -> np.ndarray:
+    held, rest = inputs[: _MOVERS[op]], inputs[_MOVERS[op] :]
+    starts = np.cumsum([0, *(x.size for x in held)])
+    places = [start + np.arange(x.size).reshape(x.shape) for start, x in zip(starts, held, strict=False)]
+    picked = _evaluated(op, attributes, [*places, *rest], opset)
+    return as_array(np.concatenate([x.ravel().astype(object) for x in held])[picked.ravel()].reshape(picked.shape))
+
+
+def _by_formula(op: str, inputs: list[np.ndarray]) -> np.ndarray | None:
+    formula, together = _FORMULAS[op], np.broadcast_arrays(*inputs)
+    if op in ("Min", "Max"):
+        formula = lambda *sizes: functools.reduce(_FORMULAS[op], sizes)  # noqa: E731
+    operands = zip(
+        *([extents.expr(int(n) if isinstance(n, np.generic) else n) for n in x.flat] for x in together), strict=True
+    )
+    result = as_array([simplified(formula(*sizes).astype("int64")) for sizes in operands]).reshape(together[0].shape)
+    if op in ("Equal", "Less", "Greater"):
+        return None if is_symbolic(result) else result.astype(bool)
+    return result
+
+
+def fold(op: str, attributes: Any, inputs: list[Any], opset: int) -> np.ndarray | None:
+    """The result of a node whose inputs are known, or None if it must be left to run time."""
+    given = [x for x in inputs if x is not None]
+    if not any(map(is_symbolic, given)):
+        grows = op in ("ConstantOfShape", "Expand", "Tile") and np.prod(inputs[-1], dtype=float) > MOST_ELEMENTS
+        is_float = any(x.dtype.kind not in "biu" for x in given)
+        if op not in _ON_CONSTANTS or grows or is_float:
+            return None
+        return _evaluated(op, attributes, inputs, opset)
+    if op == "Cast":
+        return (
+            inputs[0]
+            if next(a.i for a in attributes if a.name == "to") in (onnx.TensorProto.INT32, onnx.TensorProto.INT64)
+            else None
+        )
+    if op == "ReduceProd" and inputs[0].ndim == 1:
+        keeps = next((a.i for a in attributes if a.name == "keepdims"), 1)
+        return as_array([extents.product(inputs[0])]).reshape([1] * keeps)
+    if op in _MOVERS and not any(x is not None and is_symbolic(x) for x in inputs[_MOVERS[op] :]):
+        return _moved(op, attributes, inputs, opset)
+    return _by_formula(op, inputs) if op in _FORMULAS else None

@@ -1,0 +1,113 @@
+"""Draws that give what torch itself would, from one generator that each moves on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol
+
+from tvm import relax
+
+from ..compat import torch_cpu, torch_cuda
+from ..core.op import INTEGERS, Graph
+from ..hosts import host
+from .builder import Builder, scalar
+from .errors import UnsupportedModel
+from .torch_graph import NAME, arguments_of, draws_of, op_name, place_of
+from .torch_ops import Use
+
+_KINDS = {
+    **dict.fromkeys(("rand", "rand_like", "uniform"), "rand"),
+    **dict.fromkeys(("randn", "randn_like", "normal_functional"), "randn"),
+}
+_STANDARD = {"from": 0, "to": 1, "mean": 0, "std": 1}  # With these, uniform_ is rand and normal_ is randn.
+
+
+class Eager(Protocol):
+    option: ClassVar[str]  # Of the importer.
+    imitated: ClassVar[str]  # For messages.
+
+    def state_input(self, name: str) -> Graph: ...
+
+    def imitates(self, name: str, arguments: dict[str, Any]) -> bool: ...
+
+    def draw(self, builder: Builder, state: Graph, name: str, use: Use) -> tuple[Graph, Graph]: ...
+
+
+@dataclass(frozen=True)
+class OnCuda:
+    device: Any
+    option: ClassVar[str] = "torch_cuda"
+    imitated: ClassVar[str] = "rand or randn"
+
+    def state_input(self, name: str) -> Graph:
+        return torch_cuda.state_input(name)
+
+    def imitates(self, name: str, arguments: dict[str, Any]) -> bool:
+        return name in _KINDS and all(arguments.get(option, usual) == usual for option, usual in _STANDARD.items())
+
+    def draw(self, builder: Builder, state: Graph, name: str, use: Use) -> tuple[Graph, Graph]:
+        state, values = getattr(torch_cuda, _KINDS[name])(state, use.shape(builder), use.dtype, device=self.device)
+        return state, values
+
+
+class OnCpu:
+    option: ClassVar[str] = "torch_cpu"
+    imitated: ClassVar[str] = "uniform, normal, randint of a fixed range, randperm, or bernoulli of a tensor"
+
+    def state_input(self, name: str) -> Graph:
+        return torch_cpu.state_input(name)
+
+    def imitates(self, name: str, arguments: dict[str, Any]) -> bool:
+        if name in ("randint", "randint_like"):
+            return all(isinstance(arguments.get(bound, 0), int) for bound in ("low", "high"))
+        if name == "bernoulli":  # For a number, torch calls MKL where it has that.
+            return not isinstance(arguments.get("p"), float)
+        return name in (*_KINDS, "normal", "randperm")
+
+    def draw(self, builder: Builder, state: Graph, name: str, use: Use) -> tuple[Graph, Graph]:
+        given, whole = use.arguments, use.dtype if use.dtype in INTEGERS else "int64"
+        if name == "randperm":
+            state, x = torch_cpu.randperm(state, given["n"], whole)
+        elif name.startswith("randint"):
+            state, x = torch_cpu.randint(state, given.get("low", 0), given["high"], use.shape(builder), whole)
+        elif name == "bernoulli":
+            p = builder.widened(given.get("p", given["self"]))
+            state, u = torch_cpu.rand(state, use.shape(builder), builder.dtype(p))
+            x = relax.op.less(u, p)
+        elif _KINDS.get(name) == "rand":
+            state, x = torch_cpu.rand(state, use.shape(builder), use.dtype)
+            low = given.get("from", 0.0)
+            x = _moved(builder, x, low, given.get("to", 1.0) - low)
+        else:
+            state, x = torch_cpu.randn(state, use.shape(builder), use.dtype)
+            x = _moved(builder, x, given.get("mean", 0.0), given.get("std", 1.0))
+        return state, builder.cast(x, use.dtype)
+
+
+def _moved(builder: Builder, x: Graph, location: Any, scale: Any) -> Graph:
+    if not host.is_graph(location) and not host.is_graph(scale) and (location, scale) == (0, 1):
+        return x
+    dtype = builder.dtype(x := builder.widened(x))
+    location, scale = (builder.cast(p, dtype) if host.is_graph(p) else scalar(p, dtype) for p in (location, scale))
+    return relax.op.add(relax.op.multiply(x, scale), location)
+
+
+def check(eager: Eager, program: Any, core: Any) -> None:
+    """One draw that is not imitated would shift all that follow. `core` is the program, decomposed."""
+    draws, remedy = draws_of(core), f"so it would not match torch. Import without {eager.option}."
+    for node in draws:
+        arguments, name = arguments_of(node), op_name(node)
+        filled = arguments["self"] if name in ("uniform", "normal_functional") else node
+        if not eager.imitates(name, arguments):
+            raise UnsupportedModel(f"{place_of(node)} is not {eager.imitated}, {remedy}")
+        if node.graph is not core.graph:
+            raise UnsupportedModel(f"{place_of(node)} is inside a branch, {remedy}")
+        if not filled.meta["val"].is_contiguous():
+            raise UnsupportedModel(f"{place_of(node)} fills a tensor that is not contiguous, {remedy}")
+        if arguments.get("generator") is not arguments_of(draws[0]).get("generator"):
+            raise UnsupportedModel(f"{place_of(node)} has another generator than the first draw, {remedy}")
+    if len(draws) < len(draws_of(program)):
+        raise UnsupportedModel(
+            f"{NAME}: the program has a draw whose values it never uses. torch removes it here, but in eager mode it "
+            f"would move the generator on. Return its values, or import without {eager.option}."
+        )

@@ -1,0 +1,108 @@
+"""The derivative of a draw by its parameter `by`, for fixed noise. Each makes the draw again from the same words.
+
+Where no formula takes the noise to the value, the noise is the value's quantile: see Figurnov, Mohamed and Mnih,
+"Implicit Reparameterization Gradients" (2018).
+"""
+
+from __future__ import annotations
+
+import math
+
+from ..elementary import exp, log, log1p, polynomial
+from ..kernel import Element
+from ..lang import Cell, Operand, Value, any_lane, const, fold, maximum, minimum, repeat_while, select
+from ..lang.floats import absolute, is_finite
+from . import continuous, truncated
+from . import gamma as gammas
+from .basics import valid_if
+
+_LARGE_ALPHA = 4096  # From here on, the series would take too many terms, and an expansion is within 1e-6.
+
+
+def exponential(element: Element, rate: Operand, by: str) -> Value:
+    return -continuous.exponential(element, rate) / element.real(rate)
+
+
+def lognormal(element: Element, mean: Operand, scale: Operand, by: str) -> Value:
+    y = continuous.lognormal(element, mean, scale)
+    return y if by == "mean" else y * element.raw
+
+
+def _mills_ratio(x: Value) -> Value:
+    """The normal's upper tail over its density, for x >= 0."""
+    fraction = fold(16, [x], lambda n, rest: [x + (16 - n).to(x.dtype) / rest[0]])[0]
+    return select(x < 8, truncated.upper_tail(x) * exp(x * x * 0.5) * math.sqrt(2 * math.pi), 1 / fraction).stored()
+
+
+def _by_low(z: Value, low: Value, high: Value) -> Value:
+    """The share of the mass that is above z, times the density at `low` over that at z."""
+    nearest = minimum(maximum(low, 0), high).stored()
+
+    def density(x: Value) -> Value:  # Over that at the point nearest 0, so that far tails do not underflow.
+        return exp((nearest - x) * (nearest + x) * 0.5).stored()
+
+    def below(x: Value) -> Value:  # The mass from that point to x, in the same unit.
+        mass = _mills_ratio(absolute(nearest)) - select(is_finite(x), _mills_ratio(absolute(x)) * density(x), 0)
+        return select(x < nearest, -mass, mass).stored()
+
+    top = below(high)
+    return select(is_finite(low), (top - below(z)) / (top - below(low)) * density(low) / density(z), 0)
+
+
+def truncated_normal(element: Element, low: Operand, high: Operand, mean: Operand, scale: Operand, by: str) -> Value:
+    z = truncated.truncated_normal(element, low, high, 0, 1).to("float64").stored()
+    if by in ("mean", "scale"):
+        return z if by == "scale" else z * 0 + 1
+    a, b = (element.real(bound).to("float64").stored() for bound in (low, high))
+    return (_by_low(z, a, b) if by == "low" else _by_low((-z).stored(), (-b).stored(), (-a).stored())) * element.real(
+        scale
+    ).to("float64")
+
+
+def _digamma(x: Value) -> Value:
+    far = (x + 12).stored()
+    square = (1 / (far * far)).stored()
+    at_far = log(far) - 0.5 / far - square * polynomial(square, (1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12))
+    return fold(12, [at_far], lambda n, total: [total[0] - 1 / (x + n.to(x.dtype))])[0]
+
+
+def _log_slope(alpha: Value, g: Value, boost: Value) -> Value:
+    """d ln(x) / d alpha, for the gamma variate x = g exp(boost).
+
+    It is the sum over n of x**n (digamma(alpha + n + 1) - ln x) / (alpha (alpha + 1) ... (alpha + n)).
+    """
+    alpha, lanes = alpha.to("float64").stored(), g.lanes
+    log_x = (log(g.to("float64").stored()) + boost.to("float64")).stored()
+    x, valid = exp(log_x).stored(), (g > 0).stored()
+    summed = (valid & (alpha < _LARGE_ALPHA)).stored()
+    term, gap = Cell(1 / alpha, lanes), Cell(_digamma((alpha + 1).stored()) - log_x)
+    total, next_alpha = Cell(const(0, "float64"), lanes), Cell(alpha + 1, lanes)
+    with repeat_while(lambda: any_lane(summed & (term.peek() * alpha > 2.0**-60))):
+        total.set(total.peek() + term.peek() * gap.peek())
+        inverse = (1 / next_alpha.peek()).stored()
+        term.set(select(summed, term.peek() * x * inverse, 0))
+        gap.set(gap.peek() + inverse)
+        next_alpha.set(next_alpha.peek() + 1)
+    excess = ((g.to("float64") - alpha) / alpha).stored()
+    expansion = select(excess.eq(0), 1, log1p(excess) / excess) / alpha + 1 / (alpha * x * 6)
+    return valid_if(valid, select(summed, total.peek(), expansion)).stored()
+
+
+def gamma(element: Element, alpha: Operand, scale: Operand, by: str) -> Value:
+    alpha = element.real(alpha)
+    g, boost = gammas.variate(element, alpha)
+    x = (g * exp(boost)).stored()
+    return x if by == "scale" else (x * element.real(scale)).to("float64") * _log_slope(alpha, g, boost)
+
+
+def beta(element: Element, alpha: Operand, beta: Operand, by: str) -> Value:
+    parameters = [element.real(alpha), element.real(beta)]
+    (a, boost_a), (b, boost_b) = variates = [gammas.variate(element, p, n) for n, p in enumerate(parameters)]
+    odds = exp(-absolute(log(a / b) + boost_a - boost_b)).to("float64").stored()
+    slope = _log_slope(parameters[by == "beta"], *variates[by == "beta"])
+    return (slope if by == "alpha" else -slope) * odds / ((odds + 1) * (odds + 1))
+
+
+def log_gamma(element: Element, alpha: Operand, by: str) -> Value:
+    alpha = element.real(alpha)
+    return select(alpha.eq(0), 0, _log_slope(alpha, *gammas.variate(element, alpha)))
