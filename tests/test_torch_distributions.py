@@ -81,7 +81,7 @@ def test_draws_in_place_and_with_a_generator():
         strided[:, ::2].uniform_()
         row[:, -1].normal_(generator=generator)
         fills = [x.clone().log_normal_(0.5, 0.3), x.clone().cauchy_(1, 2), x.clone().geometric_(0.2)]
-        fills += [x.clone().random_(5), x.to(torch.int8).random_(), torch.rand(x.shape, generator=generator)]
+        fills += [x.clone().random_(5), x.to(torch.int8).random_(), x.clone().uniform_(generator=generator)]
         slopes = [
             functional.rrelu(x - 1.5, training=mode, inplace=place) for mode in (True, False) for place in (True, False)
         ]
@@ -105,7 +105,7 @@ def test_a_model_with_weights_as_parameters_can_be_trained():
     mod, weights = tvm.relax.frontend.detach_params(mod)
     [weight] = (w.numpy() for w in weights["main"])
     same(weight, np.array(ROW, "float32"))
-    mod = tvm.relax.transform.Gradient("main", [2])(mod)
+    mod = tvm.relax.transform.Gradient("main", [mod["main"].params[2]])(mod)
     adjoint = tvm.IRModule({"main": mod["main_adjoint"].with_attr("global_symbol", "main")})
     np.testing.assert_allclose(built(adjoint)(KEY, x.numpy(), weight)[-1], 1 / 6, 0.03)
 
@@ -115,7 +115,9 @@ def test_gpt2_gives_its_logits(dynamic):
     import transformers
 
     torch.manual_seed(0)
-    config = transformers.GPT2Config(vocab_size=99, n_embd=32, n_layer=1, n_head=2, use_cache=False)
+    config = transformers.GPT2Config(
+        vocab_size=99, n_embd=32, n_layer=1, n_head=2, use_cache=False, bos_token_id=0, eos_token_id=0
+    )
     model, sizes = (
         transformers.GPT2LMHeadModel(config).eval(),
         ({1: torch.export.Dim("n", max=512)},) if dynamic else None,

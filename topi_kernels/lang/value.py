@@ -81,7 +81,7 @@ class Value:
     __lshift__, __rshift__ = _operator(tir.shift_left), _operator(tir.shift_right)
     __and__ = __rand__ = _logical(tir.And, tir.bitwise_and)
     __or__ = __ror__ = _logical(tir.Or, tir.bitwise_or)
-    __xor__ = __rxor__ = _logical(tir.NE, tir.bitwise_xor)
+    __xor__ = __rxor__ = _logical(lambda a, b: tir.Select(a, tir.Not(b), b), tir.bitwise_xor)
     __lt__, __gt__ = _operator(tir.LT, result="bool"), _operator(tir.LT, swap=True, result="bool")
     __le__, __ge__ = _operator(tir.LE, result="bool"), _operator(tir.LE, swap=True, result="bool")
     eq = _operator(tir.EQ, result="bool")

@@ -35,6 +35,7 @@ def read(source: Any, shapes: Mapping[str, Sequence[int]]) -> Any:
     for node in nodes(model.graph):
         _spell_as_tensor(node)
         node.name = node.name or next(iter(node.output), "")
+    _list_axes(model.graph, {})
     _fix_shapes(model.graph, shapes)
     return model
 
@@ -131,6 +132,22 @@ def _spell_as_tensor(node: Any) -> None:
         if node.op_type == "Constant" and attribute.name in dtypes:
             value = np.array(onnx.helper.get_attribute_value(attribute), dtypes[attribute.name])
             attribute.CopyFrom(onnx.helper.make_attribute("value", onnx.numpy_helper.from_array(value)))
+
+
+def _list_axes(graph: Any, outer: dict[str, Any]) -> None:
+    """torch writes the one axis of an Unsqueeze as a scalar, which TVM does not read."""
+    constants = outer | {tensor.name: tensor for tensor in graph.initializer}
+    for node in graph.node:
+        if node.op_type == "Constant" and node.attribute and node.attribute[0].HasField("t"):
+            constants[node.output[0]] = node.attribute[0].t
+        axes = constants.get(node.input[1]) if node.op_type in ("Squeeze", "Unsqueeze") and node.input[1:] else None
+        if axes is not None and not axes.dims:
+            node.input[1] = f"{node.output[0]}/axes as a list"
+            graph.initializer.append(
+                onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(axes)[None], node.input[1])
+            )
+        for inner in subgraphs(node):
+            _list_axes(inner, constants)
 
 
 def _fix_shapes(graph: Any, shapes: Mapping[str, Sequence[int]]) -> None:

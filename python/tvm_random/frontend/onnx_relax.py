@@ -23,9 +23,6 @@ from .onnx_model import check_supported, place_of
 from .onnx_rewrite import DRAW, Keyed
 from .relax_builder import RelaxBuilder
 
-_BROADCASTING = {"Add", "Sub", "Mul", "Div", "Pow", "Mod", "Min", "Max", "Where", "And", "Or", "Xor", "Equal"}
-_BROADCASTING |= {"Less", "LessOrEqual", "Greater", "GreaterOrEqual"}
-
 
 class _Importer(ONNXGraphImporter):
     def __init__(self, model: Keyed) -> None:
@@ -87,24 +84,12 @@ class _Importer(ONNXGraphImporter):
         is_size = any(x is not None and onnx_sizes.is_symbolic(x) for x in known) and array.dtype == "int64"
         return self._tensor(array.astype(dtype) if is_size else array, dtype)
 
-    def _aligned(self, inputs: list[Graph]) -> list[Graph]:
-        """Relax gives up on the shape of a broadcast unless it can prove the sizes equal."""
-        builder = self._builder
-        shape = onnx_shaped.broadcast(*([extents.extent(size) for size in builder.shape(x)] for x in inputs))
-        if all(extents.known(*map(extents.extent, builder.shape(x))) for x in inputs):
-            return inputs
-        return [onnx_shaped.stretched(builder, x, shape) for x in inputs]
-
     def _converted(self, op: str, inputs: list[Graph], attrs: dict[str, Any], opset: int) -> Graph:
         if (result := self._folded(op, inputs, attrs, opset)) is not None:
             return result
         node = onnx_shaped.Node(self._builder, inputs, attrs, self._sizes_of)
         if op in onnx_shaped.CONVERTERS and (result := onnx_shaped.CONVERTERS[op](node)) is not None:
             return result
-        if op in _BROADCASTING:
-            inputs = self._aligned(inputs)
-        if op == "Resize":
-            inputs = [relax.ShapeExpr(self._sizes_of(x)) if x in self._sizes else x for x in inputs]
         return super()._convert_operator(op, onnx_input(inputs), attrs, opset)
 
     def _convert_operator(self, op_name: str, inputs: list[Graph], attrs: dict[str, Any], opset: int) -> Graph:

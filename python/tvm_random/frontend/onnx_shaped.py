@@ -1,14 +1,16 @@
 """ONNX's operators that take sizes as operands, for Relax, whose own converters need most of those to be constant.
 
-A converter returns None to leave a node to TVM's.
+A converter returns None to leave a node to TVM's, with its inputs as it has left them.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+import numpy as np
 import onnx
 from tvm import relax, te, tirx, topi
 
@@ -49,17 +51,15 @@ def _reshape(node: Node) -> Graph | None:
     return op.reshape(node.inputs[0], [quotient(old, given) if extents.is_exactly(size, -1) else size for size in new])
 
 
-def stretched(builder: RelaxBuilder, x: Graph, shape: list[Extent]) -> Graph:
+def _stretched(builder: RelaxBuilder, x: Graph, shape: list[Extent]) -> Graph:
     """`x`, of which each axis that is not 1 is checked at run time to be as long as that of `shape`."""
     own = [extents.extent(size) for size in builder.shape(x)]
     pairs = zip(own, shape[len(shape) - len(own) :], strict=True)
     wanted = [1 if extents.is_exactly(size, 1) else other for size, other in pairs]
-    if extents.same_shape(tuple(own), tuple(wanted)):
-        return x
-    return builder.blocks.match_cast(x, relax.TensorType(wanted, builder.dtype(x)))
+    return builder.checked(x, wanted)
 
 
-def broadcast(*shapes: list[Extent]) -> list[Extent]:
+def _broadcast(*shapes: list[Extent]) -> list[Extent]:
     """A symbolic size is taken not to be 1, unless all others are."""
     rank = max(map(len, shapes))
     axes = zip(*([1] * (rank - len(shape)) + shape for shape in shapes), strict=True)
@@ -67,8 +67,8 @@ def broadcast(*shapes: list[Extent]) -> list[Extent]:
 
 
 def _expand(node: Node) -> Graph:
-    shape = broadcast(node.shape(), [1 if extents.is_exactly(size, -1) else size for size in node.sizes(1)])
-    x = stretched(node.builder, node.inputs[0], shape)
+    shape = _broadcast(node.shape(), [1 if extents.is_exactly(size, -1) else size for size in node.sizes(1)])
+    x = _stretched(node.builder, node.inputs[0], shape)
     return x if extents.same_shape(tuple(node.shape()), tuple(shape)) else op.broadcast_to(x, shape)
 
 
@@ -93,6 +93,10 @@ def _place(index: Extent, length: Extent, least: Extent, most: Extent) -> Extent
     """One end of a slice."""
     if extents.known(index) and abs(index) >= _TO_THE_END:
         return most if index > 0 else least
+    if extents.same(index, length):
+        return most
+    if extents.is_exactly(index, 0) and most is length:
+        return 0
     index = extents.expr(index)
     from_start = simplified(tirx.Select(index < 0, index + length, index))
     return simplified(extents.smaller(extents.larger(from_start, least), most))
@@ -107,10 +111,11 @@ def _slice(node: Node) -> Graph | None:
         return None
     firsts, strides = [0] * len(shape), [1] * len(shape)
     for axis, start, end, step in zip(axes, starts, node.sizes(2), steps, strict=True):
-        length, last = shape[axis], shape[axis] - int(step < 0)
+        length, last = shape[axis], shape[axis] - 1 if step < 0 else shape[axis]
         firsts[axis], strides[axis] = _place(start, length, 0, last), step
         span = (_place(end, length, -int(step < 0), last) - firsts[axis]) * (1 if step > 0 else -1)
-        shape[axis] = simplified(extents.larger((span + (abs(step) - 1)) // abs(step), 0))
+        count = simplified((span + (abs(step) - 1)) // abs(step))
+        shape[axis] = length if extents.same(count, length) else simplified(extents.larger(count, 0))
 
     def sliced(x: Any, shape: list[Extent], firsts: list[Extent]) -> Any:
         return te.compute(
@@ -161,7 +166,7 @@ def _non_zero(node: Node) -> Graph:
     """TVM's own calls back into Python, which a deployed module cannot."""
     builder, x, shape = node.builder, node.inputs[0], node.shape() or [1]
     size = extents.product(shape)
-    flags = builder.cast(op.reshape(op.not_equal(x, scalar(0, builder.dtype(x))), [size]), "int64")
+    flags = builder.cast(op.reshape(builder.cast(x, "bool"), [size]), "int64")
     [count] = node.sizes_of(builder.bind(op.sum(flags)))
     # Each element goes to its rank among the chosen, counted from 1, or else to place 0.
     places = op.multiply(op.cumsum(flags, 0), flags)
@@ -178,6 +183,56 @@ def _non_zero(node: Node) -> Graph:
     return builder.blocks.emit_te(coordinates, packed, shape, count, primfunc_name_hint="non_zero")
 
 
+def _gather(node: Node) -> Graph | None:
+    """TVM's makes six operators of any index, in case it is negative."""
+    index, axis = host.constant_value(node.inputs[1]), node.attributes.get("axis", 0)
+    size = node.shape()[axis]
+    if index is None or not extents.known(size) or host.constant_value(node.inputs[0]) is not None:
+        return None
+    if not ((-size <= index) & (index < size)).all():
+        raise ValueError(f"an index is outside the {size} entries of its axis: {index}.")
+    return op.take(node.inputs[0], host.constant(np.asarray(index % max(size, 1))), axis, mode="clip")
+
+
+def _aligned(node: Node) -> None:
+    """Relax gives up on the shape of a broadcast unless it can prove the sizes equal."""
+    shapes = [node.shape(n) for n in range(len(node.inputs))]
+    if not all(extents.known(*shape) for shape in shapes):
+        node.inputs[:] = [_stretched(node.builder, x, _broadcast(*shapes)) for x in node.inputs]
+
+
+def _compared(operator: Callable[..., Graph], node: Node) -> Graph | None:
+    _aligned(node)
+    return node.builder.on_bools(operator, node.inputs, "bool") if len(node.inputs) == 2 else None
+
+
+def _concat(node: Node) -> None:
+    first = node.shape()
+    axis = node.attributes.get("axis", 0) % len(first)
+    for n, x in enumerate(node.inputs):
+        if not extents.known(*first, *(own := node.shape(n))):
+            node.inputs[n] = node.builder.checked(x, [*first[:axis], own[axis], *first[axis + 1 :]])
+
+
+def _scatter_nd(node: Node) -> None:
+    *rows, depth = node.shape(1)
+    node.inputs[2] = node.builder.checked(node.inputs[2], [*rows, *node.shape()[depth:]])
+
+
+def _scatter_elements(node: Node) -> None:
+    """With a negative axis, TVM's writes out of bounds. So it does if the indices outgrow the data."""
+    axis = node.attributes["axis"] = node.attributes.get("axis", 0) % len(node.shape())
+    pairs = enumerate(zip(node.shape(1), node.shape(), strict=True))
+    within = [own if n == axis else simplified(extents.smaller(own, most)) for n, (own, most) in pairs]
+    node.inputs[1:] = [node.builder.checked(x, within) for x in node.inputs[1:]]
+
+
+def _resize(node: Node) -> None:
+    if len(node.inputs) > 3 and node.inputs[3] is not None and not extents.known(*node.sizes(3)):
+        node.inputs[3] = relax.ShapeExpr(node.sizes(3))
+
+
+_BROADCASTING = "Add Sub Mul Div Pow Mod Where And Or Xor Less LessOrEqual Greater GreaterOrEqual"
 CONVERTERS: dict[str, Callable[[Node], Graph | None]] = {
     "Reshape": _reshape,
     "Expand": _expand,
@@ -187,4 +242,15 @@ CONVERTERS: dict[str, Callable[[Node], Graph | None]] = {
     "Pad": _pad,
     "Tile": _tile,
     "NonZero": _non_zero,
+    "Gather": _gather,
+    "Concat": _concat,
+    "ScatterND": _scatter_nd,
+    "ScatterElements": _scatter_elements,
+    "Resize": _resize,
+    **{
+        "Equal": partial(_compared, op.equal),
+        "Min": partial(_compared, op.minimum),
+        "Max": partial(_compared, op.maximum),
+    },
+    **dict.fromkeys(_BROADCASTING.split(), _aligned),
 }

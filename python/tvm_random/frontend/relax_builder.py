@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tvm import relax, tirx
+
+from topi_kernels import extents
+from topi_kernels.extents import Extent
 
 from ..core.op import Graph
 from ..hosts import host
@@ -39,3 +43,18 @@ class RelaxBuilder(Builder):
     def cast(self, x: Graph, dtype: str) -> Graph:
         x = self.bind(x)
         return x if self.dtype(x) == dtype else self.bind(relax.op.astype(x, dtype))
+
+    def on_bools(self, operator: Callable[..., Graph], operands: Sequence[Graph], dtype: str) -> Graph | None:
+        """None unless they are all bool, which TVM's LLVM back end can neither compare nor multiply."""
+        if any(self.dtype(x) != "bool" for x in operands):
+            return None
+        return self.cast(operator(*(self.cast(x, "int8") for x in operands)), dtype)
+
+    def checked(self, x: Graph, shape: Sequence[Extent]) -> Graph:
+        """`x` under the shape that a valid model must give it. If that cannot be proved, it is checked at run time."""
+        if extents.same_shape(*(tuple(map(extents.extent, sizes)) for sizes in (self.shape(x), shape))):
+            return x
+        # Its shape is hidden first. Relax would take the match to define a symbol, and such can go in a circle.
+        hidden = relax.TensorType(ndim=len(shape), dtype=self.dtype(x))
+        same = relax.op.call_pure_packed("vm.builtin.copy", x, ty_args=hidden)
+        return self.blocks.match_cast(same, relax.TensorType(list(shape), self.dtype(x)))

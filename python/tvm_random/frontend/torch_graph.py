@@ -84,12 +84,14 @@ def _solve_triangular(a: Any, b: Any, *, upper: bool, left: bool = True, unitria
     return torch.cat(torch.broadcast_tensors(*rows[::order]), -2)
 
 
-def _rrelu(x: Any, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False, generator: Any = None) -> Any:
-    slope = torch.empty_like(x).uniform_(lower, upper) if training else (lower + upper) / 2
-    return torch.where(x > 0, x, x * slope)
+def _rrelu(
+    x: Any, _: Any, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False, generator: Any = None
+) -> Any:
+    slope = torch.rand_like(x) * (upper - lower) + lower if training else torch.full_like(x, (lower + upper) / 2)
+    return torch.where(x > 0, x, x * slope), torch.where(x > 0, 1, slope)
 
 
-def decomposed(program: Any, kept: Collection[str], *, through_uniforms: bool) -> Any:
+def decomposed(program: Any, kept: Collection[str], *, through_uniforms: bool, differentiable: bool) -> Any:
     """A new program, in core operators and the `kept` ones. In it, dropout inside other operators has come out.
 
     `through_uniforms` lets torch rewrite a draw as a formula of others, which has its law but not its values.
@@ -106,13 +108,20 @@ def decomposed(program: Any, kept: Collection[str], *, through_uniforms: bool) -
             table.pop(op)
     table.update(get_decompositions([aten.masked_scatter, aten.var.dim, aten.sym_numel]))
     table.update({aten.linalg_cholesky.default: _cholesky, aten.linalg_solve_triangular.default: _solve_triangular})
+    if differentiable:  # Relax has no gradients of these.
+        table.update(get_decompositions([aten.clamp, aten.clamp_min, aten.clamp_max]))
     if through_uniforms:
         table.update(get_decompositions([aten.cauchy, aten.geometric, aten.log_normal]))
     if through_uniforms or not any(op_name(node).startswith("rrelu") for node in draws_of(program)):
-        table[aten.rrelu.default] = _rrelu
+        table[aten.rrelu_with_noise_functional.default] = _rrelu
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)  # torch's own use of torch.
-        return program.run_decompositions(table)
+        core = program.run_decompositions(table)
+    for node in nodes_of(core.graph_module):
+        # TVM gets a negative axis of these wrong.
+        if node.target in (aten.slice.Tensor, aten.scatter.src, aten.scatter.value) and len(node.args) > 1:
+            node.update_arg(1, node.args[1] % node.meta["val"].ndim)
+    return core
 
 
 def drop_generators(program: Any) -> None:

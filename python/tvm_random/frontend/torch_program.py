@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from contextlib import suppress
+from functools import partial, reduce
+from operator import add, floordiv, mod, mul
 from typing import Any
 
 import torch
+from tvm import relax, tirx
 from tvm.relax.frontend.torch.exported_program_translator import ExportedProgramImporter
+
+from topi_kernels import extents
 
 from ..hosts import host
 from ..ops import keys
@@ -19,15 +24,22 @@ from .torch_graph import NAME, add_key, arguments_of, decomposed, draws_of, drop
 from .torch_ops import CONVERTERS, Use
 from .torch_stock import STOCK
 
+_ARITHMETIC = {"Add": add, "Mul": mul, "FloorDiv": floordiv, "Mod": mod, "Min": extents.smaller, "Max": extents.larger}
+
 
 def _has_symbolic_sizes(node: Any) -> bool:
     values = [other.meta.get("val") for other in (node, *node.all_input_nodes)]
     return any(isinstance(size, torch.SymInt) for value in values for size in getattr(value, "shape", [value]))
 
 
-def _naming_the_node(converter: Callable[[Any], Any], node: Any) -> Any:
-    with host_importer(place_of(node), symbolic=lambda: _has_symbolic_sizes(node)):
-        return converter(node)
+def _as_extent(size: Any, symbols: dict[str, Any]) -> Any:
+    """From one of torch's sizes."""
+    size = size.node.expr if isinstance(size, torch.SymInt) else size
+    if isinstance(size, int) or size.is_Integer:
+        return int(size)
+    if size.is_Symbol:
+        return symbols[size.name]
+    return reduce(_ARITHMETIC[type(size).__name__], (_as_extent(part, symbols) for part in size.args))
 
 
 class _Importer(ExportedProgramImporter):
@@ -37,7 +49,8 @@ class _Importer(ExportedProgramImporter):
         self._numbers = {node: n for n, node in enumerate(draws_of(program))}
         self._holders: dict[Any, Any] = {}
         add_key(program.graph_module, self._holders)
-        self.convert_map |= dict.fromkeys(STOCK, self._convert_stock) | {"native_dropout.default": self._convert_random}
+        self.convert_map |= {name: partial(self._convert_stock, self.convert_map.get(name)) for name in STOCK}
+        self.convert_map["native_dropout.default"] = self._convert_random
         for node in self._numbers:
             if op_name(node) not in CONVERTERS:
                 raise UnsupportedModel(
@@ -47,11 +60,12 @@ class _Importer(ExportedProgramImporter):
         for node in nodes_of(program.graph_module):
             if node.op == "call_function" and node.target.__name__ not in self.convert_map:
                 raise UnsupportedModel(f"{place_of(node)} has no converter in TVM. Write it with other operators.")
-        self.convert_map = {name: partial(_naming_the_node, converter) for name, converter in self.convert_map.items()}
+        self.convert_map = {name: partial(self._convert, converter) for name, converter in self.convert_map.items()}
 
     def create_input_vars(self, program: Any) -> tuple[Any, Any, Any]:
         weights, inputs, ranges = super().create_input_vars(program)
-        name = self._holders[program.graph].name
+        name, sizes = self._holders[program.graph].name, [n for x in inputs.values() for n in x.ty.shape.values]
+        self._symbols = {size.name: size for size in sizes if isinstance(size, tirx.Var)}
         return weights, {name: (self._eager.state_input if self._eager else keys.key_input)(name), **inputs}, ranges
 
     def _use(self, node: Any, builder: RelaxBuilder) -> Use:
@@ -63,9 +77,23 @@ class _Importer(ExportedProgramImporter):
             1 + max((user.args[1] for user in node.users if several), default=0),
         )
 
-    def _convert_stock(self, node: Any) -> Any:
+    def _convert(self, converter: Callable[[Any], Any], node: Any) -> Any:
+        with host_importer(place_of(node), symbolic=lambda: _has_symbolic_sizes(node)):
+            result = converter(node)
+            if not isinstance(getattr(result, "ty", None), relax.TensorType) or result.ty.shape is not None:
+                return result
+            # TVM cannot prove that the operands' sizes agree. torch has, from the ranges of the symbols.
+            for operand in node.all_input_nodes:
+                if isinstance(value := operand.meta.get("val"), torch.Tensor):
+                    with suppress(KeyError):  # It depends on data.
+                        shape = [_as_extent(size, self._symbols) for size in value.shape]
+                        self.env[operand] = RelaxBuilder(self.block_builder).checked(self.env[operand], shape)
+            return converter(node)
+
+    def _convert_stock(self, otherwise: Callable[[Any], Any], node: Any) -> Any:
         builder = RelaxBuilder(self.block_builder)
-        return STOCK[node.target.__name__](self._use(node, builder), builder)
+        result = STOCK[node.target.__name__](self._use(node, builder), builder)
+        return otherwise(node) if result is None else result
 
     def _convert_random(self, node: Any) -> Any:
         builder, holder = RelaxBuilder(self.block_builder), self._holders[node.graph]
@@ -89,7 +117,7 @@ def convert(program: Any, engine: str, eager: torch_eager.Eager | None, keep_par
             f"{NAME}: program must be an ExportedProgram, got {type(program).__name__}. "
             "Make one with torch.export.export(model, args)."
         )
-    core = decomposed(program, CONVERTERS, through_uniforms=eager is None)
+    core = decomposed(program, CONVERTERS, through_uniforms=eager is None, differentiable=keep_params_as_input)
     if eager:
         torch_eager.check(eager, program, core)
     drop_generators(core)
@@ -99,6 +127,6 @@ def convert(program: Any, engine: str, eager: torch_eager.Eager | None, keep_par
             core,
             keep_params_as_input=keep_params_as_input,
             unwrap_unit_return_tuple=False,
-            no_bind_return_tuple=False,
+            no_bind_return_tuple=keep_params_as_input,  # Which relax.transform.Gradient needs.
             custom_convert_map=None,
         )

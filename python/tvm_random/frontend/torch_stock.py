@@ -11,6 +11,8 @@ from tvm import relax, te, tirx
 from topi_kernels import extents
 
 from ..core.op import Graph
+from ..hosts import host
+from .builder import scalar
 from .relax_builder import RelaxBuilder
 from .torch_ops import Use
 
@@ -39,7 +41,7 @@ def _scatter_add(use: Use, builder: RelaxBuilder) -> Graph:
     x, index, source = (use.arguments[name] for name in ("self", "index", "src"))
     axes = list(range(source.ty.ndim))
     source = relax.op.strided_slice(source, axes, [0] * len(axes), builder.shape(index), assume_inbound=True)
-    return builder.bind(relax.op.scatter_elements(x, index, source, use.arguments["dim"], "add"))
+    return builder.bind(relax.op.scatter_elements(x, index, source, use.arguments["dim"] % len(axes), "add"))
 
 
 def _slice_scatter(use: Use, builder: RelaxBuilder) -> Graph:
@@ -60,10 +62,32 @@ def _slice_scatter(use: Use, builder: RelaxBuilder) -> Graph:
     return builder.blocks.emit_te(scattered, x, source, start, primfunc_name_hint="slice_scatter")
 
 
+def _cumulative_sum(use: Use, builder: RelaxBuilder) -> Graph:
+    return builder.bind(relax.op.cumsum(builder.cast(use.arguments["self"], use.dtype), use.arguments["dim"]))
+
+
+def _on_bools(operator: Callable[..., Graph], use: Use, builder: RelaxBuilder) -> Graph | None:
+    operands = [scalar(x, "bool") if isinstance(x, bool) else x for x in map(use.arguments.get, ("self", "other"))]
+    return builder.on_bools(operator, operands, use.dtype) if all(map(host.is_graph, operands)) else None
+
+
+_ON_BOOLS = {
+    **dict.fromkeys(("add.Tensor", "maximum.default"), relax.op.maximum),
+    **dict.fromkeys(("mul.Tensor", "minimum.default"), relax.op.minimum),
+    **{
+        "eq.Tensor": relax.op.equal,
+        "ne.Tensor": relax.op.not_equal,
+        "lt.Tensor": relax.op.less,
+        "gt.Tensor": relax.op.greater,
+    },
+}
+# One that returns None leaves the node to TVM's.
 STOCK: dict[str, Callable[[Use, RelaxBuilder], Any]] = {
     "amax.default": partial(_reduction, relax.op.max),
     "amin.default": partial(_reduction, relax.op.min),
     "prod.dim_int": partial(_reduction, relax.op.prod),
+    "cumsum.default": _cumulative_sum,
+    **{name: partial(_on_bools, operator) for name, operator in _ON_BOOLS.items()},
     "any.default": _any,
     "min.dim": _least,
     "scatter_add.default": _scatter_add,

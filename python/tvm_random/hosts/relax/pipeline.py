@@ -14,6 +14,7 @@ from .cpu.forms import rewrite_for_registers
 from .cpu.rules import Default
 from .fusion import fuse_draws
 from .kernels import OPAQUE
+from .symbols import define_symbols_first
 
 
 def _under(target: Any, name: str, passes: list[Any]) -> Any:
@@ -55,6 +56,7 @@ def lower(target: Any, *, tunable: bool) -> Any:
         transform.FoldConstant(),
         transform.FuseOps(),
         transform.FuseTIR(),
+        define_symbols_first,
         *([] if own_forms else [views]),
         transform.DeadCodeElimination(),
     ]

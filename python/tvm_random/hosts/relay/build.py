@@ -12,7 +12,7 @@ from tvm.contrib.graph_executor import GraphModule
 from tvm.runtime.vm import Executable, VirtualMachine
 
 from ...core.op import Graph
-from .chains import cut_long_chains, is_primitive
+from .chains import cut_dynamic_broadcasts, cut_long_chains, is_primitive
 from .exprs import to_device, to_numpy
 from .fusion import fuse_regions
 
@@ -46,19 +46,23 @@ def _needs_vm(mod: Any) -> bool:
     return bool(found)
 
 
+def _rewritten(mod: Any, rewrite: Callable[[Any], Any]) -> Any:
+    functions = {name: rewrite(f) if isinstance(f, relay.Function) else f for name, f in mod.functions_items()}
+    return tvm.IRModule(functions, mod.type_definitions, mod.attrs)
+
+
 def compile(mod: Any, target: Any, database: Any) -> Any:
     if database is not None:
         raise ValueError("compile: database is for Relax. On Relay, compile inside autotvm.apply_history_best.")
     mod = relay.transform.InferType()(mod)
     build = relay.vm.compile if _needs_vm(mod) else relay.build
-    functions = {
-        name: cut_long_chains(fuse_regions(f)) if isinstance(f, relay.Function) else f
-        for name, f in mod.functions_items()
-    }
+    if build is relay.vm.compile:
+        mod = relay.transform.InferType()(_rewritten(mod, cut_dynamic_broadcasts))
+    mod = _rewritten(mod, lambda function: cut_long_chains(fuse_regions(function)))
     # With no context of its own, Relay would try to download tuning logs.
     tuned = not isinstance(tvm.autotvm.DispatchContext.current, tvm.autotvm.FallbackContext)
     with tvm.autotvm.utils.EmptyContext() if tuned else tvm.autotvm.apply_history_best([]):
-        return build(tvm.IRModule(functions, mod.type_definitions, mod.attrs), target=target)
+        return build(mod, target=target)
 
 
 class Runner:
