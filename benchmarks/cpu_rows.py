@@ -1,9 +1,11 @@
 """What the CPU benchmark measures. Each section yields its rows one at a time."""
 
 import math
+from functools import partial
 
 import numpy as np
 
+import llm_rows
 import peers
 import tvm_random as tr
 from ours import KEY, compiled, op, prepared
@@ -127,6 +129,14 @@ def compat_streams():
         {"NumPy": lambda: peers.numpy_gpu_randn(N)},
         [("NumPy", 15)],
     )
+    for name in ("rand", "randn"):
+        ours = compiled(
+            lambda state, name=name: list(getattr(compat.torch_cpu, name)(state, N)), key=compat.torch_cpu.state_data(0)
+        )
+        others = libraries(X.copy(), Torch=lambda t, out, name=name: getattr(t, name)(N, out=out))
+        yield Row(f"compat.torch_cpu.{name}", N, ours, others, [("torch", 3)])
+        eager = partial(getattr(compat.torch_cpu.Generator(0), name), N)
+        yield Row(f"torch_cpu.Generator.{name}", N, eager, others, [("torch", 3)])
     for name in ("threefry_generate", "uniform", "normal"):
         yield Row(f"compat.relay.{name}", N, draw(getattr(compat.relay, name), N), builtin(name), [("Relay", 1)])
 
@@ -342,11 +352,6 @@ def scaling():
         yield Row(f"{name}, 10 × 2^20", 10 * N, draw(function, 10 * N, **options), tenth, [("a tenth the size", 0.5)])
 
 
-def _torch_top_p(torch, logits):
-    ordered, indices = logits.softmax(-1).sort(descending=True)
-    return indices.gather(1, torch.multinomial(ordered.masked_fill(ordered.cumsum(-1) - ordered > 0.9, 0), 1))
-
-
 def resnet18():
     """Its parameters' shapes."""
     shapes, width = {"conv1.weight": (64, 3, 7, 7), "bn1.weight": (64,), "bn1.bias": (64,)}, 64
@@ -366,23 +371,6 @@ def resnet18_init():
 
 
 def models():
-    keys = tr.key_data(np.arange(8))
-    for name, spread in (("peaked", 4.0), ("flat", 0.1)):
-        logits = X[: 8 * 128_256].reshape(8, -1) * np.float32(spread)
-        ours = compiled(
-            lambda keys, x, p: tr.sample_tokens(keys, x, top_p=p)[1], logits, np.full(8, 0.9, "float32"), key=keys
-        )
-        yield Row(
-            f"sample_tokens, top-p 0.9, {name} logits",
-            logits.size,
-            ours,
-            libraries(logits, Torch=_torch_top_p),
-            [("torch", 10)],
-        )
-    ours = compiled(lambda keys, x, t: tr.sample_tokens(keys, x, t)[1], logits, np.full(8, 0.7, "float32"), key=keys)
-    others = libraries(logits, Torch=lambda t, x: t.multinomial((x / 0.7).softmax(-1), 1))
-    yield Row("sample_tokens, temperature", logits.size, ours, others, [("torch", 3)])
-
     def torch_init(torch, *tensors):
         for name, x in zip(resnet18(), tensors, strict=True):
             if "conv" in name:
@@ -438,6 +426,7 @@ SECTIONS = {
     "regions": regions,
     "compat": compat_streams,
     "distributions": distributions,
+    "llm": llm_rows.rows,
     "models": models,
     "scaling": scaling,
 }

@@ -18,7 +18,20 @@ class Row:
 
 
 # Yardsticks, which are not rivals.
-REFERENCES = ("L", "L2x32", "aligned", "normal", "empty call", "copy", "one thread", "a tenth the size")
+REFERENCES = (
+    "L",
+    "L2x32",
+    "aligned",
+    "normal",
+    "empty call",
+    "copy",
+    "one thread",
+    "a tenth the size",
+    "top-p alone",
+    "fill",
+    "scale",
+    "graph",
+)
 
 
 def best_times(jobs, seconds):

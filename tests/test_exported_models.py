@@ -24,8 +24,17 @@ def test_a_batch_that_outgrows_what_the_tracer_froze_is_an_error():
         run(KEY, np.ones((2000, 3), "float32"))
 
 
+def cases():
+    """Relay compiles slowly, so unless it is asked for all, it takes those that bring a new operator."""
+    seen = set()
+    for name in (name for name in DISTINCT if name not in UNUSABLE):
+        ops = {node.op_type for node in onnx.load_from_string(EXPORTED[name].tobytes()).graph.node}
+        yield pytest.param(name, marks=[pytest.mark.mathematics] * (ops <= seen and "vector" not in name))
+        seen |= ops
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name in DISTINCT if name not in UNUSABLE])
+@pytest.mark.parametrize("name", list(cases()))
 def test_it_fits_torchs_own_samples(name):
     run = built(tr.frontend.from_onnx(model := onnx.load_from_string(EXPORTED[name].tobytes())))
     x, want = np.array([ROW] * 2000, "float32"), EXPORTED[name.partition("-")[0]]

@@ -2,7 +2,7 @@
 
 from topi_kernels._tvm import LEGACY as _LEGACY
 
-from . import compat, frontend, init
+from . import compat, frontend, init, llm
 from .compiler import check_keys, compile, jit
 from .core.reuse import KeyReuse, KeyReuseWarning
 from .ops import DRAWS as _DRAWS
@@ -14,6 +14,7 @@ from .ops.masks import *
 from .ops.normal import *
 from .ops.orders import *
 from .ops.sampling import *
+from .ops.tokens import *
 from .ops.uniform import *
 from .rng import Rng
 
@@ -30,6 +31,7 @@ __all__ = [
     "jit",
     "key_data",
     "key_input",
+    "llm",
     "loop",
     "split_many",
     "threefry_key",

@@ -21,8 +21,13 @@ class Column:
     """The element, or the vector of elements, that a team member has in hand."""
 
     number: Value  # int32, within the row
+    first: Value  # int64: the number of the first lane's
     load: Callable[[Memory], Value]
     store: Callable[[Memory, Value], None]
+    exists: Value | None = None  # Which lanes are within the row, if that is for the caller to mind.
+
+    def filled(self, x: Value, filler: float) -> Value:
+        return x if self.exists is None else select(self.exists, x, filler)
 
 
 Term: TypeAlias = Callable[[Column], Sequence[Value]]
@@ -54,7 +59,10 @@ class Team(ABC):
     def column(self, number: Value) -> Column:
         position = (self.base + number).stored()
         return Column(
-            number.to("int32"), lambda memory: memory[position], lambda memory, x: memory.__setitem__(position, x)
+            number.to("int32"),
+            index(number),
+            lambda memory: memory[position],
+            lambda memory, x: memory.__setitem__(position, x),
         )
 
     @abstractmethod

@@ -145,7 +145,7 @@ class _Vector(Team):
         start = chunk * self.lanes
         span = Span(self.base + start, self.lanes, None if whole else (self.base, self.base + index(self.length)))
         numbers = lane_numbers(start.to("int32"), self.lanes)
-        return Column(numbers, span.load, span.store), numbers < index(self.length).to("int32")
+        return Column(numbers, start, span.load, span.store), numbers < index(self.length).to("int32")
 
     def reduce(self, term: Term, *reducers: Reducer) -> list[Value]:
         def whole(chunk: Value, totals: list[Value]) -> list[Value]:

@@ -102,7 +102,8 @@ class _Block(Team):
     def _publish(self, values: Sequence[Value], size: int, level: int) -> list[Memory]:
         """The first `size` threads' values, where all can read them."""
         arrays = []
-        for n, value in enumerate(values):
+        for place, value in enumerate(values):
+            n = sum(other.dtype == value.dtype for other in values[:place])
             if (level, n, value.dtype) not in self._scratch:
                 self._scratch[level, n, value.dtype] = self.array(size, value.dtype)
             arrays.append(self._scratch[level, n, value.dtype])

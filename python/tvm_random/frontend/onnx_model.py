@@ -34,6 +34,10 @@ def read(source: Any, shapes: Mapping[str, Sequence[int]]) -> Any:
         model = _inlined(model)
     for node in nodes(model.graph):
         _spell_as_tensor(node)
+        for attribute in [
+            a for a in node.attribute if a.name == "reduction" and a.s == b"none" and "Scatter" in node.op_type
+        ]:
+            node.attribute.remove(attribute)  # It is the default, and Relay does not know the word.
         node.name = node.name or next(iter(node.output), "")
     _list_axes(model.graph, {})
     _fix_shapes(model.graph, shapes)

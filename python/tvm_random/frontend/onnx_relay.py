@@ -20,6 +20,7 @@ from tvm.relay.frontend import common
 from tvm.relay.frontend import onnx as stock
 
 from ..core.op import Graph
+from ..hosts import host
 from .builder import Builder
 from .errors import host_importer
 from .onnx_model import check_supported, place_of
@@ -74,6 +75,22 @@ def _shape(inputs: list[Graph], attributes: dict[str, Any], _: Any) -> Graph:
     return whole if len(axes) == len(sizes) else relay.strided_slice(whole, [axes.start], [axes.stop])
 
 
+def _unsqueeze(otherwise: Any, inputs: list[Graph], attributes: dict[str, Any], params: Any) -> Graph:
+    """The stock converter of opset 13 reshapes, which hides the sizes that are known."""
+    x, axes = inputs[0], host.constant_value(inputs[1]) if len(inputs) > 1 else None
+    if axes is None:
+        return otherwise(inputs, attributes, params)
+    for axis in sorted(axes % (len(common.infer_shape(x)) + axes.size)):
+        x = relay.expand_dims(x, int(axis))
+    return common.fold_constant(x)
+
+
+def _prelu(inputs: list[Graph], *_: Any) -> Graph:
+    """The stock converter reshapes too."""
+    x, slope = inputs
+    return relay.where(relay.less(x, relay.const(0, _RelayBuilder().dtype(x))), x * slope, x)
+
+
 def _naming_the_node(op: str, converter: Any, inputs: list[Graph], attributes: dict[str, Any], params: Any) -> Graph:
     def is_symbolic() -> bool:
         return any(relay.ty.is_dynamic(common.infer_type(x).checked_type) for x in inputs if x is not None)
@@ -88,7 +105,8 @@ def convert(model: Keyed, weights: dict[str, Any]) -> Any:
         return outputs[0] if len(outputs) == 1 else relay.TupleWrapper(relay.Tuple(outputs), len(outputs))
 
     with _LOCK:
-        converters = {**stock._get_convert_map(model.opset), DRAW: draw, "Shape": _shape}
+        converters = {**stock._get_convert_map(model.opset), DRAW: draw, "Shape": _shape, "PRelu": _prelu}
+        converters["Unsqueeze"] = partial(_unsqueeze, converters["Unsqueeze"])
         check_supported(model.graph, {*converters, "Constant"})
         converters = {op: partial(_naming_the_node, op, converter) for op, converter in converters.items()}
         with (

@@ -36,7 +36,7 @@ def apply(op: Op, shape: Any = _NO_SHAPE, *, optional: Collection[str] = (), **a
         else:
             call.options[name] = dtype_name(op.name, given) if name == "dtype" else _plain(call, name, given)
     if shape is not _NO_SHAPE:
-        call.shape = dimensions(op.name, shape)
+        call.shape = dimensions(call.options.get("after", op.name), shape)
     call.limit(call.shape)
     op.constants(call)
 

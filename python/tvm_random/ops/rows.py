@@ -10,7 +10,7 @@ from topi_kernels.distributions import integers
 from topi_kernels.kernel import Draw
 from topi_kernels.streams.engines import Words
 
-from ..core.op import Call, Type
+from ..core.op import FLOATS, INTEGERS, Call, Type, line_up
 from ..core.rules import Rule, not_negative, rule, rules
 
 
@@ -22,6 +22,23 @@ def check_length(call: Call, name: str, length: extents.Extent, *, least: int = 
     """Indices are int32."""
     for holds in (length >= least, length < 2**31):
         call.assume(holds, f"{name} must have from {least} to 2**31 - 1 entries to choose from, got {length}.")
+
+
+def row_length(call: Call, name: str = "logits") -> extents.Extent:
+    """Checks the tensor of logits or weights."""
+    length = call.expect(name, FLOATS if name == "logits" else (*FLOATS, *INTEGERS), rank=1).shape[-1]
+    check_length(call, name, length)
+    return length
+
+
+def index_type(call: Call, name: str) -> str:
+    row_length(call, name)
+    line_up(call, name, spare=1)
+    return "int32"
+
+
+def rows_of(call: Call) -> extents.Shape:
+    return call.types["logits"].shape[:-1]
 
 
 def check_weights(name: str) -> Rule:

@@ -17,26 +17,14 @@ from topi_kernels.streams.engines import Substreams
 
 from ..core import roles
 from ..core.kinds import RoutineOp
-from ..core.op import FLOATS, INTEGERS, Call, Graph, Type, batch_of, line_up
-from ..core.rules import not_negative, probability, rule, rules
+from ..core.op import FLOATS, INTEGERS, Call, Graph, Type, batch_of
+from ..core.rules import rules
 from ..hosts import host
 from .gradients import replayed
 from .native import declare, draw, engine, public, word_bits
-from .rows import check_length, check_weights, words
+from .rows import check_length, check_weights, index_type, rows_of, words
 
-__all__ = ["categorical", "dirichlet", "multinomial", "sample_tokens"]
-
-_SETTINGS = ("temperature", "top_k", "top_p", "min_p")
-
-
-def _indices(call: Call, name: str) -> str:
-    check_length(call, name, call.expect(name, FLOATS if name == "logits" else (*FLOATS, *INTEGERS), rank=1).shape[-1])
-    line_up(call, name, spare=1)
-    return "int32"
-
-
-def _rows(call: Call) -> extents.Shape:
-    return call.types["logits"].shape[:-1]
+__all__ = ["categorical", "dirichlet", "multinomial"]
 
 
 def _has_a_class(call: Call) -> None:
@@ -50,22 +38,6 @@ def _has_a_class(call: Call) -> None:
 def _categorical(call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor:
     inputs = {"logits": tensors["logits"], "words": words(call, tensors["key"], result.shape)}
     return call.stage(Routine(tokens.categorical), inputs, result)
-
-
-def _token_types(call: Call) -> str:
-    dtype = _indices(call, "logits")
-    for name in _SETTINGS:
-        if name in call.types:
-            call.expect(name, INTEGERS if name == "top_k" else (*FLOATS, *INTEGERS))
-            call.broadcasts(name, _rows(call))
-    return dtype
-
-
-def _sample_tokens(call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor:
-    inputs = {name: tensor for name, tensor in tensors.items() if name != "key"}
-    inputs["words"] = words(call, tensors["key"], (*result.shape, tokens.ATTEMPTS))
-    settings = {name: call.options[name] for name in _SETTINGS if name in call.options}
-    return call.stage(Routine(tokens.sample_tokens, settings), inputs, result)
 
 
 def _multinomial(call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor:
@@ -104,29 +76,16 @@ _CATEGORICAL = RoutineOp(
     "categorical",
     (roles.KEY, roles.tensor("logits")),
     constants=rules(engine, _has_a_class),
-    shape_rule=_rows,
-    dtype_rule=lambda call: _indices(call, "logits"),
+    shape_rule=rows_of,
+    dtype_rule=lambda call: index_type(call, "logits"),
     stages=_categorical,
-)
-_SAMPLE_TOKENS = RoutineOp(
-    "sample_tokens",
-    (roles.KEY, roles.tensor("logits"), *_SETTINGS),
-    constants=rules(
-        engine,
-        not_negative("temperature"),
-        probability("top_p min_p"),
-        rule("top_k", lambda k: not isinstance(k, float) and (k >= -1) & (k < 2**63), "an integer, -1 or more"),
-    ),
-    shape_rule=_rows,
-    dtype_rule=_token_types,
-    stages=_sample_tokens,
 )
 _MULTINOMIAL = RoutineOp(
     "multinomial",
     (roles.KEY, roles.SHAPE, roles.tensor("probs")),
     constants=rules(engine, check_weights("probs")),
     shape_rule=lambda call: (*call.types["probs"].shape[:-1], *call.shape),
-    dtype_rule=lambda call: _indices(call, "probs"),
+    dtype_rule=lambda call: index_type(call, "probs"),
     stages=_multinomial,
 )
 _DIRICHLET = RoutineOp(
@@ -144,31 +103,6 @@ _DIRICHLET = RoutineOp(
 def categorical(key: Graph, logits: Graph, *, engine: str = "threefry") -> Graph:
     """An int32 index into the last axis, by softmax(logits). A row of -inf, or one with a NaN, gives -1."""
     return draw(_CATEGORICAL, key, logits=logits, engine=engine)
-
-
-@public(_SAMPLE_TOKENS)
-def sample_tokens(
-    keys: Graph,
-    logits: Graph,
-    temperature: Any = 1.0,
-    top_k: Any = 0,
-    top_p: Any = 1.0,
-    min_p: Any = 0.0,
-    *,
-    engine: str = "threefry",
-) -> Graph:
-    """An int32 token for each row of `logits`. With a key for each row, it depends on nothing but that row.
-
-    Each setting is a number, or a tensor with one for each row. They apply in the order given, and the best token
-    always survives. Temperature 0 is argmax, and top_k 0 or -1 is no limit. A row of -inf,
-    a NaN or a bad setting gives -1.
-
-    >>> sample = tr.jit(lambda keys, logits: tr.sample_tokens(keys, logits, top_k=1))
-    >>> sample(tr.key_data([1, 2]), np.array([[0, 3, 1], [5, 0, 0]], "float32"))[1].tolist()
-    [1, 0]
-    """
-    settings = dict(zip(_SETTINGS, (temperature, top_k, top_p, min_p), strict=True))
-    return draw(_SAMPLE_TOKENS, keys, logits=logits, engine=engine, **settings)
 
 
 @public(_MULTINOMIAL)

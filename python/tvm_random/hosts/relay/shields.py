@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+import tvm
 from tvm import relay
+from tvm.relay.op._tensor import elemwise_shape_func
 from tvm.relay.quantize import QAnnotateKind, _calibrate
 
 from .ops import parse
@@ -17,6 +19,7 @@ def _nodes(expr: Any) -> list[Any]:
 
 
 def shield() -> None:
+    _complete_shape_functions()
     stock = _calibrate._set_params
 
     def set_scales(mod: Any, *arguments: Any) -> Any:
@@ -33,3 +36,11 @@ def shield() -> None:
         return stock(mod, *arguments)
 
     _calibrate._set_params = set_scales
+
+
+def _complete_shape_functions() -> None:
+    """Without one, an operator cannot take a tensor of run-time size."""
+    unary = "abs sign trunc tan sinh cosh asin acos atan asinh acosh atanh isnan isfinite isinf log2 log10 bitwise_not"
+    for name in unary.split():
+        if tvm.ir.Op.get(name).get_attr("FShapeFunc") is None:
+            relay.op.op.register_shape_func(name, False, elemwise_shape_func)
