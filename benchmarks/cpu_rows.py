@@ -10,7 +10,7 @@ import peers
 import tvm_random as tr
 from ours import KEY, compiled, op, prepared
 from peers import jitted, libraries, limit
-from timing import Row
+from timing import Row, best_times
 from topi_kernels._tvm import LEGACY
 from tvm_random import compat
 from tvm_random.hosts import host
@@ -42,49 +42,62 @@ def builtin(name, count=N, target=None):
     return {"Relay": compiled(values, target=target)} if LEGACY else {}
 
 
-def core():
-    words, out = {"L": limit(N)}, peers.aligned(N, "float32")
-    uniform = draw(tr.uniform, N)
+def _against_the_best(size, title):
+    out = peers.aligned(size, "float32")
+    yardsticks = {"L": limit(size), "fill": partial(out.fill, 1)}
     uniforms = libraries(
         NumPy=lambda g: g.random(dtype="float32", out=out),
         Torch=lambda t: t.from_numpy(out).uniform_(),
-        JAX=lambda r, k: r.uniform(k, (N,)),
-        MKL=lambda mkl: mkl.fill("vsRngUniform", 0, out),
+        JAX=lambda r, k: r.uniform(k, (size,)),
+        MKL=("vsRngUniform", [0], out),
     )
     normals = libraries(
         NumPy=lambda g: g.standard_normal(dtype="float32", out=out),
         Torch=lambda t: t.from_numpy(out).normal_(),
-        JAX=lambda r, k: r.normal(k, (N,)),
-        MKL=lambda mkl: mkl.fill("vsRngGaussian", 1, out),
+        JAX=lambda r, k: r.normal(k, (size,)),
+        MKL=("vsRngGaussian", [0, 1, 2], out),
     )
-    generators = libraries(NumPy=lambda g: g.bit_generator.random_raw(N // 2), JAX=lambda r, k: r.bits(k, (N,)))
-    generators |= builtin("threefry_generate", N // 2)
-    yield Row(
-        "threefry_generate, as 32-bit words",
-        N,
-        draw(tr.threefry_generate, N // 2),
-        words | generators,
-        [("L", 0.85), ("best", 1)],
-    )
-    yield Row("uniform", N, uniform, words | uniforms | builtin("uniform"), [("L", 0.95), ("best", 1)])
-    yield Row("uniform, Philox", N, draw(tr.uniform, N, engine="philox"), words | uniforms, [("L", 0.7), ("best", 1)])
-    yield Row("normal", N, draw(tr.normal, N), words | normals | builtin("normal"), [("L", 0.6), ("best", 1)])
+    for name, others, goals in (("uniform", uniforms, (0.95, 0.7, 1)), ("normal", normals, (0.6, 0.5, 1.15))):
+        others = yardsticks | others | builtin(name, size)
+        for engine, goal in zip(
+            ("threefry", "philox", "ars"), zip(("L", "L", "best"), goals, strict=True), strict=True
+        ):
+            yield Row(f"{name}, {engine}, {title}", size, draw(getattr(tr, name), size, engine=engine), others, [goal])
 
-    for name, x, bias in (
-        ("dropout, fused", X, None),
-        ("bias and dropout, 1021 × 1027", X[: math.prod(RAGGED)].reshape(RAGGED), X[:1027]),
-    ):
-        arrays = [x] if bias is None else [x, bias]
+
+def _time(job):
+    return best_times({"job": job}, 0.05)["job"]
+
+
+def _add_and_mask(torch, x):
+    noise = torch.randint_like(x, 1 << 16, dtype=torch.int32)
+    return noise.add_(x.view(torch.int32)).bitwise_and_(-65536).view(torch.float32).bfloat16()
+
+
+def core():
+    words, uniform = {"L": limit(N)}, draw(tr.uniform, N)
+    generators = libraries(NumPy=lambda g: g.bit_generator.random_raw(N // 2), JAX=lambda r, k: r.bits(k, (N,)))
+    generators |= words | builtin("threefry_generate", N // 2)
+    yield Row("threefry_generate, as 32-bit words", N, draw(tr.threefry_generate, N // 2), generators, [("L", 0.85)])
+    yield from _against_the_best(2**16, "2^16")
+    yield from _against_the_best(N, "2^20")
+
+    scale = {"scale": compiled(lambda key, x: x * host.constant(np.array(1.1, "float32")), X)}
+    for name, *arrays in (("dropout", X), ("bias and dropout", X[: math.prod(RAGGED)].reshape(RAGGED), X[:1027])):
         dropouts = libraries(
             *arrays,
-            Torch=lambda t, x, *b: t.nn.functional.dropout(x + b[0] if b else x, 0.1),
-            JAX=lambda r, k, x, *b: peers.jax.numpy.where(
-                r.bernoulli(k, 0.9, x.shape), (x + b[0] if b else x) / 0.9, 0
-            ),
+            Torch=lambda t, x, *b: t.nn.functional.dropout(sum(b, x), 0.1),
+            JAX=lambda r, k, x, *b: peers.jax.numpy.where(r.bernoulli(k, 0.9, x.shape), sum(b, x) / 0.9, 0),
         )
-        ours = compiled(lambda key, x, *b: tr.dropout(key, x + b[0] if b else x, 0.1)[1], *arrays)
-        yield Row(name, N, ours, words | dropouts, [("L", 0.85), ("best", 1)])
+        scale["scale"] = min(scale["scale"], partial(np.multiply, X, 1.1, out=peers.aligned(N, "float32")), key=_time)
+        for engine, goal in (("threefry", ("L", 0.85)), ("ars", ("scale", 0.7))):
+            ours = compiled(
+                lambda key, x, *b, engine=engine: tr.dropout(key, sum(b, x), 0.1, engine=engine)[1], *arrays
+            )
+            yield Row(f"{name}, {engine}", arrays[0].size, ours, words | scale | dropouts, [goal])
 
+    ours = compiled(lambda key, x: tr.stochastic_round(key, x, "bfloat16")[1], X)
+    yield Row("stochastic_round to bfloat16", N, ours, libraries(X, Torch=_add_and_mask), [("torch", 10)])
     yield Row("uniform, 1021 × 1027", N, draw(tr.uniform, RAGGED), {"aligned": uniform}, [("aligned", 0.85)])
     symbolic = compiled(lambda key, x: tr.uniform_like(key, x)[1], X, symbolic=True)
     yield Row("uniform, symbolic length", N, symbolic, {"aligned": uniform}, [("aligned", 0.85)])

@@ -5,17 +5,20 @@ import functools
 import importlib
 import importlib.util
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
+
+import timing
 
 
 def optional(name):
     return importlib.import_module(name) if importlib.util.find_spec(name) else None
 
 
-torch, jax, mkl_random = map(optional, ("torch", "jax", "mkl_random"))
+torch, jax = map(optional, ("torch", "jax"))
 numpy = np.random.default_rng(0)
 if torch:
     torch.set_num_threads(1)
@@ -29,36 +32,42 @@ def jitted(fn, *arrays, key=None):
 
 
 def libraries(*arrays, NumPy=None, Torch=None, JAX=None, MKL=None):
-    """Each is a function of its library's generator or module, and of the arrays in that library's type."""
+    """Each is a function of its library's generator or module, and of the arrays in that library's type.
+
+    MKL is a routine, its methods and an array to fill. Each of its generators takes its fastest method.
+    """
     jobs = {"NumPy": functools.partial(NumPy, numpy, *arrays)} if NumPy else {}
     if Torch and torch:
         jobs["torch"] = functools.partial(Torch, torch, *map(torch.from_numpy, arrays))
     if JAX and jax:
         jobs["JAX"] = jitted(JAX, *arrays)
-    if MKL and mkl_random:
-        jobs["MKL Philox"] = functools.partial(MKL, _Mkl())
+    if MKL and _mkl():
+        routine, methods, out = MKL
+        for name, generator in _MKL_GENERATORS.items():
+            fills = {method: _mkl_fill(generator, routine, method, out) for method in methods}
+            times = timing.best_times(fills, 0.02)
+            jobs[f"MKL {name}"] = fills[min(times, key=times.get)]
     return jobs
 
 
-class _Mkl:
-    """MKL's own float32 routines, into a buffer that is already there. Its Python package offers only float64."""
+_MKL_GENERATORS = {"Philox": 16 << 20, "ARS-5": 15 << 20, "SFMT": 13 << 20, "MT19937": 8 << 20}
 
-    def __init__(self):
-        loaded = [line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines() if "libmkl_rt" in line]
-        self.library, self.stream = ctypes.CDLL(loaded[0]), ctypes.c_void_p()
-        philox = 16 << 20
-        assert self.library.vslNewStream(ctypes.byref(self.stream), philox, 1) == 0
 
-    def fill(self, routine, method, out):
-        arguments = (
-            method,
-            self.stream,
-            out.size,
-            ctypes.c_void_p(out.ctypes.data),
-            ctypes.c_float(0),
-            ctypes.c_float(1),
-        )
-        assert getattr(self.library, routine)(*arguments) == 0
+@functools.cache
+def _mkl():
+    """Of the `mkl` package."""
+    return next((ctypes.CDLL(path) for path in Path(sys.prefix, "lib").glob("libmkl_rt.so*")), None)
+
+
+def _mkl_fill(generator, routine, method, out):
+    """One of MKL's float32 routines, into a buffer that is already there."""
+    stream, bounds = ctypes.c_void_p(), (ctypes.c_float(0), ctypes.c_float(1))
+    assert _mkl().vslNewStream(ctypes.byref(stream), generator, 1) == 0
+    job = functools.partial(
+        getattr(_mkl(), routine), method, stream, out.size, ctypes.c_void_p(out.ctypes.data), *bounds
+    )
+    assert job() == 0
+    return job
 
 
 def aligned(count, dtype):

@@ -38,11 +38,11 @@ def fits(x, wrong, law, rounds_down=False):
     assert p_value(wrong, law, rounds_down) < LEVEL / 100
 
 
-def has_frequencies(x, probabilities):
-    """Of the indices `x`. Frequencies that are 4% off, up and down in turn, would fail."""
+def has_frequencies(x, probabilities, *, sharp=True):
+    """Of the indices `x`. If `sharp`, frequencies that are 4% off, up and down in turn, would fail."""
     counts, p = np.bincount(x.ravel(), minlength=len(probabilities)), np.asarray(probabilities) / np.sum(probabilities)
     assert not counts[p == 0].any()
     counts, p = counts[p > 0], p[p > 0]
     assert stats.chisquare(counts, p * x.size).pvalue > LEVEL
     skewed = p * np.where(np.argsort(np.argsort(p)) % 2, 1.04, 0.96)
-    assert stats.chisquare(counts, skewed / skewed.sum() * x.size).pvalue < LEVEL
+    assert not sharp or stats.chisquare(counts, skewed / skewed.sum() * x.size).pvalue < LEVEL

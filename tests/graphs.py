@@ -25,7 +25,7 @@ relay_only, relax_only = pytest.mark.relay_only, pytest.mark.relax_only
 
 KEY = tr.key_data(0xDEADBEEF_FFFFFFFF_80000000_00000001_FEDCBA98_76543210)
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
-ENGINES = ["threefry", "philox"]
+ENGINES = ["threefry", "philox", "ars"]
 
 var = host.variable
 

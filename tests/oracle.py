@@ -1,5 +1,6 @@
 """The native stream in NumPy, written from docs/streams.md and sharing no code with the product."""
 
+import functools
 import math
 
 import ml_dtypes
@@ -34,6 +35,27 @@ def philox(key, counter):
         k0, k1 = (u64(key[j]) + np.uint64(r * step) & LOW for j, step in enumerate((0x9E3779B9, 0xBB67AE85)))
         x = [q >> 32 ^ x[1] ^ k0, q & LOW, p >> 32 ^ x[3] ^ k1, p & LOW]
     return np.stack(np.broadcast_arrays(*x))
+
+
+def _times(a, b):
+    """In AES's field."""
+    return functools.reduce(lambda p, n: p << 1 ^ (p >> 7) * 0x11B ^ a * (b >> n & 1), range(7, -1, -1), 0)
+
+
+def ars(key, counter, rounds=7):
+    """From and to pairs of 64-bit words."""
+    byte = np.arange(256)
+    inverse = (_times(byte[:, None], byte) == 1).argmax(1)
+    box = (functools.reduce(np.bitwise_xor, [inverse << n | inverse >> 8 - n for n in range(5)]) ^ 0x63) & 0xFF
+    key, x = np.array(key, "uint64"), np.stack(np.broadcast_arrays(*map(u64, counter)), -1)
+    x = x ^ key
+    for r in range(rounds):
+        key = key + np.array([0x9E3779B97F4A7C15, 0xBB67AE8584CAA73B], "uint64")
+        s = box[x.view("uint8")][:, np.arange(16) * 5 % 16].reshape(-1, 4, 4)
+        if r < rounds - 1:
+            s = _times(s, 2) ^ _times(np.roll(s, -1, 2), 3) ^ np.roll(s, 2, 2) ^ np.roll(s, 1, 2)
+        x = s.astype("uint8", order="C").reshape(-1, 16).view("uint64") ^ key
+    return x.T
 
 
 def block(key, tag, j):
@@ -79,18 +101,29 @@ def _word(key, tile, w, lane, engine):
     return np.where(w % 2, y[2] | y[3] << 32, y[0] | y[1] << 32)
 
 
+def _ars_word(key, i):
+    s = block(key, 3, 3)[:, 0]
+    return np.where(i % 2, *ars(s[:2], [i // 2, s[2]])[::-1])
+
+
+def _ars_half(key, i):
+    return _ars_word(key, i // 2) >> i % 2 * 32 & LOW
+
+
 def _places(shape, offset):
     return np.arange(math.prod(shape), dtype="uint64") + np.uint64(offset)
 
 
 def words64(key, shape, engine="threefry", offset=0):
     i = _places(shape, offset)
-    return _word(key, i // 128, i // 32 % 4, i % 32, engine).reshape(shape)
+    return (_ars_word(key, i) if engine == "ars" else _word(key, i // 128, i // 32 % 4, i % 32, engine)).reshape(shape)
 
 
 def _pairs(key, shape, engine, offset):
     """The low and high halves of the word that each 32-bit word is part of, and which half it is."""
     i = _places(shape, offset)
+    if engine == "ars":  # The two words of a normal pair.
+        return [x.reshape(shape) for x in (_ars_half(key, i & ~np.uint64(128)), _ars_half(key, i | 128), i // 128 % 2)]
     word = _word(key, i // 256, i // 64 % 4, i % 32, engine)
     return (word & LOW).reshape(shape), (word >> 32).reshape(shape), (i // 32 % 2).reshape(shape)
 
@@ -132,6 +165,10 @@ def normal(key, shape, dtype="float32", engine="threefry", offset=0):
         i = _places(shape, offset)
         w, half = i // 64 % 2 * 2, (i // 32 % 2).reshape(shape)
         size, turn = (_word(key, i // 128, w + n, i % 32, engine).reshape(shape) for n in (0, 1))
+        if engine == "ars":
+            size, turn, half = (
+                x.reshape(shape) for x in (_ars_word(key, i & ~np.uint64(64)), _ars_word(key, i | 64), i // 64 % 2)
+            )
         u, angle = size.astype("float64") * 2.0**-64 + 2.0**-65, turn * 2.0**-64
     else:
         size, turn, half = _pairs(key, shape, engine, offset)

@@ -184,3 +184,20 @@ def test_ordinary_variations_of_arguments():
         (np.uint8(6), "double"),
     ]:
         same(values(tr.uniform, shape, dtype, np.float32(0), np.array(1), offset=np.int32(0)), want)
+
+
+@pytest.mark.mathematics
+def test_dropout_divides_exactly_by_multiplying():
+    """On Intel's CPUs. Every fraction, and then every kind of float."""
+    fractions = (np.arange(2**23, dtype="uint32") | 0x3F800000).view("float32")
+    kinds = np.r_[
+        np.random.default_rng(0).integers(2**32, size=2**23 - 4, dtype="uint32").view("float32"),
+        np.array([0, -0.0, np.inf, -np.inf], "float32"),
+    ]
+    drop = tr.jit(lambda key, x, rate: tr.dropout(key, x, rate)[1], {"kind": "llvm", "mcpu": "haswell"})
+    for rate, x in zip([0.1, 0.3, 2.0**-24, 0.4999, 0.1, 1 - 1e-3, 1.0], [fractions] * 4 + [kinds] * 3, strict=True):
+        got, kept = drop(KEY, x, rate), drop(KEY, np.ones_like(x), rate) != 0
+        with np.errstate(all="ignore"):
+            want = np.where(kept, x / np.float32(1 - rate), 0)
+        same(got, want)
+        same(np.signbit(got[want == 0]), np.signbit(want[want == 0]))

@@ -29,7 +29,7 @@ def computed(element, size, target):
     return host.kernel_runner(schedule.mod["main"], as_target(target))(KEY, np.zeros(size, str(out.dtype)))
 
 
-@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("engine", ENGINES[:2])
 def test_the_values_are_those_of_the_graph_operators(target, engine):
     far = 2**40 + 3
     got = computed(lambda key, i: inline.bits(key, i.astype("int64") + far, "uint64", engine=engine), 600, target)

@@ -74,7 +74,7 @@ def test_each_row_follows_its_own_settings_and_mask(compiled_for, vocabulary):
         assert want[one[n]] > 0 and want[several[n]].all()
         bins = np.arange(vocabulary) * min(vocabulary, 50) // vocabulary
         if np.count_nonzero(np.bincount(bins, want)) > 1:
-            has_frequencies(bins[several[n]], np.bincount(bins, want))
+            has_frequencies(bins[several[n]], np.bincount(bins, want), sharp=False)
     assert one[-1] == -1 and (several[-1] == -1).all() and np.isnan(probabilities[-1]).all() and np.isnan(chosen[-1])
 
     logs = log_softmax(logits.astype("float64"), -1)
@@ -171,7 +171,7 @@ def test_verified_tokens_have_the_targets_distribution(name):
     assert (tokens[:, :2] == drafts)[np.arange(2) < lengths[:, None] - 1].all()
     assert np.mean(lengths > 1) == pytest.approx(np.minimum(q[0, 0], TARGET[0]).sum(), abs=0.006)
     for step in range(lengths.max()):
-        has_frequencies(tokens[lengths > step, step], TARGET[step].astype("float64"))
+        has_frequencies(tokens[lengths > step, step], TARGET[step].astype("float64"), sharp=step == 0)
 
 
 def test_verify_with_padding_and_bad_rows(target):

@@ -3,6 +3,7 @@
 from . import inline
 from .fusion.lower import prim_func, schedule
 from .topi import (
+    ars4x32,
     multinomial,
     normal,
     philox4x32,
@@ -16,6 +17,7 @@ from .topi import (
 )
 
 __all__ = [
+    "ars4x32",
     "inline",
     "multinomial",
     "normal",

@@ -37,6 +37,18 @@ OUR_KERNEL = "tvm_random.kernel"  # The attribute that marks our functions.
 PREFIX = "tir" if LEGACY else "tirx"
 
 
+_OWN_DTYPES = {"float8_e4m3fn": "e4m3_float8", "float8_e5m2": "e5m2_float8"} if LEGACY else {}
+
+
+def own_dtype(name: str) -> str:
+    """This TVM's name for one of NumPy's types."""
+    return _OWN_DTYPES.get(name, name)
+
+
+def plain_dtype(name: str) -> str:
+    return next((plain for plain, own in _OWN_DTYPES.items() if own == name), name)
+
+
 def dtype_of(expr: Expr) -> str:
     return str(expr.dtype if LEGACY else expr.ty.dtype)
 
@@ -52,7 +64,7 @@ def equal(a: Any, b: Any) -> bool:
 
 def new_buffer(shape: Sequence[Any], dtype: str, name: str, scope: str = "global") -> Buffer:
     extra = {} if LEGACY else {"layout": None}
-    return tir.decl_buffer(tuple(shape), dtype, name, scope=scope, **extra)
+    return tir.decl_buffer(tuple(shape), own_dtype(dtype), name, scope=scope, **extra)
 
 
 def sequence(statements: Sequence[Stmt]) -> Stmt:
@@ -214,6 +226,19 @@ def prim_func(params: Sequence[Any], body: Stmt) -> Any:
         .with_attr(OUR_KERNEL, True)
     )
     return function if LEGACY else function.with_attr("s_tir", True)
+
+
+def unaligned(function: Any) -> Any:
+    """The function, for tensors at any address. TVM would count on multiples of 64, which NumPy does not give."""
+
+    def loosened(buffer: Buffer, **more: Any) -> Buffer:
+        return tir.decl_buffer(buffer.shape, str(buffer.dtype), buffer.name, data_alignment=1, **more)
+
+    if LEGACY:
+        buffers = {handle: loosened(buffer, data=buffer.data) for handle, buffer in function.buffer_map.items()}
+        return tir.PrimFunc(function.params, function.body, function.ret_type, buffers, function.attrs)
+    buffers = {p: loosened(p, layout=p.ty.layout) for p in function.params if hasattr(p.ty, "data_alignment")}
+    return tvm_ffi.structural_map(function, [(tvm.ir.Var, lambda variable: buffers.get(variable, variable))])
 
 
 def schedule_from(outputs: Sequence[tuple[Tensor, Buffer]], inputs: Sequence[tuple[Tensor, Buffer]], body: Stmt) -> Any:

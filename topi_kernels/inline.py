@@ -22,11 +22,12 @@ from .lang import Value, select
 from .lang.expression import as_expression
 from .lang.floats import FRACTION_BITS, carrier, round_nearest
 from .launch.machine import Machine
-from .streams.engines import ENGINES, Words
+from .streams.engines import Words
 from .targets import SCALAR_MACHINES
 
 __all__ = ["bits", "normal", "uniform"]
 
+_ENGINES = ("threefry", "philox")  # Without AES instructions ARS needs a table, which an expression cannot hold.
 _UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
 
 
@@ -64,7 +65,7 @@ def _intrinsic(name: str, engine: str, dtype: str) -> Any:
 
 def _call(name: str, key: Any, i: Any, dtype: Any, dtypes: Collection[str], engine: str) -> Expr:
     dtype = dtype if isinstance(dtype, str) else np.dtype(dtype).name
-    for argument, given, choices in (("dtype", dtype, dtypes), ("engine", engine, ENGINES)):
+    for argument, given, choices in (("dtype", dtype, dtypes), ("engine", engine, _ENGINES)):
         if given not in choices:
             raise ValueError(f"inline.{name}: {argument} must be one of {', '.join(choices)}, got {given!r}.")
     shape = extents.shape_of(key) if hasattr(key, "shape") else ()
@@ -104,6 +105,6 @@ def normal(key: Any, i: Any, dtype: Any = "float32", *, engine: str = "threefry"
 
 
 for _name, _dtypes in (("bits", _UNSIGNED), ("uniform", FRACTION_BITS), ("normal", FRACTION_BITS)):
-    for _engine in ENGINES:
+    for _engine in _ENGINES:
         for _dtype in _dtypes:
             _intrinsic(_name, _engine, _dtype)  # So that a stored kernel finds it.

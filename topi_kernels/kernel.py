@@ -22,6 +22,7 @@ class Layout:
     runs: int = 1
     stride: Extent = 1
     pack: int = 1
+    interleaved: bool = False  # The `pack` vectors of a run come in the order of memory already.
 
     @property
     def period(self) -> Extent:
@@ -89,6 +90,7 @@ class Draw(Kernel):
 
     source: Source
     offset: int = 0
+    is_rounded: bool = False  # The function's result is a value of the dtype already.
     loops: bool = False  # The function holds a loop, so the schedule must not copy it for each value of a block.
 
 

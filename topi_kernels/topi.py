@@ -18,10 +18,11 @@ from .distributions.basics import Normals
 from .extents import Extent, Shape
 from .fusion.lower import stage
 from .kernel import Draw, KeyContext, KeyFunction, Routine
-from .lang import Value
+from .lang import Value, in_slices
 from .lang.floats import FRACTION_BITS
 from .routines import weights
 from .streams import blocks, keys
+from .streams.ars import ars
 from .streams.engines import Words
 
 
@@ -107,13 +108,23 @@ def _hashed(context: KeyContext, counter: list[Value], rounds: int) -> list[Valu
     return (blocks.threefry if len(context.key) == len(counter) else blocks.philox)(context.key, counter, rounds)
 
 
-def _block(op: str, key: Tensor, counter: Tensor, rounds: int, dtype: str, widths: tuple[int, int]) -> Tensor:
+def _encrypted(context: KeyContext, counter: list[Value], rounds: int) -> list[Value]:
+    def one_block(words: list[Value]) -> list[Value]:
+        wide = [blocks.joined(*words[n : n + 2]).stored() for n in range(0, 8, 2)]
+        return ars(wide[:2], wide[2:], 1, rounds)
+
+    return in_slices(one_block, [*context.key, *counter], 1)
+
+
+def _block(
+    op: str, key: Tensor, counter: Tensor, rounds: int, dtype: str, widths: tuple[int, int], function: Any = _hashed
+) -> Tensor:
     _check(op, "key", key, dtype, widths[0])
     _check(op, "counter", counter, dtype, widths[1])
     if not isinstance(rounds, int) or not 0 <= rounds <= 256:
         raise ValueError(f"{op}: rounds must be an integer from 0 to 256, got {rounds!r}.")
     _check_broadcast(op, "the batch of keys", extents.shape_of(key)[:-1], extents.shape_of(counter)[:-1])
-    kernel = KeyFunction(_hashed, {"rounds": rounds}, rows=("counter",))
+    kernel = KeyFunction(function, {"rounds": rounds}, rows=("counter",))
     return stage(kernel, {"counter": counter}, extents.shape_of(counter), dtype, key=key)
 
 
@@ -135,3 +146,10 @@ def threefry4x64(key: Tensor, counter: Tensor, rounds: int = 20) -> Tensor:
 def philox4x32(key: Tensor, counter: Tensor, rounds: int = 10) -> Tensor:
     """A block for each counter: uint32[..., 4]. Keys, which are uint32[..., 2], broadcast."""
     return _block("philox4x32", key, counter, rounds, "uint32", (2, 4))
+
+
+def ars4x32(key: Tensor, counter: Tensor, rounds: int = 7) -> Tensor:
+    """A block for each counter: uint32[..., 4]. Keys, also uint32[..., 4], broadcast."""
+    if not isinstance(rounds, int) or not 1 <= rounds <= 10:
+        raise ValueError(f"ars4x32: rounds must be an integer from 1 to 10, got {rounds!r}.")
+    return _block("ars4x32", key, counter, rounds, "uint32", (4, 4), _encrypted)

@@ -13,6 +13,7 @@ from .ops.loop import loop
 from .ops.masks import *
 from .ops.normal import *
 from .ops.orders import *
+from .ops.rounding import *
 from .ops.sampling import *
 from .ops.tokens import *
 from .ops.uniform import *

@@ -39,7 +39,10 @@ class Normals(Words):
 
     def values(self, state: Any, blocks: Blocks, size: Extent) -> Sequence[Value]:
         words = [word.stored() for word in super().values(state, blocks, size)]
-        return [z for n in range(0, len(words), 2) for z in box_muller(*words[n : n + 2])]
+        pack = self.layout(size).pack
+        for n in (n for n in range(len(words)) if n // pack % 2 == 0):
+            words[n], words[n + pack] = box_muller(words[n], words[n + pack])
+        return words
 
 
 def is_constant(operand: Operand, number: float) -> bool:

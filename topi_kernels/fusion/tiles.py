@@ -50,12 +50,16 @@ class _Stream:
     def chunks(self, blocks: Blocks, lanes: int, runs: int, pack: int) -> list[list[Value]]:
         """For each raw of an element, the vectors that hold it, in the order of memory."""
         values = [value.spread(lanes).stored() for value in self.draw.source.values(self.state, blocks, self.size)]
-        ordered = [chunk for at in range(0, len(values), pack) for chunk in interleave(values[at : at + pack])]
+        packs = (interleave(values[at : at + pack]) for at in range(0, len(values), pack))
+        ordered = (
+            values if self.draw.source.layout(self.size).interleaved else [chunk for one in packs for chunk in one]
+        )
         return [ordered[at : at + runs * pack] for at in range(0, len(ordered), runs * pack)]
 
     def make(self, raws: list[Value], number: Callable[[], Value], parameters: dict[Any, Value]) -> Value:
         element = Element(raws, self.dtype, self.draw.source, number, self.derive)
-        return round_nearest(self.draw.function(element, **self.draw.constants, **parameters), self.dtype)
+        x = self.draw.function(element, **self.draw.constants, **parameters)
+        return x if self.draw.is_rounded else round_nearest(x, self.dtype)
 
 
 class Tiles:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 
-from .._tvm import tir
+import numpy as np
+
+from .._tvm import Expr, tir
 from .builder import replaceable
 from .value import Value, combine, const, select, vector_type
 
@@ -12,6 +14,8 @@ NARROW = ("float16", "bfloat16")
 FRACTION_BITS = {"float16": 10, "bfloat16": 7, "float32": 23, "float64": 52}
 SMALLEST_NORMAL = {"float16": 2.0**-14, "bfloat16": 2.0**-126, "float32": 2.0**-126, "float64": 2.0**-1022}
 LARGEST = {name: (2 - 2.0**-bits) * (2 / SMALLEST_NORMAL[name]) for name, bits in FRACTION_BITS.items()}
+# Fraction bits, the smallest normal number and the largest. No distribution makes these.
+FLOAT8 = {"float8_e4m3fn": (3, 2.0**-6, 448), "float8_e5m2": (2, 2.0**-14, 57344)}
 
 
 def carrier(dtype: str) -> str:
@@ -33,7 +37,9 @@ def round_nearest(x: Value, dtype: str) -> Value:
         nearest = (bits + ((bits >> 16) & 1) + 0x7FFF) & 0xFFFF0000
         return select(is_nan(x), math.nan, nearest.view("float32"))
     if "float8" in dtype:
-        return _nearest_float8(x, *((3, 2.0**-6, 448, math.nan) if "e4m3" in dtype else (2, 2.0**-14, 57344, math.inf)))
+        return _nearest_float8(
+            x, *FLOAT8["float8_e4m3fn" if "e4m3" in dtype else "float8_e5m2"], math.nan if "e4m3" in dtype else math.inf
+        )
     return through(x, dtype) if dtype == "float16" else x
 
 
@@ -42,6 +48,36 @@ def _nearest_float8(x: Value, fraction_bits: int, smallest_normal: float, larges
     step = (select(binade > smallest_normal, binade, smallest_normal) * 2.0**-fraction_bits).stored()
     near = (round_even(x / step) * step).stored()
     return select(absolute(near) <= largest, near, x * overflow)
+
+
+def float8_bits(x: Value, dtype: str) -> Value:
+    """The byte for a value of that type."""
+    (fraction_bits, smallest, largest), x = FLOAT8[dtype], x.stored()
+    size, bits = absolute(x).stored(), x.view("uint32").stored()
+    normal = ((bits & 0x7FFFFFFF) - const(smallest / 2, "float32").view("uint32")) >> 23 - fraction_bits
+    subnormal = (select(size < smallest, size, 0) * (2**fraction_bits / smallest)).to("uint32")
+    special = select(is_nan(x) | ("e4m3" in dtype), const(0x7F, "uint32"), 0x7C)
+    return (select(size < smallest, subnormal, select(size <= largest, normal, special)) | bits >> 24 & 0x80).to(
+        "uint8"
+    )
+
+
+def float8_value(byte: Expr, dtype: str, lanes: int) -> Expr:
+    """From a byte as uint32, as a bare expression."""
+    fraction_bits, smallest, _ = FLOAT8[dtype]
+
+    def word(number: float) -> Expr:
+        bits = int(np.float32(number).view("uint32")) if isinstance(number, float) else number
+        return const(bits, "uint32").spread(lanes).expr
+
+    real, size = vector_type("float32", lanes), byte & word(0x7F)
+    normal = (size << word(23 - fraction_bits)) + word(smallest / 2)
+    subnormal = tir.Cast(real, size) * tir.reinterpret(real, word(smallest / 2**fraction_bits))
+    bits = tir.Select(size < word(1 << fraction_bits), tir.reinterpret(vector_type("uint32", lanes), subnormal), normal)
+    if "e5m2" in dtype:
+        bits = tir.Select(size >= word(0x7C), word(math.inf), bits)
+    bits = tir.Select(size > word(0x7E if "e4m3" in dtype else 0x7C), word(math.nan), bits)
+    return tir.reinterpret(real, bits | (byte & word(0x80)) << word(24))
 
 
 def round_down(x: Value, dtype: str) -> Value:

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .. import extents
-from .._tvm import Buffer, Expr, tir
+from .._tvm import Buffer, Expr, plain_dtype, tir
 from ..extents import Extent, Shape
 from .builder import current, replaceable
 from .control import lanewise, loop
-from .floats import carrier
+from .floats import FLOAT8, carrier, float8_bits, float8_value
 from .value import Value, from_storage, index, run_of, to_storage, vector_type
 
-# TVM's passes for these two types do not follow a second view of a buffer.
-_STORED_AS = {"bool": "int8", "bfloat16": "uint16"}
+# TVM's passes for these types do not follow a second view of a buffer.
+_STORED_AS = {"bool": "int8", "bfloat16": "uint16", **dict.fromkeys(FLOAT8, "uint8")}
 
 
 def stored_as(dtype: str) -> str:
@@ -31,7 +31,11 @@ class Memory:
     @classmethod
     def of(cls, buffer: Buffer, dtype: str | None = None, shape: Sequence[Extent] | None = None) -> Memory:
         """An argument of the kernel, by default in its own type."""
-        shape, dtype, builder = tuple(shape or extents.shape_of(buffer)), dtype or str(buffer.dtype), current()
+        shape, dtype, builder = (
+            tuple(shape or extents.shape_of(buffer)),
+            dtype or plain_dtype(str(buffer.dtype)),
+            current(),
+        )
         builder.backend.require(dtype)
         view, declaration = builder.rewriter.view(buffer, extents.expr(extents.product(shape)), stored_as(dtype))
         if declaration is not None:
@@ -43,7 +47,7 @@ class Memory:
         """Workspace that lasts until the kernel's last launch has ended."""
         size = extents.expr(extents.larger(extents.product(shape), 1))
         with current().at(current().top):
-            return cls(current().allocate(size, stored_as(dtype), "global"), tuple(shape), dtype)
+            return cls(current().allocate(size, stored_as(dtype := plain_dtype(dtype)), "global"), tuple(shape), dtype)
 
     @classmethod
     def local(cls, size: int, dtype: str, storage: str = "local") -> Memory:
@@ -67,6 +71,8 @@ class Memory:
         if self.dtype == "bfloat16":
             shift = index(16).to("uint32").spread(lanes).expr
             expr = tir.reinterpret(vector_type("float32", lanes), tir.shift_left(tir.Cast(word, expr), shift))
+        elif self.dtype in FLOAT8:
+            expr = float8_value(tir.Cast(word, expr), self.dtype, lanes)
         elif self.dtype != self.carrier:
             expr = tir.Cast(vector_type("float32", lanes), expr)
         return from_storage(expr, self.carrier, lanes)
@@ -74,6 +80,9 @@ class Memory:
     def write(self, position: Expr, value: Value) -> None:
         """Store a value that is already rounded to this tensor's type."""
         value = value.to(self.carrier)
+        if self.dtype in FLOAT8:
+            current().emit(tir.BufferStore(self.buffer, float8_bits(value, self.dtype).expr, [position]))
+            return
         expr = to_storage((value.view("uint32") >> 16).to("uint16") if self.dtype == "bfloat16" else value)
         if self.dtype not in (self.carrier, "bfloat16"):
             expr = tir.Cast(vector_type(self.dtype, value.lanes), expr)

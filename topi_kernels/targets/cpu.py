@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from typing import Any
 
 from tvm.target.codegen import target_has_features
 
 from .. import extents
-from .._tvm import PREFIX, Expr, Target, llvm_call, tir
+from .._tvm import PREFIX, Expr, Target, dtype_of, llvm_call, tir
+from ..elementary import quotient
 from ..extents import Extent
 from ..lang import (
     Cell,
@@ -21,6 +23,7 @@ from ..lang import (
     current,
     fold,
     index,
+    lazy_select,
     loop,
     minimum,
     otherwise,
@@ -29,13 +32,15 @@ from ..lang import (
     when,
 )
 from ..lang.control import lane_numbers, lanes_of, shuffle
-from ..lang.floats import unfused
+from ..lang.floats import absolute, unfused
 from ..lang.memory import prefetch
 from ..lang.value import combine, vector_type
 from ..launch.machine import Machine, Worker
 from ..launch.span import Span, unravel
 from ..launch.team import Column, Reducer, Team, Term, Weight, accumulate, across_lanes, adding
+from ..streams.ars import ars
 from ..streams.blocks import permuted_halves
+from .aes import hardware_ars
 
 # Elements in a task: some microseconds of work, beside which deriving its key again costs nothing.
 _TASK = 1 << 14
@@ -73,6 +78,24 @@ def _permuted_halves(width: int, word: Value) -> list[Value] | None:
     return [result.peek() for result in results]
 
 
+def _fma(*operands: Value) -> Value:
+    return combine(lambda *exprs: llvm_call(dtype_of(exprs[0]), "llvm.fma", *exprs), operands[0].dtype, *operands)
+
+
+def _quotient(x: Value, divisor: Value) -> Value | None:
+    """The product by the reciprocal, corrected once, is the rounded quotient unless something overflows or underflows.
+
+    See Brisebarre, Muller and Raina, "Accelerating correctly rounded floating-point division" (2004).
+    """
+    if x.bits != 32 or x.lanes == 1 or divisor.lanes > 1:
+        return None
+    x, reciprocal = x.stored(), (1 / divisor).stored()
+    guess = (x * reciprocal).stored()
+    near = _fma(_fma(guess, divisor, -x), -reciprocal, guess).stored()  # In this order, a zero keeps its sign.
+    is_safe = (absolute(near) >= reciprocal * 2.0**-100) | x.eq(0) & (divisor > 0)
+    return lazy_select([near], ~is_safe, lambda: [x / divisor])[0]
+
+
 def full_triple(target: Target) -> str | None:
     """TVM hands LLVM `armv7a-linux-gnueabihf` as it is, which then converts 64-bit integers by the wrong ABI."""
     short = re.fullmatch(r"(\w+)-(linux-\w*eabihf)", str(target.attrs.get("mtriple", "")))
@@ -89,11 +112,16 @@ class Cpu(Machine):
     def __init__(self, target: Target | None) -> None:
         found = (widths for feature, widths in _WIDTHS.items() if target and target_has_features(feature, target))
         self.lanes, register_words, self._wide, self._narrow = next(found, _OTHER_WIDTHS)
-        self.intrinsics = {
+        self.intrinsics: dict[Callable[..., Any], Callable[..., Any]] = {
             unfused: _fenced,
             prefetch: _prefetch,
             permuted_halves: partial(_permuted_halves, register_words),
         }
+        # AMD's divider keeps up with the hash, and there this is slower.
+        if target and target_has_features("fma", target) and not target_has_features("sse4a", target):
+            self.intrinsics[quotient] = _quotient
+        if target and (on_aes := hardware_ars(target)):
+            self.intrinsics[ars] = on_aes
         if target and (triple := full_triple(target)):
             casts = itertools.product(("int64", "uint64"), ("float32", "float64"))
             self.spellings = {pair[::way]: partial(_refuse_triple, triple) for pair in casts for way in (1, -1)}

@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--shape", type=_shape, action="append", default=[], metavar="NAME=N,...", help="fix the shape of an input"
     )
-    parser.add_argument("--engine", default="threefry", help="threefry (the default) or philox")
+    parser.add_argument("--engine", default="threefry", help="threefry (the default), philox or ars")
 
 
 def _check_output(text: str, model: Path) -> Path:

@@ -25,6 +25,7 @@ class DrawOp(Op):
     parameter_dtypes: Collection[str] = (*FLOATS, *INTEGERS)
     extras: tuple[str, ...] = ()  # Options that the function takes, and that are never tensors.
     loops: bool = False
+    is_rounded: bool = False
 
     kind: ClassVar[Literal["draw"]] = "draw"
 
@@ -59,7 +60,14 @@ class DrawOp(Op):
     def compute(self, call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor:
         constants = _picked(call.options, *self.parameters, *self.extras)
         offset = self.tensor(call.options, Role.OFFSET) or 0
-        kernel = Draw(self.function, constants, source=self.source(call, result.dtype), offset=offset, loops=self.loops)
+        kernel = Draw(
+            self.function,
+            constants,
+            source=self.source(call, result.dtype),
+            offset=offset,
+            loops=self.loops,
+            is_rounded=self.is_rounded,
+        )
         return call.stage(kernel, _picked(tensors, *self.parameters), result, **_by_role(self, tensors))
 
     def gradient(self, call: Call, arguments: dict[str, Graph], grad: Graph) -> dict[str, Graph | None]:

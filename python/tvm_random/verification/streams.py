@@ -152,7 +152,7 @@ STREAMS: dict[str, dict[str, Handler]] = {
     },
     "random123": {
         name: partial(_block, getattr(topi_kernels, name))
-        for name in ("threefry2x32", "threefry4x32", "threefry4x64", "philox4x32")
+        for name in ("threefry2x32", "threefry4x32", "threefry4x64", "philox4x32", "ars4x32")
     },
     "jax": {
         "key": _jax_key,

@@ -10,6 +10,7 @@ import tvm
 from tvm import relay, tir
 
 from topi_kernels import extents
+from topi_kernels._tvm import own_dtype, plain_dtype
 
 from ...core.op import Graph, Type
 
@@ -93,11 +94,11 @@ def pair(*parts: Graph) -> Graph:
 
 def to_device(array: np.ndarray, device: Any) -> Any:
     raw = array.view("uint16") if array.dtype.name == "bfloat16" else array
-    return tvm.nd.empty(array.shape, array.dtype.name, device).copyfrom(raw)
+    return tvm.nd.empty(array.shape, own_dtype(array.dtype.name), device).copyfrom(raw)
 
 
 def to_numpy(tensor: Any) -> np.ndarray:
-    return tensor.numpy().view(str(tensor.dtype))
+    return tensor.numpy().view(plain_dtype(str(tensor.dtype)))
 
 
 def constant(array: np.ndarray) -> Graph:
@@ -114,14 +115,17 @@ def variable(name: str, shape: Sequence[Any], dtype: str) -> Graph:
 
 def from_relay(found: Any) -> Type:
     """Each `Any` becomes a variable of its own."""
-    return Type(tuple(int(n) if isinstance(n, tir.IntImm) else tir.Var("?", "int64") for n in found.shape), found.dtype)
+    return Type(
+        tuple(int(n) if isinstance(n, tir.IntImm) else tir.Var("?", "int64") for n in found.shape),
+        plain_dtype(found.dtype),
+    )
 
 
 def to_relay(result: Type) -> Any:
     def size(n: Any) -> Any:
         return tir.const(n, "int32" if n < 2**31 else "int64") if extents.known(n) else relay.Any()
 
-    return relay.TensorType([size(n) for n in result.shape], result.dtype)
+    return relay.TensorType([size(n) for n in result.shape], own_dtype(result.dtype))
 
 
 def _inferred(expr: Graph) -> Any:

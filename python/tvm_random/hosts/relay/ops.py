@@ -100,7 +100,8 @@ def _gradient(op: Op, expr: Graph, grad: Graph) -> list[Graph]:
         if found[name] is None:
             return relay.full_like(inputs[name], relay.const(math.nan))
         total = found[name] if name in op.named(Role.INPUT) else relay.collapse_sum_like(found[name], arguments[name])
-        return relay.expand_dims(relay.cast(total, call.types[name].dtype), -1)
+        total = relay.cast(total, call.types[name].dtype)
+        return relay.expand_dims(total, -1) if _is_fenced(op, name) else total
 
     return [of(name) for name in inputs]
 

@@ -1,0 +1,43 @@
+"""The engine "ars" gives the same values on every set of instructions."""
+
+import numpy as np
+import pytest
+import tvm
+
+import oracle
+import tvm_random as tr
+from graphs import KEY, run, same
+from vectors import cases_of, failures
+
+PATHS = {
+    "none": {"kind": "llvm"},
+    "aes": {"kind": "llvm", "mcpu": "haswell", "mattr": ["+aes"]},
+    "vaes": {"kind": "llvm", "mcpu": "znver3"},
+    "avx512f": {"kind": "llvm", "mcpu": "icelake-server"},
+}
+HERE = tr.compiler.as_target(None)
+
+
+def runs_here(path):
+    return path == "none" or tvm.target.codegen.target_has_features(["vaes", path] if path == "avx512f" else path, HERE)
+
+
+@pytest.mark.parametrize("path", [path for path in PATHS if runs_here(path)])
+def test_each_path_gives_the_known_answers_and_the_stream(path):
+    known = [case for case in cases_of("random123") if case["op"] == "ars4x32"]
+    assert len(known) == 9 and failures(known, PATHS[path]) == []
+
+    def draws(a, b):
+        return tr.bits(a, 1001, engine="ars", offset=2**40 + 3)[1], tr.threefry_generate(b, 3, engine="ars")[1]
+
+    narrow, wide = run(draws, KEY, KEY, target=PATHS[path])
+    same(narrow, oracle.bits(KEY, (1001,), engine="ars", offset=2**40 + 3))
+    same(wide, oracle.words64(KEY, (3,), "ars"))
+
+
+def test_the_oracle_gives_the_known_answers():
+    for case in (case for case in cases_of("random123") if case["op"] == "ars4x32"):
+        key, counter = (np.array(case["args"][name], "uint32").view("uint64") for name in ("key", "counter"))
+        assert (
+            oracle.ars(key, counter, case["args"]["rounds"]).ravel().view("uint32").tolist() == case["expect"]["values"]
+        )

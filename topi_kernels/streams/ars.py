@@ -1,0 +1,67 @@
+"""The block function ARS of Salmon, Moraes, Dror and Shaw (SC11): rounds of AES, with a Weyl sequence of round keys."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+from ..lang import Memory, Value, const, current, fold, index, replaceable, select
+from ..lang.control import interleave, lane_numbers
+from .blocks import halves, rotate
+
+WEYL = 0x9E3779B97F4A7C15, 0xBB67AE8584CAA73B
+
+
+@functools.cache
+def _substitutions() -> bytes:
+    """AES's S-box: the inverse in GF(2**8), whose generator is 3, and then an affine map."""
+    powers = [1]
+    for _ in range(254):
+        powers.append(powers[-1] ^ powers[-1] << 1 ^ 0x11B * (powers[-1] >> 7))
+    inverses = [0, *(powers[-powers.index(byte)] for byte in range(1, 256))]
+    return bytes(
+        (functools.reduce(int.__xor__, (x * 0x101 >> 8 - n for n in range(5))) ^ 0x63) & 0xFF for x in inverses
+    )
+
+
+def _table() -> Memory:
+    """Filled once a thread, four bytes to a word."""
+    builder = current()
+    with builder.at(builder.scope.frame or builder.scope):
+        table = Memory.local(64, "uint32")
+        for n in range(64):
+            table.store_run(index(n), const(int.from_bytes(_substitutions()[4 * n : 4 * n + 4], "little"), "uint32"))
+    return table
+
+
+def _mixed(column: Value) -> Value:
+    """MixColumns."""
+    pairs = (column ^ rotate(column, 24)).stored()
+    return (pairs & 0x7F7F7F7F) << 1 ^ (pairs >> 7 & 0x01010101) * 0x1B ^ rotate(column, 24) ^ rotate(pairs, 16)
+
+
+@replaceable
+def ars(key: Sequence[Value], counter: Sequence[Value], count: int, rounds: int) -> list[Value]:
+    """`count` blocks from this counter on, end to end as uint32, in four vectors.
+
+    The key and the counter are each two uint64 scalars. The counter's low word starts at a multiple of `count`.
+    """
+    table = _table()
+
+    def substituted(column: Value, row: int) -> Value:
+        byte = (column >> 8 * row & 0xFF).stored()
+        return (table[index(byte >> 2)] >> (byte & 3) * 8 & 0xFF) << 8 * row
+
+    def one_round(n: Value, state: list[Value]) -> list[Value]:
+        keys = [(word + step).stored() for word, step in zip(state[4:], WEYL, strict=True)]
+        shifted = [
+            functools.reduce(Value.__or__, (substituted(state[(c + row) % 4], row) for row in range(4))).stored()
+            for c in range(4)
+        ]
+        added = [half for word in keys for half in halves(word)]
+        return [select(n < rounds - 1, _mixed(x), x) ^ k for x, k in zip(shifted, added, strict=True)] + keys
+
+    start = lane_numbers(counter[0], count) ^ key[0], counter[1] ^ key[1]
+    return interleave(
+        fold(rounds, [half.spread(count) for word in start for half in halves(word)] + list(key), one_round)[:4]
+    )
