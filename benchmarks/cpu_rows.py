@@ -114,6 +114,27 @@ def core():
     yield Row("calls that draw 16 elements", 1000, repeated(draw(tr.uniform, 16)), empty, [("empty call", 0.5)])
 
 
+def from_python():
+    for name, function, *arrays in (
+        ("uniform", lambda key: tr.uniform(key, N)),
+        ("dropout", lambda key, x: tr.dropout(key, x, 0.1), X.copy()),
+    ):
+        graph = {"graph": compiled(lambda *given, function=function: list(function(*given)), *arrays)}
+        yield Row(f"{name} through jit", N, partial(tr.jit(function), KEY, *arrays), graph, [("graph", 0.8)])
+    small, tiny = partial(tr.jit(lambda key: tr.uniform(key, 4)), KEY), partial(peers.numpy.random, 4)
+    yield Row("calls through jit", 1000, repeated(small), {"NumPy": repeated(tiny)}, [("NumPy", 0.0833)])
+    for name, theirs, goal in (("uniform", "random", 4), ("normal", "standard_normal", 12)):
+        others = {"NumPy": partial(getattr(peers.numpy, theirs), N, dtype="float32")}
+        for engine in ("threefry", "ars"):
+            yield Row(
+                f"Generator.{name}, {engine}",
+                N,
+                partial(getattr(tr.Generator(0, engine), name), N),
+                others,
+                [("NumPy", goal)],
+            )
+
+
 def compat_streams():
     key, words = compat.jax.key_data(0), {"L2x32": limit(N, 32)}
     for name, goals in (
@@ -436,6 +457,7 @@ def regions():
 
 SECTIONS = {
     "core": core,
+    "python": from_python,
     "regions": regions,
     "compat": compat_streams,
     "distributions": distributions,

@@ -3,8 +3,9 @@
 from topi_kernels._tvm import LEGACY as _LEGACY
 
 from . import compat, frontend, init, llm
-from .compiler import check_keys, compile, jit
+from .compiler import check_keys, compile
 from .core.reuse import KeyReuse, KeyReuseWarning
+from .generator import Generator
 from .ops import DRAWS as _DRAWS
 from .ops.continuous import *
 from .ops.counts import *
@@ -18,8 +19,10 @@ from .ops.sampling import *
 from .ops.tokens import *
 from .ops.uniform import *
 from .rng import Rng
+from .tracing import jit
 
 __all__ = [
+    "Generator",
     "KeyReuse",
     "KeyReuseWarning",
     "Rng",

@@ -18,7 +18,7 @@ import tvm
 
 from topi_kernels.streams.engines import Substreams
 
-from .compiler import as_module, jit
+from .compiler import as_module
 from .core.op import FLOATS, INTEGERS, Call, Graph
 from .core.rules import finite
 from .hosts import host
@@ -27,6 +27,7 @@ from .ops.apply import dimensions, dtype_name
 from .ops.keys import fold_in, key_input, threefry_key
 from .ops.native import declare, draw
 from .rng import name_number
+from .tracing import jit
 
 __all__ = [
     "bind",

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import hashlib
-import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .core.op import Graph
 from .hosts import host
+from .methods import RngMethods
 from .ops import DRAWS
 from .ops.keys import fold_in, next_key
 
@@ -20,19 +20,7 @@ def name_number(op: str, name: str) -> int:
     return int.from_bytes(hashlib.sha256(name.encode()).digest()[:8], "little")
 
 
-def _method(draw: Callable[..., Graph]) -> Callable[..., Graph]:
-    def method(self: Rng, /, *args: Any, **kwargs: Any) -> Graph:
-        self._key, values = draw(self._key, *args, **kwargs)
-        return values
-
-    signature = inspect.signature(draw)
-    key, *rest = signature.parameters.values()
-    vars(method)["__signature__"] = signature.replace(parameters=[inspect.Parameter("self", key.kind), *rest])
-    method.__name__, method.__doc__ = draw.__name__, f"The values of `tvm_random.{draw.__name__}`, from `self.key`."
-    return method
-
-
-class Rng:
+class Rng(RngMethods):
     """Holds a key while a graph is built. Each draw is a method that returns only the values, and moves `key` on.
 
     >>> def layer(key, x):
@@ -60,9 +48,11 @@ class Rng:
             self._children[name] = Rng(fold_in(self._root, number))
         return self._children[name]
 
-    def __getattr__(self, name: str) -> Callable[..., Graph]:
-        raise AttributeError(f"Rng has no draw named {name!r}. It has {', '.join(DRAWS)}.")
+    def _draw(self, function: Callable[..., Graph], /, *args: Any, **kwargs: Any) -> Graph:
+        self._key, values = function(self._key, *args, **kwargs)
+        return values
 
+    if not TYPE_CHECKING:  # Which would then allow any name.
 
-for _name, _draw in DRAWS.items():
-    setattr(Rng, _name, _method(_draw.function))
+        def __getattr__(self, name: str) -> Any:
+            raise AttributeError(f"Rng has no draw named {name!r}. It has {', '.join(DRAWS)}.")

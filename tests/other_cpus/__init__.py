@@ -82,8 +82,8 @@ def _program(function, cpu):
 def _runner(mod, cpu):
     programs = {name: _program(f, cpu) for name, f in mod.functions_items() if isinstance(f, tvm.tirx.PrimFunc)}
 
-    def run(arrays):
-        values = dict(zip(mod["main"].params, arrays.values(), strict=True))
+    def run(*arrays):
+        values = dict(zip(mod["main"].params, arrays, strict=True))
 
         def value(expr):
             if isinstance(expr, relax.Var):
@@ -116,8 +116,8 @@ def stand_in(monkeypatch, name):
     """Has `tr.jit` and `verify` run on that CPU, and gives its target."""
     cpu = CPUS[name]
     monkeypatch.setattr(
-        host, "compile", lambda mod, target, _: tr.transform.Schedule(target)(tr.transform.Lower(target)(mod))
+        host, "compile_for_arrays", lambda mod, target: tr.transform.Schedule(target)(tr.transform.Lower(target)(mod))
     )
-    monkeypatch.setattr(host, "runner", lambda mod, _: _runner(mod, cpu))
+    monkeypatch.setattr(host, "array_runner", lambda mod, _: _runner(mod, cpu))
     monkeypatch.setattr(host, "kernel_runner", lambda f, _: functools.partial(_last, _program(f, cpu)))
     return cpu.target

@@ -6,11 +6,11 @@ import argparse
 import os
 import tempfile
 from pathlib import Path
-from typing import Any
 
 from .. import compiler
 from ..frontend import data_files, from_onnx
 from ..frontend.errors import summary
+from ..hosts import host
 
 
 def _shape(text: str) -> tuple[str, list[int]]:
@@ -42,11 +42,6 @@ def _check_output(text: str, model: Path) -> Path:
     return output
 
 
-def _export(compiled: Any, path: Path) -> None:
-    # Relay's virtual machine keeps its bytecode and its kernels together in `mod`.
-    (compiled if hasattr(compiled, "export_library") else compiled.mod).export_library(str(path))
-
-
 def run(args: argparse.Namespace) -> int:
     target, output = compiler.as_target(args.target), _check_output(args.output, args.model)
     mod = from_onnx(args.model, dict(args.shape), engine=args.engine)
@@ -54,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
     with tempfile.TemporaryDirectory(prefix=".tvm-random-", dir=output.parent) as folder:
         draft = Path(folder, Path(args.output).name)
         try:
-            _export(compiler.compile(mod, target), draft)
+            host.export(compiler.compile(mod, target), draft)
         except Exception as error:  # TVM's passes, and the linker, raise types of every kind.
             raise ValueError(f"TVM cannot build {args.model} for {target.kind.name}: {summary(error)}") from error
         os.replace(draft, output)

@@ -21,12 +21,12 @@ from topi_kernels.extents import Extent, Shape
 from topi_kernels.kernel import Routine
 from topi_kernels.routines import orders
 
-from ..compiler import jit
 from ..core import roles
 from ..core.kinds import RoutineOp
 from ..core.op import FLOATS, INTEGERS, Call, Graph, KeyType, Type, batch_of
 from ..hosts import host
 from ..ops.apply import apply, dimensions, dtype_name, integers, parameter
+from ..tracing import jit
 
 __all__ = ["Generator", "manual_seed", "rand", "randint", "randn", "randperm", "state_data", "state_input"]
 

@@ -19,12 +19,12 @@ from topi_kernels.compat import jax
 from topi_kernels.compat import torch_cuda as kernels
 from topi_kernels.kernel import Source
 
-from ..compiler import jit
 from ..core import roles
 from ..core.kinds import DrawOp, KeyOp
 from ..core.op import Call, Graph, KeyType
 from ..hosts import host
 from ..ops.apply import apply, dimensions, dtype_name, integers, parameter
+from ..tracing import jit
 
 __all__ = ["DEVICES", "Device", "Generator", "manual_seed", "rand", "randn", "state_data", "state_input"]
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -104,8 +105,24 @@ class Host(Protocol):
 
     def compile(self, mod: Any, target: Any, database: Any) -> Any: ...
 
+    def is_tuning(self) -> bool:
+        """Whether a tuner's records are in force."""
+
+    def export(self, compiled: Any, path: Path) -> None: ...
+
     def runner(self, compiled: Any, target: Any) -> Callable[[dict[str, np.ndarray]], list[np.ndarray]]:
-        """Calls `main` with every parameter, in order, from one thread at a time."""
+        """Calls `main` on copies of every parameter, in order, from one thread at a time."""
+
+    def compile_for_arrays(self, mod: Any, target: Any) -> Any:
+        """`compile`, for `array_runner`. The parameters are named arg0, arg1 and so on."""
+
+    def array_runner(self, compiled: Any, target: Any) -> Callable[..., list[np.ndarray]]:
+        """`runner`, with as few copies as the host allows. Its results share memory with nothing else."""
+
+    def compile_kernel(self, function: Any, target: Any) -> Any: ...
+
+    def in_place(self, compiled: Any) -> Callable[..., None]:
+        """Calls a CPU kernel on the memory of contiguous arrays, from any thread."""
 
     def kernel_runner(self, function: Any, target: Any) -> Callable[..., np.ndarray]:
         """Calls a PrimFunc on NumPy arrays, and returns what it leaves in the last."""

@@ -14,7 +14,7 @@ import numpy as np
 
 _MESSAGE = (
     "jit: a tensor of the graph has no value while fn is traced, so Python cannot test or compare it. "
-    "Choose between tensors with where, or bind the argument with functools.partial."
+    "Choose between tensors with where, or list the argument in static."
 )
 _TRUSTED = ("tvm", "tvm_ffi", "tvm_random", "topi_kernels")  # These do ask `if expr`, for `if expr is not None`.
 

@@ -25,9 +25,11 @@ _NO_SHAPE: Any = object()
 INTEGER_LISTS: ContextVar[Collection[Graph]] = ContextVar("integer_lists", default=())
 
 
-def apply(op: Op, shape: Any = _NO_SHAPE, *, optional: Collection[str] = (), **arguments: Any) -> Graph:
-    """Check what is known so far, and make the call. None leaves out an argument that is `optional`."""
-    call, tensors = Call(op, {}), dict[str, Graph]()
+def sorted_out(
+    op: Op, shape: Any = _NO_SHAPE, *, optional: Collection[str] = (), **arguments: Any
+) -> tuple[Call, dict[str, Any]]:
+    """The call, with its known arguments checked, and its tensors: of the graph, or else arrays."""
+    call, tensors = Call(op, {}), dict[str, Any]()
     for name, given in arguments.items():
         if given is None and name in optional:
             continue
@@ -39,7 +41,13 @@ def apply(op: Op, shape: Any = _NO_SHAPE, *, optional: Collection[str] = (), **a
         call.shape = dimensions(call.options.get("after", op.name), shape)
     call.limit(call.shape)
     op.constants(call)
+    return call, tensors
 
+
+def apply(op: Op, shape: Any = _NO_SHAPE, *, optional: Collection[str] = (), **arguments: Any) -> Graph:
+    """Check what is known so far, and make the call. None leaves out an argument that is `optional`."""
+    call, given = sorted_out(op, shape, optional=optional, **arguments)
+    tensors = {name: host.constant(x) if isinstance(x, np.ndarray) else x for name, x in given.items()}
     types = {name: host.type_of(op.name, name, tensor) for name, tensor in tensors.items()}
     call.types = {name: found for name, found in types.items() if found}
     typed = len(call.types) == len(types)
@@ -84,8 +92,9 @@ def _operand(call: Call, name: str, given: Any) -> dict[str, Graph]:
     if value.ndim == 0 and not always_tensor:
         call.options[name] = value.item()
         return {}
-    call.arrays[name] = value.astype("float64") if "float" in value.dtype.name else value
-    return {name: given if host.is_graph(given) else host.constant(value)}
+    is_read_as_it_is = always_tensor and (value.itemsize > 2 or call.op.kind == "draw")  # It may be large.
+    call.arrays[name] = value.astype("float64") if "float" in value.dtype.name and not is_read_as_it_is else value
+    return {name: given if host.is_graph(given) else value}
 
 
 def exact_array(given: Any) -> np.ndarray:

@@ -17,7 +17,7 @@ from .apply import apply, exact_array, integers, known_or_none, parameter
 _KEY = KeyOp("threefry_key", ("seed",), key=None, function=keys.seeded)
 _NEXT = KeyOp("next_key", (roles.KEY,), function=keys.advanced, consumes_key=False)
 _SPLIT = KeyOp("threefry_split", (roles.KEY,), function=keys.child, extras=("side",), selects="side")
-_SPLIT_MANY = KeyOp("split_many", (roles.KEY, roles.SHAPE), function=keys.sibling, fans_out=True)
+SPLIT_MANY = KeyOp("split_many", (roles.KEY, roles.SHAPE), function=keys.sibling, fans_out=True)
 _FOLD_IN = KeyOp("fold_in", (roles.KEY, "data"), function=keys.folded, consumes_key=False)
 
 
@@ -60,7 +60,7 @@ def threefry_split(key: Graph) -> Graph:
 
 def split_many(key: Graph, n: Any) -> Graph:
     """A batch of `n` independent keys, to use in place of `key`."""
-    return apply(_SPLIT_MANY, [n], key=key)
+    return apply(SPLIT_MANY, [n], key=key)
 
 
 def fold_in(key: Graph, data: Any) -> Graph:

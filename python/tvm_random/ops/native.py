@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -25,6 +26,13 @@ Function = TypeVar("Function", bound=Callable[..., Graph])
 class PublicDraw:
     function: Callable[..., Graph]
     op: Op
+
+
+class Eager(ABC):
+    """Stands in for the key of a draw that is to be made at once, outside any graph."""
+
+    @abstractmethod
+    def draw(self, op: Op, *shape: Any, **arguments: Any) -> Any: ...
 
 
 DRAWS: dict[str, PublicDraw] = {}
@@ -76,5 +84,7 @@ def declare(
 
 def draw(op: Op, key: Graph, *shape: Any, **arguments: Any) -> Graph:
     """(next_key, values), from two operators with one output each: one with two would not fuse."""
+    if isinstance(key, Eager):
+        return key.draw(op, *shape, **arguments)
     values = apply(op, *shape, key=key, **arguments)
-    return host.pair(next_key(key, op.name), values)
+    return host.pair(next_key(key, arguments.get("after", op.name)), values)

@@ -22,7 +22,7 @@ from ..core.op import FLOATS, INTEGERS, Call, Graph, Type, batch_of, line_up
 from ..core.rules import rule, rules
 from ..hosts import host
 from .apply import dimensions
-from .native import draw, engine, public
+from .native import Eager, draw, engine, public
 from .rows import check_length, check_weights, words
 
 __all__ = ["choice", "permutation", "shuffle"]
@@ -167,7 +167,7 @@ def choice(
 
     Where run-time weights are bad, or too few are above 0, the index is -1 and the entry is NaN, or 0 for integers.
     """
-    if host.is_size(a):
+    if host.is_size(a) or (isinstance(key, Eager) and isinstance(a, numbers.Integral) and a > 0):
         sizes = (*dimensions("choice", shape), a)
         return draw(_CHOICE, key, sizes, optional=["p"], p=p, replace=replace, engine=engine)
     return draw(_CHOICE, key, shape, optional=["p"], a=a, p=p, replace=replace, engine=engine)

@@ -14,10 +14,7 @@ from ..core import roles
 from ..core.kinds import RoutineOp
 from ..core.op import FLOATS, INTEGERS, Call, Graph, Type
 from ..core.rules import not_negative, probability, rule, rules
-from ..hosts import host
-from .apply import apply
-from .keys import next_key
-from .native import engine, public
+from .native import draw, engine, public
 from .rows import index_type, rows_of, words
 
 __all__ = ["sample_tokens"]
@@ -106,11 +103,12 @@ def sample_tokens(
     >>> sample(tr.key_data([1, 2]), np.array([[0, 3, 1], [5, 0, 0]], "float32"))[1].tolist()
     [1, 0]
     """
-    arguments = {"key": keys, "logits": logits, "engine": engine}
-    arguments |= dict(zip(SETTINGS, (temperature, top_k, top_p, min_p), strict=True))
+    arguments = {
+        "logits": logits,
+        "engine": engine,
+        **dict(zip(SETTINGS, (temperature, top_k, top_p, min_p), strict=True)),
+    }
     if mask is None and num_samples is None:
-        values = apply(_PLAIN, **arguments)
-    else:
-        shape = [] if num_samples is None else [num_samples]
-        values = apply(_GENERAL, shape, optional=["mask"], after="sample_tokens", **arguments, mask=mask)
-    return host.pair(next_key(keys, "sample_tokens"), values)
+        return draw(_PLAIN, keys, **arguments)
+    shape = [] if num_samples is None else [num_samples]
+    return draw(_GENERAL, keys, shape, optional=["mask"], after="sample_tokens", **arguments, mask=mask)

@@ -8,6 +8,11 @@ from typing import Any
 Rebuild = Callable[[Iterator[Any]], Any]
 
 
+def tuple_like(tree: Any) -> Callable[[list[Any]], Any]:
+    """A named tuple keeps its class."""
+    return getattr(type(tree), "_make", tuple)
+
+
 def flatten(tree: Any, leaves: list[Any], fields: Callable[[Any], list[Any] | None]) -> Rebuild:
     """Adds the leaves to `leaves`, and returns the function that puts others in their places.
 
@@ -21,4 +26,5 @@ def flatten(tree: Any, leaves: list[Any], fields: Callable[[Any], list[Any] | No
         leaves.append(tree)
         return next
     items = [flatten(item, leaves, fields) for item in children]
-    return lambda values: tuple(item(values) for item in items)
+    make = tuple_like(tree)
+    return lambda values: make([item(values) for item in items])

@@ -10,8 +10,9 @@ from tvm import te
 
 import topi_kernels
 
-from ..compiler import as_target, jit
+from ..compiler import as_target
 from ..hosts import host
+from ..tracing import jit
 
 
 class Executor:

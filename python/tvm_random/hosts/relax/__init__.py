@@ -1,6 +1,15 @@
 """The adapter for Relax, in current TVM."""
 
-from .build import bind_parameters, compile, kernel_runner, module, parameters_of, runner
+from .build import (
+    bind_parameters,
+    compile,
+    compile_for_arrays,
+    compile_kernel,
+    export,
+    is_tuning,
+    module,
+    parameters_of,
+)
 from .exprs import (
     SYMBOLIC,
     cast,
@@ -23,6 +32,7 @@ from .exprs import (
 )
 from .loops import as_size, loop
 from .ops import call, register
+from .running import array_runner, in_place, kernel_runner, runner
 from .shields import shield
 from .trace import trace
 from .tracing import tracing

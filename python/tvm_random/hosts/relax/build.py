@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
-import numpy as np
 import tvm
 from tvm import relax
 from tvm.relax.frontend import nn
+from tvm.s_tir import meta_schedule
 
 from ...core.op import Graph
 from . import cuda
@@ -59,41 +60,20 @@ def _built(mod: Any, target: Any, **options: Any) -> Any:
         return tvm.compile(mod, target, **options)
 
 
-def _device(target: Any) -> Any:
-    if target.kind.name == "cuda":
-        cuda.require_device()
-    return tvm.device(target.get_target_device_type(), 0)
+def compile_for_arrays(mod: Any, target: Any) -> Any:
+    return _built(mod, target, relax_pipeline=pipeline(target, for_arrays=target.kind.name == "llvm"))
 
 
-class Runner:
-    """Calls a compiled `main` on NumPy arrays, from one thread at a time."""
-
-    def __init__(self, compiled: Any, target: Any) -> None:
-        self.device = _device(target)
-        self._main = relax.VirtualMachine(compiled, self.device)["main"]
-
-    def __call__(self, arrays: dict[str, np.ndarray]) -> list[np.ndarray]:
-        """`arrays` has every parameter, in order."""
-        return _flat(self._main(*(tvm.runtime.tensor(array, self.device) for array in arrays.values())))
+def compile_kernel(function: Any, target: Any) -> Any:
+    return _built(function.with_attr("global_symbol", "main"), target)
 
 
-runner = Runner
+def is_tuning() -> bool:
+    return meta_schedule.Database.current() is not None
 
 
-def _flat(result: Any) -> list[np.ndarray]:
-    return [result.numpy()] if isinstance(result, tvm.runtime.Tensor) else [x for field in result for x in _flat(field)]
-
-
-def kernel_runner(function: Any, target: Any) -> Callable[..., np.ndarray]:
-    """Calls a PrimFunc on NumPy arrays, and returns what it leaves in the last."""
-    built, device = _built(function.with_attr("global_symbol", "main"), target).jit(), _device(target)
-
-    def run(*arrays: np.ndarray) -> np.ndarray:
-        tensors = [tvm.runtime.tensor(array, device) for array in arrays]
-        built["main"](*tensors)
-        return tensors[-1].numpy()
-
-    return run
+def export(compiled: Any, path: Path) -> None:
+    compiled.export_library(str(path))
 
 
 def parameters_of(model: Any) -> dict[str, tuple[Any, str]]:

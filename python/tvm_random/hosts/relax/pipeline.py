@@ -10,6 +10,7 @@ from tvm.relax import transform
 from tvm.relax.backend import cpu_generic, cuda, gpu_generic
 from tvm.s_tir import dlight, meta_schedule
 
+from .arrays import allow_any_address, copy_shared_results
 from .cpu.forms import rewrite_for_registers
 from .cpu.rules import Default
 from .fusion import fuse_draws
@@ -78,9 +79,12 @@ def schedule(target: Any, database: Any) -> Any:
     return _under(target, "ApplySchedules", [tuned, dlight.ApplyDefaultSchedule(*rules)])
 
 
-def pipeline(target: Any, database: Any = None) -> Any:
+def pipeline(target: Any, database: Any = None, *, for_arrays: bool = False) -> Any:
+    """`for_arrays` suits `main` to sharing memory with NumPy."""
     tunable = database is not None or meta_schedule.Database.current() is not None
     finish = [*_backend(target).dataflow_lower_passes(target), *_backend(target).finalize_passes(target)]
     finish = [step for step in finish if step.info.name != "RewriteDataflowReshape"]
     stages = [lower(target, tunable=tunable), schedule(target, database), _under(target, "Finish", finish)]
+    if for_arrays:
+        stages[1:2] = [copy_shared_results, stages[1], allow_any_address]
     return tvm.transform.Sequential(stages, name="tvm_random")

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
-import numpy as np
 import tvm
 from tvm import relay
-from tvm.contrib.graph_executor import GraphModule
-from tvm.runtime.vm import Executable, VirtualMachine
+from tvm.runtime.vm import Executable
 
 from ...core.op import Graph
 from .chains import cut_dynamic_broadcasts, cut_long_chains, is_primitive
-from .exprs import to_device, to_numpy
 from .fusion import fuse_regions
 
 
@@ -61,50 +59,25 @@ def compile(mod: Any, target: Any, database: Any) -> Any:
         mod = relay.transform.InferType()(_rewritten(mod, cut_dynamic_broadcasts))
     mod = _rewritten(mod, lambda function: cut_long_chains(fuse_regions(function)))
     # With no context of its own, Relay would try to download tuning logs.
-    tuned = not isinstance(tvm.autotvm.DispatchContext.current, tvm.autotvm.FallbackContext)
-    with tvm.autotvm.utils.EmptyContext() if tuned else tvm.autotvm.apply_history_best([]):
+    with tvm.autotvm.utils.EmptyContext() if is_tuning() else tvm.autotvm.apply_history_best([]):
         return build(mod, target=target)
 
 
-class Runner:
-    """Calls a compiled `main` on NumPy arrays, from one thread at a time."""
-
-    def __init__(self, compiled: Any, target: Any) -> None:
-        self.device = tvm.device(target.get_target_device_type(), 0)
-        if isinstance(compiled, Executable):
-            self._vm, self._graph = VirtualMachine(compiled, self.device), None
-        else:
-            self._vm, self._graph = None, GraphModule(compiled["default"](self.device))
-
-    def __call__(self, arrays: dict[str, np.ndarray]) -> list[np.ndarray]:
-        """`arrays` has every parameter, in order."""
-        tensors = {name: to_device(array, self.device) for name, array in arrays.items()}
-        if self._graph is None:
-            return _flat(self._vm.invoke("main", *tensors.values()))
-        for name, tensor in tensors.items():
-            if self._graph.get_input_index(name) >= 0:
-                self._graph.set_input(name, tensor)
-        self._graph.run()
-        return [to_numpy(self._graph.get_output(n)) for n in range(self._graph.get_num_outputs())]
+def compile_for_arrays(mod: Any, target: Any) -> Any:
+    return compile(mod, target, None)
 
 
-runner = Runner
+def compile_kernel(function: Any, target: Any) -> Any:
+    return tvm.build(function, target=target)
 
 
-def _flat(result: Any) -> list[np.ndarray]:
-    return [to_numpy(result)] if isinstance(result, tvm.nd.NDArray) else [x for field in result for x in _flat(field)]
+def is_tuning() -> bool:
+    return not isinstance(tvm.autotvm.DispatchContext.current, tvm.autotvm.FallbackContext)
 
 
-def kernel_runner(function: Any, target: Any) -> Callable[..., np.ndarray]:
-    """Calls a PrimFunc on NumPy arrays, and returns what it leaves in the last."""
-    built, device = tvm.build(function, target=target), tvm.device(target.get_target_device_type(), 0)
-
-    def run(*arrays: np.ndarray) -> np.ndarray:
-        tensors = [to_device(array, device) for array in arrays]
-        built(*tensors)
-        return to_numpy(tensors[-1])
-
-    return run
+def export(compiled: Any, path: Path) -> None:
+    """The virtual machine keeps its bytecode and its kernels together in `mod`."""
+    (compiled.mod if isinstance(compiled, Executable) else compiled).export_library(str(path))
 
 
 def parameters_of(model: Any) -> dict[str, tuple[Any, str]]:

@@ -1,0 +1,102 @@
+"""Compiled code on disk, so that another process need not compile it again."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import tvm
+
+import topi_kernels
+
+from .core.op import OPS
+from .hosts import host
+
+_DIGEST_BYTES = 32  # An entry is a shared library, and then its SHA-256.
+_MEGABYTES = 512
+
+
+def _folder() -> Path:
+    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Path(os.environ.get("TVM_RANDOM_CACHE_DIR") or Path(caches, "tvm_random"))
+
+
+def _capacity() -> float:
+    text = os.environ.get("TVM_RANDOM_CACHE_MB") or str(_MEGABYTES)
+    if not text.replace(".", "", 1).isdecimal():
+        raise ValueError(f"TVM_RANDOM_CACHE_MB must be a number of megabytes, or 0 for no cache, got {text!r}.")
+    return float(text) * 1e6
+
+
+@functools.cache
+def _compilers() -> str:
+    """What tells apart two versions of this package, and two builds of TVM."""
+    digest = hashlib.sha256(f"{tvm.__version__} {tvm.target.codegen.llvm_version_major()}".encode())
+    for package in (Path(__file__).parent, Path(topi_kernels.__file__).parent):
+        for path in sorted(package.rglob("*.py")):
+            digest.update(path.read_bytes())
+    builds = sorted((path.name, path.stat().st_size) for path in Path(tvm.__file__).parent.glob("**/libtvm*"))
+    return f"{digest.hexdigest()} {builds}"
+
+
+def _entry(description: Callable[[], str], target: Any) -> Path | None:
+    """None if the code depends on something that cannot be described: a tuner, an instrument, or a user's kernel."""
+    context = tvm.transform.PassContext.current()
+    modules = {getattr(op, "function", _entry).__module__.partition(".")[0] for op in OPS.values()}
+    is_plain = not context.instruments and not host.is_tuning() and modules <= {"tvm_random", "topi_kernels"}
+    if target.kind.name != "llvm" or not is_plain or not _capacity():
+        return None
+    settings = [context.opt_level, context.required_pass, context.disabled_pass, sorted(context.config.items())]
+    text = f"{_compilers()} {target} {settings} {description()}"
+    return _folder() / f"{hashlib.sha256(text.encode()).hexdigest()}.kernels"
+
+
+def _load(entry: Path) -> Any:
+    """From a checked copy, which no other process can change while it is mapped."""
+    content = entry.read_bytes()
+    if hashlib.sha256(entry.name.encode() + content[:-_DIGEST_BYTES]).digest() != content[-_DIGEST_BYTES:]:
+        raise OSError(f"{entry} is damaged")
+    with contextlib.suppress(OSError):
+        os.utime(entry)  # It is the most recently used.
+    with tempfile.TemporaryDirectory() as folder:
+        (copy := Path(folder, "kernels.so")).write_bytes(content)
+        return tvm.runtime.load_module(str(copy))
+
+
+def _store(entry: Path, compiled: Any) -> None:
+    entry.parent.mkdir(0o700, parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=entry.parent) as folder:
+        host.export(compiled, draft := Path(folder, "kernels.so"))
+        content = draft.read_bytes()
+        draft.write_bytes(content + hashlib.sha256(entry.name.encode() + content).digest())
+        draft.replace(entry)
+
+
+def _evict(folder: Path) -> None:
+    entries, total = [], 0
+    for path in folder.glob("*.kernels"):
+        with contextlib.suppress(FileNotFoundError):  # Another process is evicting too.
+            entries.append((path.stat(), path))
+    for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
+        if (total := total + status.st_size) > _capacity():
+            path.unlink(missing_ok=True)
+
+
+def cached(description: Callable[[], str], target: Any, compile: Callable[[], Any]) -> Any:
+    """What `compile` gives, or the library that it exports to. A cache that cannot be used is passed over."""
+    if (entry := _entry(description, target)) is None:
+        return compile()
+    with contextlib.suppress(OSError, RuntimeError):
+        return _load(entry)
+    compiled = compile()
+    with contextlib.suppress(OSError, RuntimeError):  # The second is from a missing linker.
+        _store(entry, compiled)
+        compiled = _load(entry)  # Running what was compiled would generate its machine code a second time.
+        _evict(entry.parent)
+    return compiled

@@ -1,0 +1,85 @@
+"""NumPy arrays that share memory with other libraries' tensors."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from types import SimpleNamespace
+from typing import Any
+
+import ml_dtypes  # noqa: F401 (it teaches NumPy these names)
+import numpy as np
+
+ALIGNMENT = 64
+# DLPack's codes of the types that NumPy can neither export nor import. They cross as unsigned integers.
+_CODES = {"bfloat16": 4, "float8_e4m3fn": 10, "float8_e5m2": 12}
+_NAMES, _UNSIGNED = {code: name for name, code in _CODES.items()}, 1
+NARROW_FLOATS = tuple(_CODES)
+
+_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+class _Head(ctypes.Structure):
+    """Of a DLTensor, as far as the code of its dtype."""
+
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device", ctypes.c_int32 * 2),
+        ("ndim", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+    )
+
+
+class _Exported:
+    def __init__(self, tensor: Any) -> None:
+        self._capsule = tensor.__dlpack__()
+        self.head = _Head.from_address(_pointer(self._capsule, b"dltensor"))
+
+    def __dlpack__(self, *_: Any, **__: Any) -> Any:
+        return self._capsule
+
+    def __dlpack_device__(self) -> tuple[int, ...]:
+        return tuple(self.head.device)
+
+
+def writable(array: np.ndarray) -> np.ndarray:
+    """The same memory. DLPack exports no other, even to one who only reads."""
+    if array.flags.writeable:
+        return array
+    interface = {**array.__array_interface__, "data": (array.ctypes.data, False)}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array)).view(array.dtype)
+
+
+def from_dlpack(tensor: Any) -> np.ndarray:
+    """For a tensor on the CPU."""
+    exported = _Exported(tensor)
+    if name := _NAMES.get(exported.head.code):
+        exported.head.code = _UNSIGNED
+    array = writable(np.from_dlpack(exported))
+    return array.view(name) if name else array
+
+
+def to_dlpack(array: np.ndarray) -> Any:
+    """Something with a method `__dlpack__`, which can be called once."""
+    if (code := _CODES.get(array.dtype.name)) is None:
+        return writable(array)
+    exported = _Exported(writable(array).view(f"u{array.itemsize}"))
+    exported.head.code = code
+    return exported
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    size = np.dtype(dtype).itemsize * math.prod(shape)
+    space = np.empty(size + ALIGNMENT, "uint8")
+    return np.ndarray(shape, dtype, space, -space.ctypes.data % ALIGNMENT)
+
+
+def compact(array: np.ndarray) -> np.ndarray:
+    """As kernels take it. It copies only what is not contiguous, or not in this machine's order of bytes."""
+    array = np.require(array, array.dtype.newbyteorder("="), "CAE")
+    if array.size:
+        return array
+    strides = [array.itemsize * math.prod(array.shape[axis + 1 :]) for axis in range(array.ndim)]  # NumPy's are 0.
+    return np.ndarray(array.shape, array.dtype, np.empty(1, array.dtype), strides=strides)

@@ -1,0 +1,140 @@
+"""Runs one operator on arrays, by a kernel in which every size and every parameter is a run-time value."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from tvm import te
+
+import topi_kernels
+from topi_kernels._tvm import own_dtype, tir, unaligned
+
+from .cache import cached
+from .compiler import as_target
+from .core.arrays import aligned_empty, compact
+from .core.kinds import DrawOp
+from .core.op import INTEGERS, OPS, Call, Op, Type
+from .core.roles import Role
+from .hosts import host
+from .ops.apply import sorted_out
+from .process import PROCESS
+
+Form = tuple[str, str, tuple[str | int, ...]]  # An operand's name, its dtype, and its sizes: numbers or names.
+
+
+@functools.cache
+def _kernel(
+    name: str, options: tuple[tuple[str, Any], ...], forms: tuple[Form, ...], shape: tuple[str, ...]
+) -> Callable[..., None]:
+    symbols, target = (
+        functools.cache(lambda size: tir.Var(size, "int64") if isinstance(size, str) else size),
+        as_target(None),
+    )
+
+    def compile() -> Any:
+        tensors = {n: te.placeholder([*map(symbols, sizes)], own_dtype(dtype), n) for n, dtype, sizes in forms}
+        sizes = te.placeholder([*map(symbols, shape), 0], "int8")  # It binds those that the result's shape leaves out.
+        result = OPS[name].lower(dict(options), tensors, tuple(map(symbols, shape)))
+        return host.compile_kernel(
+            unaligned(topi_kernels.prim_func([sizes, *tensors.values()], result, target)), target
+        )
+
+    with PROCESS.tracing:
+        return host.in_place(cached(lambda: repr((name, options, forms, shape)), target, compile))
+
+
+def _as_tensor(op: Op, name: str, number: Any) -> np.ndarray | None:
+    """None for the one number that no dtype holds, which is the end of uint64."""
+    is_whole = op.operands[name].role is Role.OFFSET or getattr(op, "parameter_dtypes", None) == INTEGERS
+    if (
+        isinstance(number, float)
+        or (isinstance(op, DrawOp) and not is_whole)
+        or (op.kind == "routine" and name != "top_k")
+    ):
+        return np.array(number, "float64")
+    return np.array(number, "int64" if number < 2**63 else "uint64") if number < 2**64 else None
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A checked call, which lacks only its key."""
+
+    op: Op
+    kernel: Callable[..., None]
+    sizes: np.ndarray
+    key_shape: tuple[int, ...]
+    arrays: list[np.ndarray]
+    result: Type
+    written_as: tuple[int, ...]  # The result's shape, to the kernel.
+
+    def fits(self, out: Any) -> None:
+        if not isinstance(out, np.ndarray) or (out.shape, out.dtype) != (self.result.shape, self.result.dtype):
+            got = f"{out.dtype}{list(out.shape)}" if isinstance(out, np.ndarray) else type(out).__name__
+            raise ValueError(f"{self.op.name}: out must be an array of {self.result}, got {got}.")
+        if not out.flags.writeable:
+            raise ValueError(f"{self.op.name}: out is read-only. Pass a copy.")
+
+    def run(self, key: np.ndarray, out: np.ndarray | None) -> np.ndarray:
+        direct = out is not None and out.flags.carray and not any(np.may_share_memory(out, x) for x in self.arrays)
+        values = out if direct and out is not None else aligned_empty(self.result.shape, self.result.dtype)
+        if values.size:
+            PROCESS.run(
+                self.kernel, self.sizes, key.reshape(self.key_shape), *self.arrays, values.reshape(self.written_as)
+            )
+        if out is None or direct:
+            return values
+        out[...] = values
+        return out
+
+
+def prepare(op: Op, key: np.ndarray, *shape: Any, **arguments: Any) -> Launch:
+    call, arrays = sorted_out(op, *shape, key=key, **arguments)
+    if graphs := [name for name, x in arrays.items() if not isinstance(x, np.ndarray)]:
+        call.fail(f"{graphs[0]} must be an array, as a Generator draws at once. In a graph, use Rng.", TypeError)
+    call.types = {name: Type(x.shape, x.dtype.name) for name, x in arrays.items()}
+    result, options = op.infer(call), dict(call.options)
+    del arrays["key"]
+    for name in op.named(Role.PARAMETER, Role.OFFSET):
+        if name in options and (tensor := _as_tensor(op, name, options[name])) is not None:
+            arrays[name] = tensor
+            del options[name]
+    return (_elementwise if isinstance(op, DrawOp) else _along_axes)(call, key, options, arrays, result)
+
+
+def _sizes(shape: tuple[int, ...]) -> np.ndarray:
+    """An empty array, whose shape tells a kernel these sizes."""
+    return compact(np.empty((*shape, 0), "int8"))
+
+
+def _elementwise(
+    call: Call, key: np.ndarray, options: dict[str, Any], arrays: dict[str, np.ndarray], result: Type
+) -> Launch:
+    """As rows, one for each key, so that one kernel serves every rank."""
+    flat, forms = (math.prod(key.shape[:-1]), math.prod(result.shape[key.ndim - 1 :])), list[Form]()
+    for name, array in arrays.items():
+        is_whole = array.ndim > 0 or name in call.op.named(Role.INPUT, Role.SHAPE_FROM)
+        arrays[name] = compact(np.broadcast_to(array, result.shape)).reshape(flat) if is_whole else array
+        forms.append((name, array.dtype.name, ("rows", "size") if is_whole else ()))
+    shape = ("size",) if call.op.named(Role.SHAPE) else ()
+    kernel = _kernel(call.op.name, tuple(options.items()), (("key", "uint64", ("rows", 10)), *forms), shape)
+    sizes = _sizes(flat[1:] * len(shape))
+    return Launch(call.op, kernel, sizes, (flat[0], 10), list(arrays.values()), result, flat)
+
+
+def _along_axes(
+    call: Call, key: np.ndarray, options: dict[str, Any], arrays: dict[str, np.ndarray], result: Type
+) -> Launch:
+    forms = [(name, x.dtype.name, tuple(f"{name}{axis}" for axis in range(x.ndim))) for name, x in arrays.items()]
+    batch, shape = (
+        tuple(f"{name}{axis}" for axis in range(rank))
+        for name, rank in (("key", key.ndim - 1), ("size", len(call.shape)))
+    )
+    kernel = _kernel(call.op.name, tuple(options.items()), (("key", "uint64", (*batch, 10)), *forms), shape)
+    return Launch(
+        call.op, kernel, _sizes(call.shape), key.shape, [*map(compact, arrays.values())], result, result.shape
+    )

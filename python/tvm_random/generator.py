@@ -1,0 +1,100 @@
+"""Every draw, straight to NumPy arrays."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .core.arrays import from_dlpack
+from .core.op import Call, Op
+from .eager import Launch, prepare
+from .methods import GeneratorMethods
+from .ops.keys import SPLIT_MANY, key_data
+from .ops.native import Eager
+from .ops.native import engine as check_engine
+
+_DRAWS_SO_FAR = 7  # The word of a key that counts them.
+_PLAIN = (int, float, str, bool, type, type(None))
+
+
+class _Preparer(Eager):
+    def __init__(self, batch: tuple[int, ...]) -> None:
+        self._key = np.zeros((*batch, 10), "uint64")
+
+    def draw(self, op: Op, *shape: Any, **arguments: Any) -> Launch:
+        return prepare(op, self._key, *shape, **arguments)
+
+
+def _prepared(function: Callable[..., Any], batch: tuple[int, ...], /, *args: Any, **kwargs: Any) -> Launch:
+    return function(_Preparer(batch), *args, **kwargs)
+
+
+_remembered = functools.lru_cache(256, typed=True)(_prepared)  # Checking a call takes longer than a small draw.
+
+
+def _is_plain(x: Any) -> bool:
+    return type(x) in _PLAIN or (type(x) is tuple and all(type(size) is int for size in x))
+
+
+def _on_the_cpu(x: Any) -> Any:
+    return from_dlpack(x) if hasattr(x, "__dlpack__") and not isinstance(x, (np.ndarray, np.generic)) else x
+
+
+class Generator(GeneratorMethods):
+    """Draws to NumPy arrays."""
+
+    def __init__(self, seed: Any, engine: str = "threefry") -> None:
+        check_engine(Call(SPLIT_MANY, {"after": "Generator", "engine": engine}))
+        self.engine, self._key, self._lock = engine, key_data(seed), threading.Lock()
+
+    @property
+    def key(self) -> np.ndarray:
+        """A copy of the key of the next draw. Assign one to go on from there."""
+        return self._key.copy()
+
+    @key.setter
+    def key(self, key: Any) -> None:
+        if not isinstance(key, np.ndarray) or key.dtype != "uint64" or key.shape[-1:] != (10,):
+            raise TypeError(f"Generator: key must be a uint64[..., 10] array, got {key!r}. Make one with key_data.")
+        self._key = np.array(key, order="C")
+
+    def _next_key(self) -> np.ndarray:
+        with self._lock:
+            key, self._key = self._key, self._key.copy()
+            self._key[..., _DRAWS_SO_FAR] += 1
+        return key
+
+    def _draw(
+        self, function: Callable[..., Any], /, *args: Any, out: np.ndarray | None = None, **kwargs: Any
+    ) -> np.ndarray:
+        kwargs.setdefault("engine", self.engine)
+        if all(map(_is_plain, (*args, *kwargs.values()))):
+            launch = _remembered(function, self._key.shape[:-1], *args, **kwargs)
+        else:
+            launch = _prepared(
+                function,
+                self._key.shape[:-1],
+                *map(_on_the_cpu, args),
+                **{n: _on_the_cpu(x) for n, x in kwargs.items()},
+            )
+        if out is not None:
+            launch.fits(out)
+        return launch.run(self._next_key(), out)
+
+    def spawn(self, n: int) -> list[Generator]:
+        """`n` generators that are independent of this one, of each other and of those that it spawns later."""
+        keys, children = prepare(SPLIT_MANY, self._key, [n]).run(self._next_key(), None), []
+        for key in np.moveaxis(keys, -2, 0):
+            children.append(child := Generator(0, self.engine))
+            child.key = key
+        return children
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"key": self._key.tolist(), "engine": self.engine}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.engine, self._key, self._lock = state["engine"], np.array(state["key"], "uint64"), threading.Lock()

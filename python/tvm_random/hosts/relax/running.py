@@ -1,0 +1,87 @@
+"""Calling compiled Relax modules and kernels on NumPy arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tvm
+from tvm import relax
+
+from ...core.arrays import NARROW_FLOATS, from_dlpack, to_dlpack
+from . import cuda
+from .build import compile_kernel
+
+_field = tvm.get_global_func("ffi.ArrayGetItem")  # In less than half the time of indexing.
+
+
+def _device(target: Any) -> Any:
+    if target.kind.name == "cuda":
+        cuda.require_device()
+    return tvm.device(target.get_target_device_type(), 0)
+
+
+class Runner:
+    """Calls a compiled `main` on NumPy arrays, from one thread at a time."""
+
+    def __init__(self, compiled: Any, target: Any) -> None:
+        self.device = _device(target)
+        self._main = relax.VirtualMachine(compiled, self.device)["main"]
+
+    def __call__(self, arrays: dict[str, np.ndarray]) -> list[np.ndarray]:
+        """`arrays` has every parameter, in order."""
+        return _flat(self._main(*(tvm.runtime.tensor(array, self.device) for array in arrays.values())))
+
+
+runner = Runner
+
+
+def _flat(result: Any) -> list[np.ndarray]:
+    return [result.numpy()] if isinstance(result, tvm.runtime.Tensor) else [x for field in result for x in _flat(field)]
+
+
+def kernel_runner(function: Any, target: Any) -> Callable[..., np.ndarray]:
+    """Calls a PrimFunc on NumPy arrays, and returns what it leaves in the last."""
+    built, device = compile_kernel(function, target).jit(), _device(target)
+
+    def run(*arrays: np.ndarray) -> np.ndarray:
+        tensors = [tvm.runtime.tensor(array, device) for array in arrays]
+        built["main"](*tensors)
+        return tensors[-1].numpy()
+
+    return run
+
+
+def _sharing(function: Callable[..., Any], arrays: tuple[np.ndarray, ...]) -> Any:
+    try:
+        return function(*arrays)
+    except BufferError:  # One is read-only, or of a type that NumPy does not export.
+        return function(*map(to_dlpack, arrays))
+
+
+def array_runner(compiled: Any, target: Any) -> Callable[..., list[np.ndarray]]:
+    if target.kind.name != "llvm":
+        copying = Runner(compiled, target)
+        return lambda *arrays: copying({str(n): array for n, array in enumerate(arrays)})
+    # The pool would keep for ever the memory of results that their users have dropped.
+    main = relax.VirtualMachine(compiled, tvm.cpu(), memory_cfg="naive")["main"]
+    readers: list[tuple[int, Callable[[Any], np.ndarray]]] = []
+
+    def run(*arrays: np.ndarray) -> list[np.ndarray]:
+        results = _sharing(main, arrays)
+        if not readers:
+            readers.extend((n, np.from_dlpack if _is_plain(x) else from_dlpack) for n, x in enumerate(results))
+        return [read(_field(results, n)) for n, read in readers]
+
+    return run
+
+
+def _is_plain(tensor: Any) -> bool:
+    """Whether NumPy can take it by itself."""
+    return str(tensor.dtype) not in NARROW_FLOATS and np.from_dlpack(tensor).flags.writeable
+
+
+def in_place(compiled: Any) -> Callable[..., None]:
+    main = compiled["main"]
+    return lambda *arrays: _sharing(main, arrays)

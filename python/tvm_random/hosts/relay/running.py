@@ -1,0 +1,101 @@
+"""Calling compiled Relay modules and kernels on NumPy arrays."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tvm
+from tvm.contrib.graph_executor import GraphModule
+from tvm.runtime.vm import Executable, VirtualMachine
+
+from topi_kernels._tvm import own_dtype
+
+from .build import compile_kernel
+from .exprs import to_device, to_numpy
+
+
+class Runner:
+    """Calls a compiled `main` on NumPy arrays, from one thread at a time."""
+
+    def __init__(self, compiled: Any, target: Any) -> None:
+        self.device = tvm.device(target.get_target_device_type(), 0)
+        if isinstance(compiled, Executable) or getattr(compiled, "type_key", "") == "VMExecutable":
+            self._vm, self.graph = VirtualMachine(compiled, self.device), None
+        else:
+            self._vm, self.graph = None, GraphModule(compiled["default"](self.device))
+
+    def __call__(self, arrays: dict[str, np.ndarray]) -> list[np.ndarray]:
+        """`arrays` has every parameter, in order."""
+        tensors = {name: to_device(array, self.device) for name, array in arrays.items()}
+        if self.graph is None:
+            return _flat(self._vm.invoke("main", *tensors.values()))
+        for name, tensor in tensors.items():
+            if self.graph.get_input_index(name) >= 0:
+                self.graph.set_input(name, tensor)
+        self.graph.run()
+        return [to_numpy(self.graph.get_output(n)) for n in range(self.graph.get_num_outputs())]
+
+
+runner = Runner
+
+
+def _flat(result: Any) -> list[np.ndarray]:
+    return [to_numpy(result)] if isinstance(result, tvm.nd.NDArray) else [x for field in result for x in _flat(field)]
+
+
+def kernel_runner(function: Any, target: Any) -> Callable[..., np.ndarray]:
+    """Calls a PrimFunc on NumPy arrays, and returns what it leaves in the last."""
+    built, device = compile_kernel(function, target), tvm.device(target.get_target_device_type(), 0)
+
+    def run(*arrays: np.ndarray) -> np.ndarray:
+        tensors = [to_device(array, device) for array in arrays]
+        built(*tensors)
+        return to_numpy(tensors[-1])
+
+    return run
+
+
+def _view(array: np.ndarray) -> Any:
+    """An NDArray of the same memory, at any address. It must not outlive the array."""
+    tensor, shape = tvm.runtime.ndarray.numpyasarray(array.view(f"u{array.itemsize}"))
+    tensor.dtype = tvm.DataType(own_dtype(array.dtype.name))
+    view = tvm.runtime.ndarray._make_array(ctypes.pointer(tensor), True, False)
+    view.parts = tensor, shape
+    return view
+
+
+def array_runner(compiled: Any, target: Any) -> Callable[..., list[np.ndarray]]:
+    """Relay's executors insist on aligned tensors, and reuse their own. So each is copied once."""
+    runner = Runner(compiled, target)
+    if target.kind.name != "llvm" or runner.graph is None:
+        return lambda *arrays: runner({f"arg{n}": array for n, array in enumerate(arrays)})
+    graph, inputs = runner.graph, dict[int, np.ndarray]()
+    outputs = [_shared(graph.get_output(n)) for n in range(graph.get_num_outputs())]
+
+    def run(*arrays: np.ndarray) -> list[np.ndarray]:
+        if not inputs:
+            places = {n: graph.get_input_index(f"arg{n}") for n in range(len(arrays))}
+            inputs.update({n: _shared(graph.get_input(place)) for n, place in places.items() if place >= 0})
+        for n, place in inputs.items():
+            place[...] = arrays[n]
+        graph.run()
+        return [output.copy() for output in outputs]
+
+    return run
+
+
+def _shared(tensor: Any) -> np.ndarray:
+    """Not by DLPack, where TVM 0.19 gives a bool one bit."""
+    contents, dtype = tensor.handle.contents, np.dtype(str(tensor.dtype))
+    if not (size := int(np.prod(tensor.shape)) * dtype.itemsize):
+        return np.empty(tensor.shape, dtype)
+    memory = (ctypes.c_char * size).from_address(contents.data + contents.byte_offset)
+    memory.owner = tensor  # type: ignore[attr-defined]
+    return np.frombuffer(memory, dtype).reshape(tensor.shape)
+
+
+def in_place(compiled: Any) -> Callable[..., None]:
+    return lambda *arrays: compiled(*map(_view, arrays))

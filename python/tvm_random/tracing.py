@@ -1,0 +1,188 @@
+"""`jit`: a Python function of graph tensors, called on arrays."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import threading
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from contextlib import suppress
+from contextvars import copy_context
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tvm
+
+from .cache import cached
+from .compiler import as_target, warn_of_reuse
+from .core.arrays import NARROW_FLOATS, compact, from_dlpack
+from .core.op import Graph
+from .hosts import host
+from .ops.apply import INTEGER_LISTS, exact_array
+from .ops.trees import Rebuild, flatten, tuple_like
+from .process import PROCESS
+
+_CPU = 1  # To DLPack.
+
+
+def _as_array(name: str, given: Any) -> np.ndarray:
+    if not isinstance(given, np.ndarray) and hasattr(given, "__dlpack__"):
+        try:
+            given = from_dlpack(given) if given.__dlpack_device__()[0] == _CPU else np.asarray(host.unwrap(given))
+        except (BufferError, RuntimeError, TypeError) as error:
+            raise TypeError(
+                f"jit: argument {name} must be a tensor that its library shares on the CPU. {error}"
+            ) from None
+    array = exact_array(host.unwrap(given))
+    if array.dtype.kind not in "biuf" and array.dtype.name not in NARROW_FLOATS:
+        raise TypeError(
+            f"jit: argument {name} must be a number or an array of numbers, got {given!r}. List it in static."
+        )
+    return compact(array)
+
+
+def _is_tree(items: tuple[Any, ...] | list[Any], stack_tuples: bool) -> bool:
+    """A sequence of numbers is an array, and so is a list of arrays that are all alike."""
+    if hasattr(items, "_fields") or any(
+        isinstance(x, dict) or (isinstance(x, (tuple, list)) and _is_tree(x, stack_tuples)) for x in items
+    ):
+        return True
+    if not any(x is None or (hasattr(x, "__dlpack__") and not isinstance(x, np.generic)) for x in items):
+        return False
+    alike = len({(getattr(x, "shape", ()), getattr(x, "dtype", None)) for x in items}) == 1 and isinstance(
+        items[0], np.ndarray
+    )
+    return not alike or (isinstance(items, tuple) and not stack_tuples)
+
+
+def _identity(name: str, value: Any) -> Hashable:
+    """It tells apart what Python calls equal, such as 1, 1.0 and True."""
+    if isinstance(value, (tuple, list, dict)):
+        return type(value), *(_identity(name, x) for x in (value.items() if isinstance(value, dict) else value))
+    if not isinstance(value, Hashable):
+        raise TypeError(
+            f"jit: static argument {name} must be hashable, got {type(value).__name__}. Pass it as a tensor."
+        )
+    return type(value), repr(value) if isinstance(value, (float, np.floating)) else value
+
+
+class _Arguments:
+    """Those of one call, as arrays and a signature."""
+
+    def __init__(self, given: dict[Any, Any], static: Collection[Any], stack_tuples: bool = False) -> None:
+        self.arrays: list[np.ndarray] = []
+        self.are_lists: list[bool] = []
+        self.signature: list[Hashable] = []
+        self._stack_tuples, self._parts = stack_tuples, dict[Any, Rebuild]()
+        for name, value in given.items():
+            self.signature.append(name)
+            self._parts[name] = self._fixed(name, value) if name in static else self._walk(name, value)
+
+    def _fixed(self, name: str, value: Any) -> Rebuild:
+        self.signature.append(_identity(name, value))
+        return lambda _: value
+
+    def _walk(self, name: str, value: Any) -> Rebuild:
+        if value is None:
+            return self._fixed(name, value)
+        if isinstance(value, dict):
+            self.signature.append((dict, *value))
+            parts = {label: self._walk(f"{name}[{label!r}]", x) for label, x in value.items()}
+            return lambda variables: {label: part(variables) for label, part in parts.items()}
+        if isinstance(value, (tuple, list)) and _is_tree(value, self._stack_tuples):
+            self.signature.append((type(value), len(value)))
+            items, make = [self._walk(f"{name}[{n}]", x) for n, x in enumerate(value)], tuple_like(value)
+            return lambda variables: make([item(variables) for item in items])
+        self.arrays.append(array := _as_array(name, value))
+        self.are_lists.append(isinstance(value, (tuple, list)) and array.dtype == "int64")
+        self.signature.append((array.shape, array.dtype, self.are_lists[-1]))
+        return next
+
+    def call(self, fn: Callable[..., Any], variables: Iterator[Graph]) -> Any:
+        given = {name: part(variables) for name, part in self._parts.items()}
+        positional = [given.pop(name) for name in list(given) if isinstance(name, int)]
+        return fn(*positional, **given)
+
+
+@dataclass(frozen=True)
+class _Compiled:
+    library: Any
+    rebuild: Rebuild
+
+
+def _compiled(fn: Callable[..., Any], arguments: _Arguments, target: Any) -> _Compiled:
+    variables = [host.variable(f"arg{n}", x.shape, x.dtype.name) for n, x in enumerate(arguments.arrays)]
+    rebuilders = []
+
+    def trace() -> list[Graph]:
+        leaves: list[Graph] = []
+        INTEGER_LISTS.set(
+            {variable for variable, is_list in zip(variables, arguments.are_lists, strict=True) if is_list}
+        )
+        with host.tracing():
+            result = arguments.call(fn, iter(variables))
+        rebuilders.append(flatten(result, leaves, host.fields))
+        for leaf in leaves:
+            if not host.is_graph(leaf):
+                raise TypeError(f"jit: fn must return tensors of the graph, or tuples or dicts of them, got {leaf!r}.")
+        return leaves
+
+    mod = copy_context().run(host.module, variables, trace)
+    warn_of_reuse(mod)
+    return _Compiled(
+        cached(lambda: tvm.ir.save_json(mod), target, lambda: host.compile_for_arrays(mod, target)), rebuilders[0]
+    )
+
+
+def _static_places(fn: Callable[..., Any], static: str | Collection[str]) -> set[Any]:
+    """The names, and the positions that they have."""
+    if not (names := {static} if isinstance(static, str) else set(static)):
+        return set()
+    parameters = inspect.signature(fn).parameters.values()
+    if (unknown := names - {p.name for p in parameters}) and all(p.kind is not p.VAR_KEYWORD for p in parameters):
+        raise ValueError(f"jit: static names {unknown.pop()!r}, but fn takes {', '.join(p.name for p in parameters)}.")
+    return {*names, *(n for n, p in enumerate(parameters) if p.name in names and p.kind <= p.POSITIONAL_OR_KEYWORD)}
+
+
+def jit(fn: Callable[..., Any], target: Any = None, static: str | Collection[str] = ()) -> Callable[..., Any]:
+    """`fn`, from and to NumPy arrays."""
+    target, places, own = as_target(target), _static_places(fn, static), threading.local()
+    programs: dict[Hashable, _Compiled] = {}
+
+    def runner(arguments: _Arguments) -> tuple[Callable[..., list[np.ndarray]], Rebuild]:
+        runners, signature = vars(own).setdefault("runners", {}), tuple(arguments.signature)
+        if signature not in runners:
+            with PROCESS.tracing:
+                if signature not in programs:
+                    programs[signature] = _compiled(fn, arguments, target)
+                runners[signature] = host.array_runner(programs[signature].library, target), programs[signature].rebuild
+        return runners[signature]
+
+    def in_general(given: dict[Any, Any]) -> tuple[Any, list[np.ndarray]]:
+        arguments = _Arguments(given, places)
+        try:
+            return runner(arguments), arguments.arrays
+        except TypeError:  # A tuple of arrays that are all alike may also stand for one array.
+            if (stacked := _Arguments(given, places, stack_tuples=True)).signature != arguments.signature:
+                with suppress(TypeError, ValueError):
+                    return runner(stacked), stacked.arrays
+            raise
+
+    @functools.wraps(fn)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        # The short way is for positional arrays that needed no conversion the last time that they looked like this.
+        looks = None if kwargs else tuple([type(x) is np.ndarray and (x.shape, x.strides, x.dtype) for x in args])
+        arrays: Sequence[Any]
+        found, arrays = vars(own).get(looks), args
+        if found is None:
+            found, arrays = in_general({**dict(enumerate(args)), **kwargs})
+            if (
+                looks is not None
+                and len(arrays) == len(args)
+                and all(a is b for a, b in zip(arrays, args, strict=True))
+            ):
+                vars(own)[looks] = found
+        return found[1](iter(PROCESS.run(found[0], *arrays)))
+
+    return run

@@ -1,0 +1,93 @@
+"""A Generator gives the graph's values."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+import oracle
+import tvm_random as tr
+from graphs import refused, run, same
+from tvm_random import eager
+from tvm_random.ops import DRAWS
+
+X = np.random.default_rng(0).standard_normal((5, 70), "float32")
+CALLS = {
+    **{name: [((3, 99),), {}] for name in ("threefry_generate", "bits")},
+    **{
+        name: [(300, "float32", 0.3, 1.7), {"offset": 5}]
+        for name in ("uniform", "normal", "lognormal", "gumbel", "laplace")
+    },
+    **{name: [(X, "float16", -1, 2), {}] for name in ("uniform_like", "normal_like")},
+    "truncated_normal": [([2, 70],), {"low": X[0], "high": 4}],
+    "exponential": [(99, "float64", 3), {}],
+    "gamma": [(99,), {"alpha": 0.4, "scale": 3}],
+    "beta": [(99,), {"alpha": 2, "beta": 0.5}],
+    "poisson": [(99,), {"rate": 30.5}],
+    "binomial": [(99,), {"n": 50, "p": 0.3}],
+    "randint": [(99, "uint64"), {"low": 2**63, "high": 2**64}],
+    "bernoulli": [(99, 0.3), {}],
+    "dropout": [(X.astype("bfloat16"), 0.3), {}],
+    "stochastic_round": [(X, "bfloat16"), {}],
+    "permutation": [(99,), {}],
+    "shuffle": [(X, 1), {}],
+    "choice": [(70, (2, 3), False, abs(X[0])), {}],
+    "categorical": [(X,), {}],
+    "multinomial": [(abs(X), 4), {}],
+    "dirichlet": [(4,), {"alpha": [1, 0.2, 3]}],
+    "sample_tokens": [(X, 0.8, 9, 0.9), {"num_samples": 3}],
+}
+QUICK = ("uniform", "dropout", "choice")
+
+
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=[pytest.mark.slow, pytest.mark.mathematics] * (name not in QUICK)) for name in DRAWS],
+)
+def test_each_draw_gives_the_graphs_values(name):
+    (args, kwargs), generator = CALLS[name], tr.Generator(7, "philox")
+    key, want = run(lambda key: getattr(tr, name)(key, *args, **kwargs, engine="philox"), generator.key)
+    same(getattr(generator, name)(*args, **kwargs), want)
+    same(generator.key, key)
+
+
+def test_sizes_and_parameters_compile_nothing():
+    generator = tr.Generator([1, 2])
+    generator.normal(3)
+    kernels = eager._kernel.cache_info().currsize
+    for shape, mean, scale in (((), 0, 1), ((4, 300), -2.5, 3), ((0, 2), 1, 0.1), ((70_001,), np.float32(1), 2)):
+        keys, got = generator.key, generator.normal(shape, mean=mean, scale=scale)
+        np.testing.assert_allclose(got, [mean + scale * oracle.normal(key, shape) for key in keys], atol=4e-5)
+    assert eager._kernel.cache_info().currsize == kernels
+
+
+def test_out():
+    space = np.zeros(1203, "float32")
+    for out in (space[1:601], space[:1200:2]):
+        assert tr.Generator(0).uniform(600, out=out) is out
+        same(out, oracle.uniform(oracle.key(0), (600,)))
+    same(tr.Generator(0).dropout(x := X.copy(), 0.5, out=x), oracle.dropout(oracle.key(0), X, 0.5))
+
+
+def test_it_pickles_and_spawns():
+    parent = tr.Generator(3, engine="ars")
+    first, twin, later = parent.spawn(2), pickle.loads(pickle.dumps(parent)), parent.spawn(3)
+    same(np.array([child.key for child in first]), oracle.split_many(oracle.key(3), 2))
+    same(twin.spawn(3)[2].bits(9), oracle.bits(later[2].key, (9,), engine="ars"))
+    assert len({generator.bits(2).tobytes() for generator in (parent, *first, *later)}) == 6
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda g: g.normal(3, scale=-1), "normal: scale"),
+        (lambda g: g.uniform(-1), "uniform: .* 0 or more"),
+        (lambda g: g.uniform(3, out=np.zeros(3)), r"uniform: out must be an array of float32\[3\]"),
+        (lambda g: g.choice(3, 4, False), "choice: shape asks for 4"),
+        (lambda g: tr.Generator(0, "mt19937"), "Generator: engine"),
+    ],
+)
+def test_a_refused_call_leaves_the_key(call, message):
+    with refused(match=message):
+        call(generator := tr.Generator(0))
+    same(generator.key, tr.key_data(0))

@@ -1,0 +1,173 @@
+"""What `jit` takes, what it shares, and its cache."""
+
+import collections
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import oracle
+import tvm_random as tr
+from graphs import KEY, const, op, refused, relax_only, same
+from tvm_random.hosts import host
+
+X = np.random.default_rng(0).standard_normal((3, 200), "float32")
+
+
+def at_offset(array, offset):
+    space = np.zeros(array.nbytes + 128, "uint8")
+    moved = np.ndarray(array.shape, array.dtype, space, -space.ctypes.data % 64 + offset)
+    moved[...] = array
+    return moved
+
+
+def test_any_array_will_do_and_is_left_alone():
+    f = tr.jit(
+        lambda key, x: (
+            tr.dropout(key, x, 0.5)[1],
+            op.matmul(x, const(np.eye(200))) if hasattr(op, "matmul") else x * const(1),
+        )
+    )
+    frozen = X.copy()
+    frozen.flags.writeable = False
+    for x in (*(at_offset(X, n) for n in (0, 4, 16, 1)), frozen, np.asfortranarray(X), X.astype(">f4"), X[::-1][::-1]):
+        dropped, product = f(at_offset(KEY, 8), x)
+        same(dropped, oracle.dropout(KEY, X, 0.5))
+        same([product, x.astype("float32")], [X, X])
+
+
+def test_empty_arrays_and_axes_of_one():
+    f = tr.jit(lambda key, x: tr.dropout(key, x, 0.5)[1])
+    for x in (X[:, :0], X[:0], X[0][:, None], X[1:2]):
+        same(f(KEY, x), oracle.dropout(KEY, x, 0.5))
+
+
+def test_results_are_the_callers_own():
+    def f(key, x):
+        y = tr.uniform(key, 5)[1]
+        return x, op.reshape(x, (600,)), const([1, 2]), y, y, op.reshape(y, (5, 1))
+
+    f, x = tr.jit(f), X.copy()
+    first = f(KEY, x)
+    kept = [y.copy() for y in first]
+    second = f(tr.key_data(1), x)
+    for y in (x, *second):
+        y[...] = 7
+    for y, want in zip(first, kept, strict=True):
+        same(y, want)
+        y[...] = 9
+    same(f(KEY, x)[2], kept[2])
+
+
+@relax_only
+def test_nothing_is_copied():
+    import tracemalloc
+
+    f, x = tr.jit(lambda key, x: tr.dropout(key, x, 0.5)), at_offset(np.ones(2**20, "bfloat16"), 2)
+    f(KEY, x)
+    tracemalloc.start()
+    y = f(KEY, x)[1]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 10**5
+    same(y, oracle.dropout(KEY, x, 0.5))
+
+
+class Foreign:
+    """It has nothing but DLPack."""
+
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
+def test_trees_and_static_arguments():
+    Layer, traced = collections.namedtuple("Layer", "weight bias"), []
+
+    def f(key, shape, params, *, training=False, unused=None):
+        traced.append(shape)
+        weight, bias = params["pair"]
+        y = params["layer"].weight * weight + bias
+        return {
+            "y": tr.dropout(key, y, 0.5)[1] if training else y,
+            "more": Layer(tr.uniform(tr.fold_in(key, 1), shape)[1], bias),
+        }
+
+    f, params = tr.jit(f, static=("shape", "training")), {"layer": Layer(Foreign(X), None), "pair": (X, X)}
+    result = f(KEY, (2, 3), params)
+    np.testing.assert_allclose(result["y"], X * X + X, atol=1e-6)
+    same(result["more"].weight, oracle.uniform(oracle.fold_in(KEY, 1), (2, 3)))
+    assert np.mean(f(KEY, [4], params, training=True, unused=None)["y"] == 0) > 0.4
+    f(KEY, (2, 3), params)
+    assert traced == [(2, 3), [4]]
+    with refused(match="static names 'size'"):
+        tr.jit(lambda shape: shape, static="size")
+    with refused(match="static argument 1 must be hashable"):
+        f(KEY, X, params)
+
+
+def test_a_sequence_of_keys_is_still_a_batch():
+    f = tr.jit(lambda keys: tr.uniform(keys, 3)[1])
+    for keys in ([KEY, KEY], (KEY, KEY)):
+        same(f(keys), np.stack([oracle.uniform(KEY, (3,))] * 2))
+
+
+@pytest.mark.slow
+def test_bfloat16_from_another_library():
+    import jax.numpy as jnp
+
+    x = X.astype(ml_dtypes.bfloat16)
+    same(tr.jit(lambda key, x: tr.dropout(key, x, 0.5)[1])(KEY, jnp.asarray(x)), oracle.dropout(KEY, x, 0.5))
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    """The folder, and a list that grows with each compilation."""
+    compiled, compile = [], host.compile_for_arrays
+    monkeypatch.setenv("TVM_RANDOM_CACHE_DIR", str(tmp_path))
+    monkeypatch.delenv("TVM_RANDOM_CACHE_MB")
+    monkeypatch.setattr(host, "compile_for_arrays", lambda *given: compiled.append(1) or compile(*given))
+    return tmp_path, compiled
+
+
+def check_a_draw(size=5, target=None):
+    same(tr.jit(lambda key: tr.uniform(key, size)[1], target)(KEY), oracle.uniform(KEY, (size,)))
+
+
+def test_the_cache_is_keyed_by_the_graph_and_the_target_and_outlasts_damage(cache):
+    folder, compiled = cache
+    for size, target, count in ((5, None, 1), (5, None, 1), (6, None, 2), (5, "llvm", 3), (6, None, 3)):
+        check_a_draw(size, target)
+        assert len(compiled) == len(list(folder.iterdir())) == count
+    first, second, third = sorted(folder.iterdir(), key=lambda path: path.stat().st_mtime)
+    third.write_bytes(first.read_bytes())
+    first.write_bytes(first.read_bytes()[:999])
+    second.write_bytes(b"")
+    for size, target in [(5, None), (5, "llvm"), (6, None)] * 2:
+        check_a_draw(size, target)
+    assert len(compiled) == 6
+
+
+def test_the_cache_is_bounded_and_can_be_off_or_unusable(cache, monkeypatch):
+    folder, compiled = cache
+    check_a_draw(5)
+    [oldest], other = folder.iterdir(), folder / "notes.txt"
+    other.write_text("not ours")
+    monkeypatch.setenv("TVM_RANDOM_CACHE_MB", f"{1.6 * oldest.stat().st_size / 1e6:f}")
+    check_a_draw(6)
+    assert len(list(folder.iterdir())) == 2 and other.exists() and not oldest.exists()
+    for name, value in (("DIR", str(other)), ("MB", "0")):
+        monkeypatch.setenv(f"TVM_RANDOM_CACHE_{name}", value)
+        check_a_draw(6)
+    assert len(compiled) == 4
+
+
+@pytest.mark.slow
+def test_processes_share_the_cache(cache):
+    code = "import tvm_random as tr; tr.jit(lambda key: tr.uniform(key, 5)[1])(tr.key_data(0))"
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(subprocess.check_call, [[sys.executable, "-c", code]] * 3))
+    check_a_draw()
+    assert (len(list(cache[0].iterdir())), cache[1]) == (1, [])
