@@ -39,6 +39,13 @@ def test_any_array_will_do_and_is_left_alone():
         same([product, x.astype("float32")], [X, X])
 
 
+def test_a_repeated_call_takes_the_short_way(monkeypatch):
+    f = tr.jit(lambda key: tr.uniform(key, 4)[1])
+    first = f(KEY)
+    monkeypatch.delattr(tr.tracing, "_Arguments")
+    same(f(KEY), first)
+
+
 def test_empty_arrays_and_axes_of_one():
     f = tr.jit(lambda key, x: tr.dropout(key, x, 0.5)[1])
     for x in (X[:, :0], X[:0], X[0][:, None], X[1:2]):

@@ -16,6 +16,7 @@ def values_of(dtype):
     return every.astype("float32")
 
 
+@pytest.mark.filterwarnings("ignore:invalid value encountered in cast")  # Of a signalling NaN.
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_rounding_is_unbiased_and_keeps_what_is_representable(target, dtype):
     every, limits, rng = values_of(dtype), ml_dtypes.finfo(dtype), np.random.default_rng(0)

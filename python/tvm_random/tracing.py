@@ -172,7 +172,7 @@ def jit(fn: Callable[..., Any], target: Any = None, static: str | Collection[str
     @functools.wraps(fn)
     def run(*args: Any, **kwargs: Any) -> Any:
         # The short way is for positional arrays that needed no conversion the last time that they looked like this.
-        looks = None if kwargs else tuple([type(x) is np.ndarray and (x.shape, x.strides, x.dtype) for x in args])
+        looks = None if kwargs else tuple([type(x) is np.ndarray and (x.shape, x.flags.num, x.dtype) for x in args])
         arrays: Sequence[Any]
         found, arrays = vars(own).get(looks), args
         if found is None:
