@@ -5,5 +5,5 @@ from setuptools import find_packages, setup
 setup(
     packages=[*find_packages("python"), "tvm_random.vectors", *find_packages(include=["topi_kernels*"])],
     package_dir={"tvm_random": "python/tvm_random", "topi_kernels": "topi_kernels"},
-    package_data={"": ["py.typed"], "tvm_random": ["vectors/*.json"]},
+    package_data={"": ["py.typed"], "tvm_random": ["*.pyi", "vectors/*.json"]},
 )

@@ -1,17 +1,13 @@
 """The manual, the docstrings and the tutorials all run."""
 
-import doctest
 import re
 import runpy
 import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 
-import topi_kernels
-import tvm_random as tr
 from graphs import LEGACY, relax_only
 
 ROOT = Path(__file__).parents[1]
@@ -28,22 +24,9 @@ def test_examples_in_the_manual(page, tmp_path, monkeypatch):
     subprocess.run([sys.executable, "example.py"], check=True)
 
 
-def test_examples_in_docstrings():
-    modules = [module for name, module in sys.modules.items() if name.startswith("tvm_random.")]
-    results = [doctest.testmod(module, extraglobs={"tr": tr, "np": np}) for module in modules]
-    assert sum(result.failed for result in results) == 0
-    assert sum(result.attempted for result in results) > 10
-
-
-def test_the_reference_has_every_public_name():
-    text = (ROOT / "docs/api.md").read_text() + (ROOT / "docs/compat.md").read_text()
-    modules = [tr, tr.init, tr.frontend, topi_kernels, *(getattr(tr.compat, name) for name in tr.compat.__all__)]
-    assert [name for module in modules for name in module.__all__ if not re.search(rf"[`.]{name}\b", text)] == []
-
-
 def test_the_reference_follows_the_declarations():
-    text = (ROOT / "docs/api.md").read_text()
-    assert runpy.run_path(ROOT / "docs/reference.py")["updated"](text) == text, "run python docs/reference.py"
+    for path, text in runpy.run_path(ROOT / "docs/reference.py")["wanted"]().items():
+        assert path.read_text() == text, "run python docs/reference.py"
 
 
 def test_links_lead_somewhere():

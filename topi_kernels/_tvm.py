@@ -32,6 +32,12 @@ else:
 
 __all__ = ["Analyzer", "tir"]
 
+
+class RelayTypeError(TypeError, getattr(tvm.error, "TVMError", RuntimeError)):  # type: ignore[misc]
+    """Programs written for `relay.random` catch a TVMError."""
+
+
+BadKey: type[TypeError] = RelayTypeError if LEGACY else TypeError
 Load = tir.BufferLoad if LEGACY else tvm.ir.TensorLoad
 OUR_KERNEL = "tvm_random.kernel"  # The attribute that marks our functions.
 PREFIX = "tir" if LEGACY else "tirx"

@@ -90,17 +90,83 @@ def _as_expr(thing: Any) -> Any:
 
 
 def bits(key: Any, i: Any, dtype: Any = "uint32", *, engine: str = "threefry") -> Expr:
-    """Element `i` of `tvm_random.bits`. `key` is a uint64[10] tensor or buffer, or a list of its ten words."""
+    """Gives element `i` of `tvm_random.bits`.
+
+    Parameters
+    ----------
+    key
+        A uint64[10] tensor or buffer, or a list of its ten words.
+    i
+        The element's index in row-major order.
+    dtype
+        Any unsigned type.
+    engine
+        "threefry" or "philox".
+
+    Returns
+    -------
+    value : PrimExpr
+        A scalar expression.
+
+    Examples
+    --------
+    >>> key = te.placeholder((10,), "uint64")
+    >>> x = te.compute((4, 8), lambda row, column: topi_kernels.inline.bits(key, 8 * row + column))
+    """
     return _call("bits", key, i, dtype, _UNSIGNED, engine)
 
 
 def uniform(key: Any, i: Any, dtype: Any = "float32", *, engine: str = "threefry") -> Expr:
-    """Element `i` of `tvm_random.uniform`, in [0, 1)."""
+    """Gives element `i` of `tvm_random.uniform` on [0, 1).
+
+    Parameters
+    ----------
+    key
+        A uint64[10] tensor or buffer, or a list of its ten words.
+    i
+        The element's index in row-major order.
+    dtype
+        float16, bfloat16, float32 or float64.
+    engine
+        "threefry" or "philox".
+
+    Returns
+    -------
+    value : PrimExpr
+        A scalar expression.
+
+    Examples
+    --------
+    >>> key = te.placeholder((10,), "uint64")
+    >>> x = te.compute((4, 8), lambda row, column: topi_kernels.inline.uniform(key, 8 * row + column))
+    """
     return _call("uniform", key, i, dtype, FRACTION_BITS, engine)
 
 
 def normal(key: Any, i: Any, dtype: Any = "float32", *, engine: str = "threefry") -> Expr:
-    """Element `i` of `tvm_random.normal`, with the mean 0 and the scale 1."""
+    """Gives element `i` of `tvm_random.normal`, with the mean 0 and the scale 1.
+
+    Parameters
+    ----------
+    key
+        A uint64[10] tensor or buffer, or a list of its ten words.
+    i
+        The element's index in row-major order.
+    dtype
+        float16, bfloat16, float32 or float64.
+    engine
+        "threefry" or "philox".
+
+    Returns
+    -------
+    value : PrimExpr
+        A scalar expression.
+
+    Examples
+    --------
+    >>> key = te.placeholder((10,), "uint64")
+    >>> x = te.compute((4, 8), lambda row, column: topi_kernels.inline.normal(key, 8 * row + column))
+    """
     return _call("normal", key, i, dtype, FRACTION_BITS, engine)
 
 

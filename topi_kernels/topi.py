@@ -33,7 +33,23 @@ def _check(op: str, name: str, tensor: Tensor, dtype: str, width: int) -> None:
 
 
 def threefry_key(seed: Tensor) -> Tensor:
-    """A key for each element of an integer tensor."""
+    """Makes a key for each seed.
+
+    Parameters
+    ----------
+    seed
+        A tensor of integers.
+
+    Returns
+    -------
+    key : te.Tensor
+        uint64[..., 10].
+
+    Examples
+    --------
+    >>> list(topi_kernels.threefry_key(te.placeholder((3,), "int64")).shape) == [3, 10]
+    True
+    """
     if "int" not in str(seed.dtype):
         raise TypeError(f"threefry_key: seed must hold integers, got {seed.dtype}.")
     return stage(KeyFunction(keys.seeded), {"seed": seed}, (*extents.shape_of(seed), 10), "uint64")
@@ -45,7 +61,25 @@ def _derived(op: str, kernel: KeyFunction, key: Tensor) -> Tensor:
 
 
 def threefry_split(key: Tensor) -> tuple[Tensor, ...]:
-    """(left, right)"""
+    """Splits a key into two independent ones.
+
+    Parameters
+    ----------
+    key
+        A uint64[..., 10] tensor.
+
+    Returns
+    -------
+    left : te.Tensor
+        One new key.
+    right : te.Tensor
+        The other.
+
+    Examples
+    --------
+    >>> key = te.placeholder((10,), "uint64")
+    >>> left, right = topi_kernels.threefry_split(key)
+    """
     return tuple(_derived("threefry_split", KeyFunction(keys.child, {"side": side}), key) for side in (0, 1))
 
 
@@ -74,12 +108,58 @@ def _source(kind: type[Words], dtype: str) -> Words:
 
 
 def threefry_generate(key: Tensor, shape: Shape) -> tuple[Tensor, Tensor]:
-    """(next_key, 64-bit words)"""
+    """Draws the 64-bit words of `tvm_random.threefry_generate`.
+
+    Parameters
+    ----------
+    key
+        A uint64[..., 10] tensor.
+    shape
+        The shape to draw, for each key.
+
+    Returns
+    -------
+    next_key : te.Tensor
+        The key to go on from.
+    values : te.Tensor
+        The values.
+
+    Examples
+    --------
+    >>> key = te.placeholder((10,), "uint64")
+    >>> next_key, x = topi_kernels.threefry_generate(key, (8,))
+    >>> function = topi_kernels.prim_func([key], [next_key, x], tvm.target.Target("llvm"))
+    """
     return _draw("threefry_generate", Draw(integers.bits, source=Words(bits=64)), key, shape, "uint64")
 
 
 def uniform(key: Tensor, low: Any, high: Any, shape: Shape, dtype: str = "float32") -> tuple[Tensor, Tensor]:
-    """(next_key, values in [low, high)), with TOPI's order of arguments. A bound is a number or a tensor."""
+    """Draws the values of `tvm_random.uniform`, with TOPI's order of arguments.
+
+    Parameters
+    ----------
+    key
+        A uint64[..., 10] tensor.
+    low, high
+        The range [low, high). Each is a number or a tensor.
+    shape
+        The shape to draw, for each key.
+    dtype
+        float16, bfloat16, float32 or float64.
+
+    Returns
+    -------
+    next_key : te.Tensor
+        The key to go on from.
+    values : te.Tensor
+        The values.
+
+    Examples
+    --------
+    >>> key = te.placeholder((10,), "uint64")
+    >>> next_key, x = topi_kernels.uniform(key, 0, 1, (8,))
+    >>> function = topi_kernels.prim_func([key], [next_key, x], tvm.target.Target("llvm"))
+    """
     kernel = Draw(continuous.uniform, source=_source(Words, dtype))
     if not any(isinstance(x, te.Tensor) for x in (low, high)) and not low < high:
         raise ValueError(f"uniform: low must be less than high, got low={low} and high={high}.")
@@ -87,7 +167,32 @@ def uniform(key: Tensor, low: Any, high: Any, shape: Shape, dtype: str = "float3
 
 
 def normal(key: Tensor, mean: Any, scale: Any, shape: Shape, dtype: str = "float32") -> tuple[Tensor, Tensor]:
-    """(next_key, values), with TOPI's order of arguments. A parameter is a number or a tensor."""
+    """Draws the values of `tvm_random.normal`, with TOPI's order of arguments.
+
+    Parameters
+    ----------
+    key
+        A uint64[..., 10] tensor.
+    mean, scale
+        The mean and the standard deviation. Each is a number or a tensor.
+    shape
+        The shape to draw, for each key.
+    dtype
+        float16, bfloat16, float32 or float64.
+
+    Returns
+    -------
+    next_key : te.Tensor
+        The key to go on from.
+    values : te.Tensor
+        The values.
+
+    Examples
+    --------
+    >>> key = te.placeholder((10,), "uint64")
+    >>> next_key, x = topi_kernels.normal(key, 0, 1, (8,))
+    >>> function = topi_kernels.prim_func([key], [next_key, x], tvm.target.Target("llvm"))
+    """
     if not isinstance(scale, te.Tensor) and not scale >= 0:
         raise ValueError(f"normal: scale must not be negative, got {scale}.")
     return _draw(
@@ -96,7 +201,30 @@ def normal(key: Tensor, mean: Any, scale: Any, shape: Shape, dtype: str = "float
 
 
 def multinomial(key: Tensor, probs: Tensor, num_samples: Extent) -> tuple[Tensor, Tensor]:
-    """(next_key, int32 indices for each row of weights), with replacement. A row with no distribution gives -1."""
+    """Draws int32 indices from each row of weights, with replacement. A row with no distribution gives -1.
+
+    Parameters
+    ----------
+    key
+        A uint64[..., 10] tensor.
+    probs
+        Weights, with the classes on the last axis.
+    num_samples
+        How many to draw from each row.
+
+    Returns
+    -------
+    next_key : te.Tensor
+        The key to go on from.
+    values : te.Tensor
+        The values.
+
+    Examples
+    --------
+    >>> key = te.placeholder((10,), "uint64")
+    >>> next_key, x = topi_kernels.multinomial(key, probs := te.placeholder((4, 9)), 2)
+    >>> function = topi_kernels.prim_func([key, probs], [next_key, x], tvm.target.Target("llvm"))
+    """
     batch, rows = extents.shape_of(key)[:-1], extents.shape_of(probs)[:-1]
     if not probs.shape or not extents.same_shape(batch, rows[: len(batch)]):
         raise ValueError(f"multinomial: probs must have a last axis after the keys' {list(batch)}, got {probs.shape}.")
@@ -129,27 +257,122 @@ def _block(
 
 
 def threefry2x32(key: Tensor, counter: Tensor, rounds: int = 20) -> Tensor:
-    """A block for each counter: uint32[..., 2]. Keys, also uint32[..., 2], broadcast."""
+    """Hashes each counter with the block function Threefry-2x32.
+
+    Parameters
+    ----------
+    key
+        uint32[..., 2], which broadcasts to the counters.
+    counter
+        uint32[..., 2].
+    rounds
+        The number of rounds, up to 256.
+
+    Returns
+    -------
+    blocks : te.Tensor
+        uint32[..., 2].
+
+    Examples
+    --------
+    >>> blocks = topi_kernels.threefry2x32(te.placeholder((2,), "uint32"), te.placeholder((100, 2), "uint32"))
+    """
     return _block("threefry2x32", key, counter, rounds, "uint32", (2, 2))
 
 
 def threefry4x32(key: Tensor, counter: Tensor, rounds: int = 20) -> Tensor:
-    """A block for each counter: uint32[..., 4]. Keys, also uint32[..., 4], broadcast."""
+    """Hashes each counter with the block function Threefry-4x32.
+
+    Parameters
+    ----------
+    key
+        uint32[..., 4], which broadcasts to the counters.
+    counter
+        uint32[..., 4].
+    rounds
+        The number of rounds, up to 256.
+
+    Returns
+    -------
+    blocks : te.Tensor
+        uint32[..., 4].
+
+    Examples
+    --------
+    >>> blocks = topi_kernels.threefry4x32(te.placeholder((4,), "uint32"), te.placeholder((100, 4), "uint32"))
+    """
     return _block("threefry4x32", key, counter, rounds, "uint32", (4, 4))
 
 
 def threefry4x64(key: Tensor, counter: Tensor, rounds: int = 20) -> Tensor:
-    """A block for each counter: uint64[..., 4]. Keys, also uint64[..., 4], broadcast."""
+    """Hashes each counter with the block function Threefry-4x64.
+
+    Parameters
+    ----------
+    key
+        uint64[..., 4], which broadcasts to the counters.
+    counter
+        uint64[..., 4].
+    rounds
+        The number of rounds, up to 256.
+
+    Returns
+    -------
+    blocks : te.Tensor
+        uint64[..., 4].
+
+    Examples
+    --------
+    >>> blocks = topi_kernels.threefry4x64(te.placeholder((4,), "uint64"), te.placeholder((100, 4), "uint64"))
+    """
     return _block("threefry4x64", key, counter, rounds, "uint64", (4, 4))
 
 
 def philox4x32(key: Tensor, counter: Tensor, rounds: int = 10) -> Tensor:
-    """A block for each counter: uint32[..., 4]. Keys, which are uint32[..., 2], broadcast."""
+    """Hashes each counter with the block function Philox-4x32.
+
+    Parameters
+    ----------
+    key
+        uint32[..., 2], which broadcasts to the counters.
+    counter
+        uint32[..., 4].
+    rounds
+        The number of rounds, up to 256.
+
+    Returns
+    -------
+    blocks : te.Tensor
+        uint32[..., 4].
+
+    Examples
+    --------
+    >>> blocks = topi_kernels.philox4x32(te.placeholder((2,), "uint32"), te.placeholder((100, 4), "uint32"))
+    """
     return _block("philox4x32", key, counter, rounds, "uint32", (2, 4))
 
 
 def ars4x32(key: Tensor, counter: Tensor, rounds: int = 7) -> Tensor:
-    """A block for each counter: uint32[..., 4]. Keys, also uint32[..., 4], broadcast."""
+    """Hashes each counter with the block function ARS-4x32.
+
+    Parameters
+    ----------
+    key
+        uint32[..., 4], which broadcasts to the counters.
+    counter
+        uint32[..., 4].
+    rounds
+        The number of rounds, from 1 to 10.
+
+    Returns
+    -------
+    blocks : te.Tensor
+        uint32[..., 4].
+
+    Examples
+    --------
+    >>> blocks = topi_kernels.ars4x32(te.placeholder((4,), "uint32"), te.placeholder((100, 4), "uint32"))
+    """
     if not isinstance(rounds, int) or not 1 <= rounds <= 10:
         raise ValueError(f"ars4x32: rounds must be an integer from 1 to 10, got {rounds!r}.")
     return _block("ars4x32", key, counter, rounds, "uint32", (4, 4), _encrypted)

@@ -2,7 +2,7 @@
 
 from topi_kernels._tvm import LEGACY as _LEGACY
 
-from . import compat, frontend, init, llm
+from . import compat, frontend, init, llm, typing
 from .compiler import check_keys, compile
 from .core.reuse import KeyReuse, KeyReuseWarning
 from .generator import Generator
@@ -40,6 +40,7 @@ __all__ = [
     "split_many",
     "threefry_key",
     "threefry_split",
+    "typing",
 ]
 __all__ += list(_DRAWS)
 

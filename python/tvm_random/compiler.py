@@ -11,6 +11,7 @@ from topi_kernels.targets.cpu import full_triple
 
 from .core.reuse import KeyReuse, KeyReuseWarning
 from .hosts import host
+from .typing import Target
 
 
 def as_target(target: Any) -> Any:
@@ -34,10 +35,26 @@ def as_module(op: str, mod: Any) -> Any:
     return tvm.IRModule.from_expr(mod.with_attr("global_symbol", "main"))
 
 
-def check_keys(mod: Any) -> list[KeyReuse]:
-    """Each place where a key is consumed a second time, through tuples, lets and calls. Empty if all is well.
+def check_keys(mod: tvm.IRModule | tvm.ir.BaseFunc) -> list[KeyReuse]:
+    """Finds keys that are consumed twice, and so give values that are not independent.
 
-    A draw or a split consumes its key. A gradient does not, nor does `fold_in`, whose equal data gives equal keys.
+    It follows keys through tuples, lets and calls. A draw or a split consumes its key. A gradient does not, nor does
+    `fold_in`, whose equal data gives equal keys.
+
+    Parameters
+    ----------
+    mod
+        An IRModule, or a function of Relax or Relay.
+
+    Returns
+    -------
+    reuses : list of KeyReuse
+        Empty if all is well.
+
+    Examples
+    --------
+    >>> tr.check_keys(tr.init.module({"a": (4, 8), "b": (4, 8)}))
+    []
     """
     mod = as_module("check_keys", mod)
     found: dict[Any, KeyReuse] = {}
@@ -51,11 +68,28 @@ def warn_of_reuse(mod: Any) -> None:
         warnings.warn(str(reuse), KeyReuseWarning, stacklevel=3)
 
 
-def compile(mod: Any, target: Any = None, *, database: Any = None) -> Any:
-    """What `tvm.compile` or `relay.build` returns, with draws fused into their users. None is this CPU.
+def compile(mod: tvm.IRModule | tvm.ir.BaseFunc, target: Target = None, *, database: Any = None) -> Any:
+    """Compiles a module, with its draws fused into their users. It warns of keys that are used twice.
 
-    A Relay module with control flow or run-time shapes gives what `relay.vm.compile` returns. Warns of reused keys.
-    On Relax, a MetaSchedule `database` comes before the default schedules.
+    Parameters
+    ----------
+    mod
+        An IRModule, or a function of Relax or Relay.
+    target
+        A TVM target, or its name or dict. None is this CPU.
+    database
+        A MetaSchedule database, whose schedules come before the default ones. It needs Relax.
+
+    Returns
+    -------
+    library : object
+        What `tvm.compile` or `relay.build` returns. For a Relay module with control flow or run-time shapes, what
+        `relay.vm.compile` returns.
+
+    Examples
+    --------
+    >>> mod = tr.init.module({"weight": (4, 8)})
+    >>> tr.compile(mod).export_library("init.so")
     """
     mod = as_module("compile", mod)
     warn_of_reuse(mod)

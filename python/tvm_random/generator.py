@@ -16,6 +16,7 @@ from .methods import GeneratorMethods
 from .ops.keys import SPLIT_MANY, key_data
 from .ops.native import Eager
 from .ops.native import engine as check_engine
+from .typing import Engine, Seed
 
 _DRAWS_SO_FAR = 7  # The word of a key that counts them.
 _PLAIN = (int, float, str, bool, type, type(None))
@@ -45,9 +46,26 @@ def _on_the_cpu(x: Any) -> Any:
 
 
 class Generator(GeneratorMethods):
-    """Draws to NumPy arrays."""
+    """Draws straight to NumPy arrays, with the values that the graph gives for the same key.
 
-    def __init__(self, seed: Any, engine: str = "threefry") -> None:
+    Each draw is a method. It compiles once for each dtype, and a new size or parameter value compiles nothing. A
+    generator can be pickled, and shared by threads.
+
+    Parameters
+    ----------
+    seed
+        An integer. An array of them gives a batch of streams, and so leading axes on every draw.
+    engine
+        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars" on a CPU with AES instructions.
+
+    Examples
+    --------
+    >>> generator = tr.Generator(0)
+    >>> generator.normal((3, 4)).shape
+    (3, 4)
+    """
+
+    def __init__(self, seed: Seed, engine: Engine = "threefry") -> None:
         check_engine(Call(SPLIT_MANY, {"after": "Generator", "engine": engine}))
         self.engine, self._key, self._lock = engine, key_data(seed), threading.Lock()
 
@@ -71,7 +89,7 @@ class Generator(GeneratorMethods):
     def _draw(
         self, function: Callable[..., Any], /, *args: Any, out: np.ndarray | None = None, **kwargs: Any
     ) -> np.ndarray:
-        kwargs.setdefault("engine", self.engine)
+        kwargs["engine"] = kwargs.get("engine") or self.engine
         if all(map(_is_plain, (*args, *kwargs.values()))):
             launch = _remembered(function, self._key.shape[:-1], *args, **kwargs)
         else:
@@ -86,7 +104,24 @@ class Generator(GeneratorMethods):
         return launch.run(self._next_key(), out)
 
     def spawn(self, n: int) -> list[Generator]:
-        """`n` generators that are independent of this one, of each other and of those that it spawns later."""
+        """Makes generators for workers. They are independent of this one, of each other and of later ones.
+
+        Parameters
+        ----------
+        n
+            How many to make.
+
+        Returns
+        -------
+        children : list of Generator
+            With this one's engine.
+
+        Examples
+        --------
+        >>> first, second = tr.Generator(0).spawn(2)
+        >>> np.array_equal(first.bits(4), second.bits(4))
+        False
+        """
         keys, children = prepare(SPLIT_MANY, self._key, [n]).run(self._next_key(), None), []
         for key in np.moveaxis(keys, -2, 0):
             children.append(child := Generator(0, self.engine))

@@ -28,6 +28,7 @@ from .ops.keys import fold_in, key_input, threefry_key
 from .ops.native import declare, draw
 from .rng import name_number
 from .tracing import jit
+from .typing import DType, Key, Seed, Shape, Target, Tensor
 
 __all__ = [
     "bind",
@@ -85,9 +86,23 @@ def _fans(op: str, shape: Any) -> tuple[int, int]:
     return sizes[1] * math.prod(sizes[2:]), sizes[0] * math.prod(sizes[2:])
 
 
-def fans(shape: Any) -> tuple[int, int]:
-    """(fan_in, fan_out)
+def fans(shape: Shape) -> tuple[int, int]:
+    """Gives the number of inputs and of outputs that each weight is connected to.
 
+    Parameters
+    ----------
+    shape
+        (outputs, inputs, ...), as in torch.
+
+    Returns
+    -------
+    fan_in : int
+        The inputs, times the size of the kernel.
+    fan_out : int
+        The outputs, times the same.
+
+    Examples
+    --------
     >>> tr.init.fans((64, 3, 7, 7))
     (147, 3136)
     """
@@ -123,56 +138,255 @@ def _kaiming(op: str, shape: Any, a: float, mode: str, nonlinearity: str) -> tup
     return gains[nonlinearity], _fans(op, shape)[mode == "fan_out"]
 
 
-def xavier_uniform(key: Graph, shape: Any, dtype: Any = "float32", gain: float = 1.0, *, rows: Rows = None) -> Graph:
-    """Uniform, with the variance 2 gain**2 / (fan_in + fan_out)."""
+def xavier_uniform(
+    key: Key, shape: Shape, dtype: DType = "float32", gain: float = 1.0, *, rows: Rows = None
+) -> tuple[Tensor, Tensor]:
+    """Draws uniform weights with the variance 2 gain**2 / (fan_in + fan_out).
+
+    Parameters
+    ----------
+    key
+        A uint64[10] key, or a batch of them. Use it only once.
+    shape
+        (outputs, inputs, ...), as in torch.
+    dtype
+        float16, bfloat16, float32 or float64.
+    gain
+        It multiplies the standard deviation.
+    rows
+        (start, stop) draws only that part of the first axis, with the values that it has in the whole.
+
+    Returns
+    -------
+    next_key : Tensor
+        The key to go on from.
+    weight : Tensor
+        The values.
+
+    Examples
+    --------
+    >>> key, weight = tr.jit(lambda key: tr.init.xavier_uniform(key, (50, 150)))(tr.key_data(0))
+    >>> round(float(weight.std()), 2)
+    0.1
+    """
     return _draw("xavier_uniform", key, shape, dtype, rows, gain, sum(_fans("xavier_uniform", shape)) / 2)
 
 
-def xavier_normal(key: Graph, shape: Any, dtype: Any = "float32", gain: float = 1.0, *, rows: Rows = None) -> Graph:
-    """Normal, with the variance 2 gain**2 / (fan_in + fan_out)."""
+def xavier_normal(
+    key: Key, shape: Shape, dtype: DType = "float32", gain: float = 1.0, *, rows: Rows = None
+) -> tuple[Tensor, Tensor]:
+    """Draws normal weights with the variance 2 gain**2 / (fan_in + fan_out).
+
+    Parameters
+    ----------
+    key
+        A uint64[10] key, or a batch of them. Use it only once.
+    shape
+        (outputs, inputs, ...), as in torch.
+    dtype
+        float16, bfloat16, float32 or float64.
+    gain
+        It multiplies the standard deviation.
+    rows
+        (start, stop) draws only that part of the first axis, with the values that it has in the whole.
+
+    Returns
+    -------
+    next_key : Tensor
+        The key to go on from.
+    weight : Tensor
+        The values.
+
+    Examples
+    --------
+    >>> key, weight = tr.jit(lambda key: tr.init.xavier_normal(key, (50, 150)))(tr.key_data(0))
+    >>> round(float(weight.std()), 2)
+    0.1
+    """
     return _draw("xavier_normal", key, shape, dtype, rows, gain, sum(_fans("xavier_normal", shape)) / 2)
 
 
 def kaiming_uniform(
-    key: Graph,
-    shape: Any,
-    dtype: Any = "float32",
+    key: Key,
+    shape: Shape,
+    dtype: DType = "float32",
     a: float = 0.0,
     mode: str = "fan_in",
     nonlinearity: str = "leaky_relu",
     *,
     rows: Rows = None,
-) -> Graph:
-    """Uniform, with the variance gain**2 / fan. The gain is that of `nonlinearity`, and `a` is leaky_relu's slope."""
+) -> tuple[Tensor, Tensor]:
+    """Draws uniform weights with the variance gain**2 / fan.
+
+    Parameters
+    ----------
+    key
+        A uint64[10] key, or a batch of them. Use it only once.
+    shape
+        (outputs, inputs, ...), as in torch.
+    dtype
+        float16, bfloat16, float32 or float64.
+    a
+        The slope of leaky_relu below 0.
+    mode
+        "fan_in" or "fan_out".
+    nonlinearity
+        The activation that follows, by torch's name. It sets the gain.
+    rows
+        (start, stop) draws only that part of the first axis, with the values that it has in the whole.
+
+    Returns
+    -------
+    next_key : Tensor
+        The key to go on from.
+    weight : Tensor
+        The values.
+
+    Examples
+    --------
+    >>> key, weight = tr.jit(lambda key: tr.init.kaiming_uniform(key, (50, 200)))(tr.key_data(0))
+    >>> round(float(weight.std()), 2)
+    0.1
+    """
     return _draw("kaiming_uniform", key, shape, dtype, rows, *_kaiming("kaiming_uniform", shape, a, mode, nonlinearity))
 
 
 def kaiming_normal(
-    key: Graph,
-    shape: Any,
-    dtype: Any = "float32",
+    key: Key,
+    shape: Shape,
+    dtype: DType = "float32",
     a: float = 0.0,
     mode: str = "fan_in",
     nonlinearity: str = "leaky_relu",
     *,
     rows: Rows = None,
-) -> Graph:
-    """Normal, with the variance of `kaiming_uniform`."""
+) -> tuple[Tensor, Tensor]:
+    """Draws normal weights with the variance gain**2 / fan.
+
+    Parameters
+    ----------
+    key
+        A uint64[10] key, or a batch of them. Use it only once.
+    shape
+        (outputs, inputs, ...), as in torch.
+    dtype
+        float16, bfloat16, float32 or float64.
+    a
+        The slope of leaky_relu below 0.
+    mode
+        "fan_in" or "fan_out".
+    nonlinearity
+        The activation that follows, by torch's name. It sets the gain.
+    rows
+        (start, stop) draws only that part of the first axis, with the values that it has in the whole.
+
+    Returns
+    -------
+    next_key : Tensor
+        The key to go on from.
+    weight : Tensor
+        The values.
+
+    Examples
+    --------
+    >>> key, weight = tr.jit(lambda key: tr.init.kaiming_normal(key, (50, 200)))(tr.key_data(0))
+    >>> round(float(weight.std()), 2)
+    0.1
+    """
     return _draw("kaiming_normal", key, shape, dtype, rows, *_kaiming("kaiming_normal", shape, a, mode, nonlinearity))
 
 
-def lecun_uniform(key: Graph, shape: Any, dtype: Any = "float32", *, rows: Rows = None) -> Graph:
-    """Uniform, with the variance 1 / fan_in."""
+def lecun_uniform(key: Key, shape: Shape, dtype: DType = "float32", *, rows: Rows = None) -> tuple[Tensor, Tensor]:
+    """Draws uniform weights with the variance 1 / fan_in.
+
+    Parameters
+    ----------
+    key
+        A uint64[10] key, or a batch of them. Use it only once.
+    shape
+        (outputs, inputs, ...), as in torch.
+    dtype
+        float16, bfloat16, float32 or float64.
+    rows
+        (start, stop) draws only that part of the first axis, with the values that it has in the whole.
+
+    Returns
+    -------
+    next_key : Tensor
+        The key to go on from.
+    weight : Tensor
+        The values.
+
+    Examples
+    --------
+    >>> key, weight = tr.jit(lambda key: tr.init.lecun_uniform(key, (50, 100)))(tr.key_data(0))
+    >>> round(float(weight.std()), 2)
+    0.1
+    """
     return _draw("lecun_uniform", key, shape, dtype, rows, 1.0, _fans("lecun_uniform", shape)[0])
 
 
-def lecun_normal(key: Graph, shape: Any, dtype: Any = "float32", *, rows: Rows = None) -> Graph:
-    """Normal, and not truncated, with the variance 1 / fan_in."""
+def lecun_normal(key: Key, shape: Shape, dtype: DType = "float32", *, rows: Rows = None) -> tuple[Tensor, Tensor]:
+    """Draws normal weights with the variance 1 / fan_in. They are not truncated.
+
+    Parameters
+    ----------
+    key
+        A uint64[10] key, or a batch of them. Use it only once.
+    shape
+        (outputs, inputs, ...), as in torch.
+    dtype
+        float16, bfloat16, float32 or float64.
+    rows
+        (start, stop) draws only that part of the first axis, with the values that it has in the whole.
+
+    Returns
+    -------
+    next_key : Tensor
+        The key to go on from.
+    weight : Tensor
+        The values.
+
+    Examples
+    --------
+    >>> key, weight = tr.jit(lambda key: tr.init.lecun_normal(key, (50, 100)))(tr.key_data(0))
+    >>> round(float(weight.std()), 2)
+    0.1
+    """
     return _draw("lecun_normal", key, shape, dtype, rows, 1.0, _fans("lecun_normal", shape)[0])
 
 
-def constant(key: Graph, shape: Any, dtype: Any = "float32", value: float = 0.0, *, rows: Rows = None) -> Graph:
-    """`value` everywhere, made at run time and so not stored in the library."""
+def constant(
+    key: Key, shape: Shape, dtype: DType = "float32", value: float = 0.0, *, rows: Rows = None
+) -> tuple[Tensor, Tensor]:
+    """Fills a weight with one value, at run time, so that the library does not store it.
+
+    Parameters
+    ----------
+    key
+        A key. The values do not depend on it.
+    shape
+        (outputs, inputs, ...), as in torch.
+    dtype
+        Any float or integer type.
+    value
+        The value.
+    rows
+        (start, stop) draws only that part of the first axis, with the values that it has in the whole.
+
+    Returns
+    -------
+    next_key : Tensor
+        The key to go on from.
+    weight : Tensor
+        The values.
+
+    Examples
+    --------
+    >>> key, weight = tr.jit(lambda key: tr.init.constant(key, 2, value=1))(tr.key_data(0))
+    >>> weight.tolist()
+    [1.0, 1.0]
+    """
     return draw(_CONSTANT, key, _shard("constant", shape, rows)[0], dtype=dtype, value=value, engine="threefry")
 
 
@@ -227,19 +441,69 @@ def module(
     *,
     skip: Collection[str] = (),
     rows: Mapping[str, Rows] | None = None,
-) -> Any:
-    """`compile` as a graph to export: an IRModule whose `main(key)` gives a tuple of the parameters, in order."""
+) -> tvm.IRModule:
+    """Gives the initialisation of a model's parameters as a graph, to compile and export.
+
+    Parameters
+    ----------
+    model
+        A Relay or Relax function or module, an `nn.Module`, or a dict of shapes or arrays.
+    rules
+        Initialisers by name or pattern, such as "*.bias". The first match counts. With none, a matrix is
+        `kaiming_uniform`, the scale of a norm is 1, and other vectors are 0.
+    skip
+        Names or patterns of the parameters that are inputs.
+    rows
+        (start, stop) of the first axis, by name or pattern, to draw only a shard.
+
+    Returns
+    -------
+    mod : IRModule
+        Its `main(key)` gives a tuple of the parameters, in order, with the values of `compile`.
+
+    Examples
+    --------
+    >>> library = tr.compile(tr.init.module({"fc.weight": (4, 8), "fc.bias": (4,)}))
+    """
     key, trace = key_input(), _tracer(model, rules, skip, rows)
     return host.module([key], lambda: list(trace(key).values()))
 
 
 def bind(
-    model: Any, rules: Mapping[str, Initialiser] | None = None, *, skip: Collection[str] = (), key: Any = None
-) -> Any:
-    """The model as an IRModule whose `main` draws its own weights, with the values that `compile` gives them.
+    model: tvm.IRModule | tvm.ir.BaseFunc,
+    rules: Mapping[str, Initialiser] | None = None,
+    *,
+    skip: Collection[str] = (),
+    key: Seed | None = None,
+) -> tvm.IRModule:
+    """Makes a model draw its own weights in each call, so that its library stores none.
 
-    `model` is a Relay or Relax function or module. `key` is a seed or a key's array. Without one, `main` takes the key
-    as a new first parameter, `init_rng`. The weights are drawn in each call, and are not stored in the library.
+    Parameters
+    ----------
+    model
+        A Relay or Relax function or module.
+    rules
+        Initialisers by name or pattern, such as "*.bias". The first match counts. With none, a matrix is
+        `kaiming_uniform`, the scale of a norm is 1, and other vectors are 0.
+    skip
+        Names or patterns of the parameters that are inputs.
+    key
+        A seed, or a key's array. With None, `main` takes the key as a new first parameter, `init_rng`.
+
+    Returns
+    -------
+    mod : IRModule
+        The model without those parameters. The weights are those that `compile` gives for the key.
+
+    Examples
+    --------
+    >>> from tvm import relax
+    >>> x, weight = (relax.Var(name, relax.TensorType((8, 8), "float32")) for name in ("x", "weight"))
+    >>> builder = relax.BlockBuilder()
+    >>> with builder.function("main", [x, weight]):
+    ...     _ = builder.emit_func_output(relax.op.matmul(x, weight))
+    >>> len(tr.init.bind(builder.get(), skip="x", key=7)["main"].params)
+    1
     """
     if not isinstance(model, (tvm.IRModule, tvm.ir.BaseFunc)):
         raise TypeError(f"init.bind: model must be a function or an IRModule, got {type(model).__name__}. Export it.")
@@ -255,14 +519,31 @@ def compile(
     *,
     skip: Collection[str] = (),
     rows: Mapping[str, Rows] | None = None,
-    target: Any = None,
+    target: Target = None,
 ) -> Callable[[np.ndarray], dict[str, np.ndarray]]:
-    """`init(key)`, which gives each parameter by name. Its values depend only on the key and that name.
+    """Compiles the initialisation of all of a model's parameters into one function.
 
-    `model` is a Relay or Relax function or module, an `nn.Module`, or a dict of shapes or arrays. `skip` names its
-    inputs. `rules` maps names to initialisers, and `rows` to shards; all three take patterns such as "*.bias", and the
-    first match counts. With no rule, matrices are `kaiming_uniform`, the scales of norms 1, and other vectors 0.
+    Parameters
+    ----------
+    model
+        A Relay or Relax function or module, an `nn.Module`, or a dict of shapes or arrays.
+    rules
+        Initialisers by name or pattern, such as "*.bias". The first match counts. With none, a matrix is
+        `kaiming_uniform`, the scale of a norm is 1, and other vectors are 0.
+    skip
+        Names or patterns of the parameters that are inputs.
+    rows
+        (start, stop) of the first axis, by name or pattern, to draw only a shard.
+    target
+        A TVM target, or its name or dict. None is this CPU.
 
+    Returns
+    -------
+    init : callable
+        `init(key)` gives each parameter by name, as an array. Its values depend only on the key and that name.
+
+    Examples
+    --------
     >>> init = tr.init.compile({"fc.weight": (4, 8), "fc.bias": (4,)}, {"*.weight": tr.init.xavier_normal})
     >>> {name: x.shape for name, x in init(tr.key_data(0)).items()}
     {'fc.weight': (4, 8), 'fc.bias': (4,)}

@@ -5,18 +5,20 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from topi_kernels._tvm import Tensor
+from tvm import te
+
 from topi_kernels.routines import scores, tokens
 
 from .core import roles
 from .core.kinds import RoutineOp
-from .core.op import FLOATS, INTEGERS, Call, Graph, Type, line_up
+from .core.op import FLOATS, INTEGERS, Call, Type, line_up
 from .core.rules import finite, positive, rule, rules
 from .hosts import host
 from .ops.apply import apply
 from .ops.native import draw, engine
 from .ops.rows import check_length, row_length, rows_of, words
 from .ops.tokens import SETTING_RULES, SETTINGS, check_filters, check_rows, check_settings, staged
+from .typing import Engine, Key, Operand, Tensor
 
 __all__ = ["logprobs", "penalize", "probabilities", "verify"]
 
@@ -79,7 +81,7 @@ def _verified_type(call: Call) -> str:
     return "int32"
 
 
-def _verify(call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor:
+def _verify(call: Call, tensors: dict[str, te.Tensor], result: Type) -> te.Tensor:
     return staged(tokens.verify, call, {**tensors, "words": words(call, tensors["key"], result.shape)}, result)
 
 
@@ -137,25 +139,115 @@ _VERIFY = RoutineOp(
 
 
 def penalize(
-    logits: Graph,
-    counts: Graph,
-    repetition: Any = 1.0,
-    presence: Any = 0.0,
-    frequency: Any = 0.0,
-    bias: Graph | None = None,
-) -> Graph:
+    logits: Tensor,
+    counts: Tensor,
+    repetition: Operand = 1.0,
+    presence: Operand = 0.0,
+    frequency: Operand = 0.0,
+    bias: Tensor | None = None,
+) -> Tensor:
+    """Lowers the logits of tokens that have occurred, and adds a bias.
+
+    Each setting is a number, or a tensor with one for each row. The order is repetition, frequency, presence, bias.
+
+    Parameters
+    ----------
+    logits
+        Floats, with the vocabulary of V tokens on the last axis.
+    counts
+        How often each token has occurred, in the shape of `logits`.
+    repetition
+        Divides the positive logit of a token that has occurred, and multiplies a negative one, as in transformers.
+    presence
+        Is taken from the logit of a token that has occurred, as in the OpenAI API.
+    frequency
+        Is taken from it once for each occurrence.
+    bias
+        Is added to the logits: a row for each, or one for all.
+
+    Returns
+    -------
+    logits : Tensor
+        In the same shape and dtype. A bad run-time setting gives a row of NaN.
+
+    Examples
+    --------
+    >>> penalize = tr.jit(lambda logits, counts: tr.llm.penalize(logits, counts, repetition=2, frequency=1))
+    >>> penalize(np.full((1, 3), 4, "float32"), np.array([[0, 1, 2]])).tolist()
+    [[4.0, 1.0, 0.0]]
+    """
     settings = dict(zip(_PENALTIES, (repetition, presence, frequency), strict=True))
     return apply(_PENALIZE, optional=["bias"], logits=logits, counts=counts, **settings, bias=bias)
 
 
 def probabilities(
-    logits: Graph, temperature: Any = 1.0, top_k: Any = 0, top_p: Any = 1.0, min_p: Any = 0.0, mask: Graph | None = None
-) -> Graph:
+    logits: Tensor,
+    temperature: Operand = 1.0,
+    top_k: Operand = 0,
+    top_p: Operand = 1.0,
+    min_p: Operand = 0.0,
+    mask: Tensor | None = None,
+) -> Tensor:
+    """Gives the distribution that `sample_tokens` draws from with these settings.
+
+    Parameters
+    ----------
+    logits
+        Floats, with the vocabulary of V tokens on the last axis.
+    temperature
+        It divides the logits. 0 gives the best token.
+    top_k
+        Keeps the k best tokens. 0 and -1 keep all.
+    top_p
+        Keeps the best tokens until they hold this share of the probability.
+    min_p
+        Keeps the tokens that have at least this share of the best one's probability.
+    mask
+        int32[..., ceil(V / 32)], as xgrammar fills it. Bit t % 32 of word t // 32 allows token t.
+
+    Returns
+    -------
+    probabilities : Tensor
+        float32, in the shape of `logits`. A row for which `sample_tokens` gives -1 is NaN.
+
+    Examples
+    --------
+    >>> filtered = tr.jit(lambda logits: tr.llm.probabilities(logits, top_k=2))
+    >>> filtered(np.array([[1, 0, 1]], "float32")).tolist()
+    [[0.5, 0.0, 0.5]]
+    """
     settings = dict(zip(SETTINGS, (temperature, top_k, top_p, min_p), strict=True))
     return apply(_PROBABILITIES, optional=["mask"], logits=logits, **settings, mask=mask)
 
 
-def logprobs(logits: Graph, tokens: Graph, top_n: int = 0) -> Graph:
+def logprobs(logits: Tensor, tokens: Tensor, top_n: int = 0) -> tuple[Tensor, Tensor, Tensor]:
+    """Gives the log-softmax of the chosen tokens, and of the best ones.
+
+    Parameters
+    ----------
+    logits
+        Floats, with the vocabulary of V tokens on the last axis.
+    tokens
+        An integer for each row.
+    top_n
+        How many of the best tokens to give, up to 1024.
+
+    Returns
+    -------
+    chosen : Tensor
+        A float32 for each row.
+    top_values : Tensor
+        float32[..., top_n], the largest first.
+    top_tokens : Tensor
+        int32[..., top_n].
+
+    Examples
+    --------
+    >>> report = tr.jit(lambda logits, tokens: tr.llm.logprobs(logits, tokens, top_n=2))
+    >>> chosen, values, best = report(np.log([[0.2, 0.5, 0.3]], dtype="float32"), np.array([0]))
+    >>> round(float(np.exp(chosen[0])), 3), best.tolist()
+    (0.2, [[1, 2]])
+    """
     normalizer = apply(_NORMALIZER, after=_LOGPROBS.name, logits=logits)
     top = apply(_TOP_TOKENS, after=_LOGPROBS.name, logits=logits, top_n=top_n)
     of = partial(apply, _LOGPROBS, logits=logits, normalizer=normalizer)
@@ -163,8 +255,40 @@ def logprobs(logits: Graph, tokens: Graph, top_n: int = 0) -> Graph:
 
 
 def verify(
-    keys: Graph, draft_tokens: Graph, draft_probs: Graph, target_probs: Graph, *, engine: str = "threefry"
-) -> Graph:
+    keys: Key, draft_tokens: Tensor, draft_probs: Tensor, target_probs: Tensor, *, engine: Engine = "threefry"
+) -> tuple[Tensor, Tensor]:
+    """Accepts or rejects draft tokens, as in speculative decoding.
+
+    The output has the target's distribution, whatever the draft's. Each row of probabilities must sum to 1.
+
+    Parameters
+    ----------
+    keys
+        A key for each row, so that no row's result depends on the others; or one key for all.
+    draft_tokens
+        Integers [B, K]. One outside the vocabulary, such as -1, ends that row's draft.
+    draft_probs
+        [B, K, V]: what each was drawn from.
+    target_probs
+        [B, K + 1, V]: the target model's, at each draft token and after the last.
+    engine
+        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars" on a CPU with AES instructions.
+
+    Returns
+    -------
+    next_keys : Tensor
+        The keys to go on from.
+    tokens : Tensor
+        int32[B, K + 1]: the accepted tokens, then one more, and then -1.
+
+    Examples
+    --------
+    >>> sure = np.eye(3, dtype="float32")
+    >>> draft, target = sure[[[0, 1]], :], sure[[[0, 2, 1]], :]
+    >>> keys, tokens = tr.jit(tr.llm.verify)(tr.key_data([5]), np.array([[0, 1]]), draft, target)
+    >>> tokens.tolist()
+    [[0, 2, -1]]
+    """
     return draw(
         _VERIFY, keys, draft_tokens=draft_tokens, draft_probs=draft_probs, target_probs=target_probs, engine=engine
     )

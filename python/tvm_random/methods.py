@@ -10,7 +10,13 @@ from typing import Any
 from .ops import DRAWS
 
 _OUT = inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None, annotation="np.ndarray | None")
-_OUT_TEXT = "out : array, optional\n    Where to put the values. It must have their shape and dtype.\n"
+_ENGINE = _OUT.replace(name="engine", annotation="Engine | None")
+_OUT_TEXT = "out\n    Where to put the values. It must have their shape and dtype.\n"
+_EXAMPLE = re.compile(
+    r">>> draw = tr.jit\(lambda key: tr\.(\w+)\(key, (.*)\)\)\n>>> key, (\w+) = draw\(tr.key_data\((.*)\)\)"
+)
+_ON_GENERATOR = r">>> \3 = tr.Generator(\4).\1(\2)"
+_ON_RNG = r">>> draw = tr.jit(lambda key: tr.Rng(key).\1(\2))\n>>> \3 = draw(tr.key_data(\4))"
 
 
 class RngMethods:
@@ -21,19 +27,26 @@ class GeneratorMethods:
     pass
 
 
+def _docstring(draw: Callable[..., Any], is_eager: bool) -> str:
+    """That of the function, without its keys."""
+    text = re.sub(r"(?m)^(keys?|next_keys? : Tensor)\n(    .*\n)+", "", inspect.getdoc(draw) or "")
+    if is_eager:
+        text = text.replace("\nReturns\n", f"{_OUT_TEXT}\nReturns\n").replace(" : Tensor", " : numpy.ndarray")
+        text = re.sub(r"(?m)^engine\n.*", "engine\n    By default, the generator's.", text)
+    return _EXAMPLE.sub(_ON_GENERATOR if is_eager else _ON_RNG, text)
+
+
 def _method(owner: type, draw: Callable[..., Any]) -> Callable[..., Any]:
     def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         return self._draw(draw, *args, **kwargs)
 
     key, *rest = inspect.signature(draw).parameters.values()
-    is_eager, text = owner is GeneratorMethods, inspect.getdoc(draw) or ""
-    parameters = [inspect.Parameter("self", key.kind), *rest, *[_OUT] * is_eager]
-    signature = inspect.Signature(parameters, return_annotation="np.ndarray" if is_eager else "Tensor")
-    vars(method)["__signature__"], method.__name__ = signature, draw.__name__
+    if is_eager := owner is GeneratorMethods:
+        rest = [*(_ENGINE if parameter.name == "engine" else parameter for parameter in rest), _OUT]
+    parameters, result = [inspect.Parameter("self", key.kind), *rest], "np.ndarray" if is_eager else "Tensor"
+    vars(method)["__signature__"] = inspect.Signature(parameters, return_annotation=result)
+    method.__name__, method.__doc__ = draw.__name__, _docstring(draw, is_eager)
     method.__qualname__ = f"{owner.__name__.removesuffix('Methods')}.{draw.__name__}"
-    described = re.sub(rf"(?m)^{key.name} : .*\n(    .*\n)*", "", text.partition("\nReturns\n")[0])
-    result = f"{'array' if is_eager else 'tensor'}\n    The values of `tvm_random.{draw.__name__}`, from `self.key`."
-    method.__doc__ = f"{described}{_OUT_TEXT * is_eager}\nReturns\n-------\n{result}"
     return method
 
 

@@ -11,6 +11,7 @@ from .hosts import host
 from .methods import RngMethods
 from .ops import DRAWS
 from .ops.keys import fold_in, next_key
+from .typing import Tensor
 
 
 def name_number(op: str, name: str) -> int:
@@ -21,8 +22,17 @@ def name_number(op: str, name: str) -> int:
 
 
 class Rng(RngMethods):
-    """Holds a key while a graph is built. Each draw is a method that returns only the values, and moves `key` on.
+    """Holds a key while a graph is built, so that you need not pass it from draw to draw.
 
+    Each draw is a method that returns only the values, and moves `key` on.
+
+    Parameters
+    ----------
+    key
+        A key of the graph, or a batch of them.
+
+    Examples
+    --------
     >>> def layer(key, x):
     ...     rng = tr.Rng(key)
     ...     y = rng.dropout(x + rng.normal_like(x), 0.1)
@@ -30,7 +40,7 @@ class Rng(RngMethods):
     >>> key, y = tr.jit(layer)(tr.key_data(0), np.zeros(4, "float32"))
     """
 
-    def __init__(self, key: Any) -> None:
+    def __init__(self, key: Tensor) -> None:
         if not host.is_graph(host.unwrap(key)):
             raise TypeError(f"Rng: key must be a tensor, got {key!r}. Make one with threefry_key(seed) or key_input().")
         self._root = self._key = key
@@ -42,7 +52,23 @@ class Rng(RngMethods):
         return next_key(self._key) if self._children and self._key is self._root else self._key
 
     def child(self, name: str) -> Rng:
-        """The stream of this name, which no draw elsewhere affects. Asking again gives it where it left off."""
+        """Gives a named stream, which no draw elsewhere affects.
+
+        Parameters
+        ----------
+        name
+            Any text, such as a layer's name.
+
+        Returns
+        -------
+        child : Rng
+            Asking again for that name gives it where it left off.
+
+        Examples
+        --------
+        >>> tr.jit(lambda key: tr.Rng(key).child("encoder").normal(3))(tr.key_data(0)).shape
+        (3,)
+        """
         number = name_number("Rng.child", name)
         if name not in self._children:
             self._children[name] = Rng(fold_in(self._root, number))

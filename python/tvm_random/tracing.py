@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import threading
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import dataclass
@@ -22,6 +22,7 @@ from .hosts import host
 from .ops.apply import INTEGER_LISTS, exact_array
 from .ops.trees import Rebuild, flatten, tuple_like
 from .process import PROCESS
+from .typing import Target
 
 _CPU = 1  # To DLPack.
 
@@ -145,8 +146,33 @@ def _static_places(fn: Callable[..., Any], static: str | Collection[str]) -> set
     return {*names, *(n for n, p in enumerate(parameters) if p.name in names and p.kind <= p.POSITIONAL_OR_KEYWORD)}
 
 
-def jit(fn: Callable[..., Any], target: Any = None, static: str | Collection[str] = ()) -> Callable[..., Any]:
-    """`fn`, from and to NumPy arrays."""
+def jit(fn: Callable[..., Any], target: Target = None, static: str | Collection[str] = ()) -> Callable[..., Any]:
+    """Compiles a function of graph tensors, to call on arrays.
+
+    It is compiled once for each set of shapes, dtypes and static arguments, and kept in a cache on disk. It never
+    writes to its inputs, and its results stay valid. Threads and forked children may share it.
+
+    Parameters
+    ----------
+    fn
+        It returns tensors, or tuples or dicts of them. A Python `if` on a tensor is an error.
+    target
+        A TVM target, or its name or dict. None is this CPU.
+    static
+        The names of arguments that stay Python values. They must be hashable, or lists or dicts of such.
+
+    Returns
+    -------
+    compiled : callable
+        It takes NumPy arrays, DLPack tensors and numbers, in any nest of tuples and dicts, and returns NumPy arrays.
+
+    Examples
+    --------
+    >>> noise = tr.jit(lambda key, shape: tr.normal(key, shape), static="shape")
+    >>> key, x = noise(tr.key_data(0), (2, 3))
+    >>> x.shape
+    (2, 3)
+    """
     target, places, own = as_target(target), _static_places(fn, static), threading.local()
     programs: dict[Hashable, _Compiled] = {}
 
@@ -173,16 +199,12 @@ def jit(fn: Callable[..., Any], target: Any = None, static: str | Collection[str
     def run(*args: Any, **kwargs: Any) -> Any:
         # The short way is for positional arrays that needed no conversion the last time that they looked like this.
         looks = None if kwargs else tuple([type(x) is np.ndarray and (x.shape, x.flags.num, x.dtype) for x in args])
-        arrays: Sequence[Any]
-        found, arrays = vars(own).get(looks), args
-        if found is None:
-            found, arrays = in_general({**dict(enumerate(args)), **kwargs})
-            if (
-                looks is not None
-                and len(arrays) == len(args)
-                and all(a is b for a, b in zip(arrays, args, strict=True))
-            ):
-                vars(own)[looks] = found
+        known: dict[Any, Any] = vars(own)  # This thread's.
+        if found := known.get(looks):
+            return found[1](iter(PROCESS.run(found[0], *args)))
+        found, arrays = in_general({**dict(enumerate(args)), **kwargs})
+        if looks is not None and [*map(id, arrays)] == [*map(id, args)]:
+            known[looks] = found
         return found[1](iter(PROCESS.run(found[0], *arrays)))
 
     return run

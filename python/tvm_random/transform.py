@@ -14,6 +14,7 @@ from tvm import relax
 
 from .compiler import as_target
 from .hosts.relax import fusion, pipeline
+from .typing import Target
 
 __all__ = ["FuseDraws", "Lower", "Schedule"]
 
@@ -30,21 +31,71 @@ def _for_target(name: str, target: Any, make: Callable[[Any], Any]) -> Any:
     return run
 
 
-def FuseDraws(target: Any = None) -> Any:
+def FuseDraws(target: Target = None) -> tvm.transform.Pass:
     """Turns each draw, with the operators that fuse with it, into a call of a scheduled function.
 
-    All other operators stay as they are, legalized or not.
+    All other operators stay as they are, legalized or not. Run it after the graph passes, and before `LegalizeOps`.
+
+    Parameters
+    ----------
+    target
+        A TVM target, or its name or dict. None is the one that is current when the pass runs.
+
+    Returns
+    -------
+    pass : tvm.transform.Pass
+        A pass over a Relax module.
+
+    Examples
+    --------
+    >>> mod = tr.init.module({"weight": (4, 8)})
+    >>> library = tvm.compile(tr.transform.FuseDraws("llvm")(mod), "llvm")
     """
     return _for_target("FuseDraws", target, fusion.fuse_draws)
 
 
-def Lower(target: Any = None) -> Any:
-    """`FuseDraws`, and then TVM's legalization and fusion. The result is what to tune."""
+def Lower(target: Target = None) -> tvm.transform.Pass:
+    """Runs `FuseDraws`, and then TVM's legalization and fusion. The result is what to tune.
+
+    Parameters
+    ----------
+    target
+        A TVM target, or its name or dict. None is the one that is current when the pass runs.
+
+    Returns
+    -------
+    pass : tvm.transform.Pass
+        A pass over a Relax module.
+
+    Examples
+    --------
+    >>> mod = tr.init.module({"weight": (4, 8)})
+    >>> tunable = tr.transform.Lower("llvm")(mod)
+    """
     return _for_target("Lower", target, lambda chosen: pipeline.lower(chosen, tunable=True))
 
 
-def Schedule(target: Any = None, database: Any = None) -> Any:
-    """Gives each function that has no schedule the best in a MetaSchedule database, or else a default one."""
+def Schedule(target: Target = None, database: Any = None) -> tvm.transform.Pass:
+    """Gives each function that has no schedule the best in a tuning database, or else a default one.
+
+    Parameters
+    ----------
+    target
+        A TVM target, or its name or dict. None is the one that is current when the pass runs.
+    database
+        A MetaSchedule database, whose schedules come before the default ones.
+
+    Returns
+    -------
+    pass : tvm.transform.Pass
+        A pass over a Relax module.
+
+    Examples
+    --------
+    >>> mod = tr.init.module({"weight": (4, 8)})
+    >>> with tvm.target.Target("llvm"):
+    ...     mod = tr.transform.Schedule()(tr.transform.Lower()(mod))
+    """
     return _for_target("Schedule", target, lambda chosen: pipeline.schedule(chosen, database))
 
 

@@ -165,10 +165,10 @@ def randn(out: Memory, sequence: Memory) -> None:
         return
     with machine.workers(rows, paired(size), 16) as worker, worker.steps() as step:
         row = (worker.row * length).stored()
-        n = (step - index(sequence[row + _FLAG])).stored()
-        start = (row + select(n < 0, _FLAG + 1, (n >> 1) * 4 + _START)).stored()
+        place = (step - index(sequence[row + _FLAG])).stored()
+        start = (row + select(place < 0, _FLAG + 1, (place >> 1) * 4 + _START)).stored()
         cosine, sine = _normal_pair(_numbers(sequence, start + 2, 1, 64), _numbers(sequence, start, 1, 64))
-        out[worker.row * index(size) + step] = round_nearest(select((n & 1) > 0, sine, cosine), out.dtype)
+        out[worker.row * index(size) + step] = round_nearest(select((place & 1) > 0, sine, cosine), out.dtype)
 
 
 def next_state(out: Memory, sequence: Memory, counts: Memory) -> None:

@@ -37,9 +37,31 @@ def stage(kernel: Kernel, parameters: dict[str, Tensor], shape: Sequence[Extent]
 def prim_func(
     inputs: Sequence[Any], output: Tensor | Sequence[Tensor], target: Target, *, checks: Sequence[Check] = ()
 ) -> Any:
-    """One scheduled function of `inputs`, and then of `output`, which is a tensor or a list of them.
+    """Builds one scheduled function from our stages, and any elementwise stages and reductions after them.
 
-    `inputs` are placeholders, and variables that their shapes do not bind. `checks` are asserted as it starts.
+    Parameters
+    ----------
+    inputs
+        The placeholders, and any variables that their shapes do not bind.
+    output
+        A tensor, or a list of them.
+    target
+        A `tvm.target.Target`.
+    checks
+        Pairs of a condition and a message, which are asserted as the function starts.
+
+    Returns
+    -------
+    function : PrimFunc
+        Its parameters are the inputs, and then the outputs.
+
+    Examples
+    --------
+    >>> key = te.placeholder((10,), "uint64")
+    >>> x, i = topi_kernels.uniform(key, 0, 1, (1000,))[1], te.reduce_axis((0, 1000))
+    >>> total = te.compute((), lambda: te.sum(x[i], axis=i))
+    >>> len(topi_kernels.prim_func([key], total, tvm.target.Target("llvm")).params)
+    2
     """
     parameters = [_buffer(t) if isinstance(t, te.Tensor) else t for t in inputs]
     bound = [(t, buffer) for t, buffer in zip(inputs, parameters, strict=True) if isinstance(t, te.Tensor)]
@@ -48,7 +70,26 @@ def prim_func(
 
 
 def schedule(output: Tensor | Sequence[Tensor], target: Target) -> Any:
-    """The `te.Schedule` of a fused group, for TVM 0.19."""
+    """Schedules the stages of `prim_func` in the way of TVM 0.19.
+
+    Parameters
+    ----------
+    output
+        A tensor, or a list of them.
+    target
+        A `tvm.target.Target`.
+
+    Returns
+    -------
+    schedule : te.Schedule
+        For `tvm.build`.
+
+    Examples
+    --------
+    >>> key = te.placeholder((10,), "uint64")
+    >>> x = topi_kernels.uniform(key, 0, 1, (1000,))[1]
+    >>> function = tvm.build(topi_kernels.schedule(x, tvm.target.Target("llvm")), [key, x], "llvm")
+    """
     outputs = _with_buffers(output)
     inputs = _with_buffers(_leaves([tensor for tensor, _ in outputs], lambda tensor: node_of(tensor) is not None))
     return _tvm.schedule_from(outputs, inputs, _body(outputs, inputs, target))

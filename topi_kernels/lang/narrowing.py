@@ -116,7 +116,8 @@ class Narrowing(Rewriter):
         return _tvm.sequence([tir.BufferStore(words, w.expr, [at.expr * 2 + n]) for n, w in enumerate((low, high))])
 
     def _load(self, buffer: Buffer, at: Value) -> Any:
-        words, dtype = self._words.get(buffer, buffer), str(buffer.dtype)
+        words: Buffer = self._words.get(buffer, buffer)
+        dtype = str(buffer.dtype)
 
         def word(place: Expr) -> Value:
             return Value(tir.BufferLoad(words, [place]), str(words.dtype), buffer=words)

@@ -80,7 +80,7 @@ class Logits:
     def weights(self, prefix: Prefix | None = None) -> Weight:
         def weight(column: Column) -> Value:
             logit = self.load(column)
-            return self.weight(logit, prefix and prefix.holds(logit, column))
+            return self.weight(logit, prefix.holds(logit, column) if prefix else None)
 
         return weight
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 from .. import extents
 from ..extents import Extent
@@ -134,7 +134,9 @@ class ChunkedRow(Row):
         vectors = extents.ceil_div(team.length, lanes)
         wanted = extents.larger(extents.ceil_div(vectors, _CHUNKS), extents.smaller(vectors, _LEAST_VECTORS))
         self._shift = index(halvings(wanted))  # A chunk has 2**shift vectors.
-        self._vectors = 1 << halvings(wanted) if extents.known(wanted) else (index(1) << self._shift).stored()
+        self._vectors = (
+            1 << cast(int, halvings(wanted)) if extents.known(wanted) else (index(1) << self._shift).stored()
+        )
         self._chunks = ((index(vectors) + self._vectors - 1) >> self._shift).stored()
         self._listed, self._totals = team.array(_CHUNKS + 1, "int32"), team.array(_CHUNKS, "uint64")
         self._count = Cell(self._chunks)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Sequence
 
 from ..lang import Memory, Value, const, current, fold, index, replaceable, select
@@ -55,7 +56,7 @@ def ars(key: Sequence[Value], counter: Sequence[Value], count: int, rounds: int)
     def one_round(n: Value, state: list[Value]) -> list[Value]:
         keys = [(word + step).stored() for word, step in zip(state[4:], WEYL, strict=True)]
         shifted = [
-            functools.reduce(Value.__or__, (substituted(state[(c + row) % 4], row) for row in range(4))).stored()
+            functools.reduce(operator.or_, (substituted(state[(c + row) % 4], row) for row in range(4))).stored()
             for c in range(4)
         ]
         added = [half for word in keys for half in halves(word)]

@@ -15,6 +15,7 @@ from topi_kernels.streams.engines import ENGINES
 from ..ops.keys import fold_in, key_data, split_many, threefry_key, threefry_split
 from ..ops.uniform import threefry_generate
 from ..tracing import jit
+from ..typing import Engine
 
 _WORDS = 1 << 16  # In a chunk.
 _SIBLINGS = 64  # The leaves of a tree of splits, this many wide.
@@ -37,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--bytes", type=int, help="how many to write (default: until the reader stops)")
 
 
-def _chunks(mode: str, seed: int, engine: str) -> Iterator[np.ndarray]:
+def _chunks(mode: str, seed: int, engine: Engine) -> Iterator[np.ndarray]:
     key = key_data(seed)
     if mode in ("fold_in", "seeds"):
         first, count = seed if mode == "seeds" else 0, _WORDS // _FROM_EACH

@@ -12,7 +12,6 @@ import numpy as np
 from tvm import te
 
 from topi_kernels import extents
-from topi_kernels._tvm import Tensor
 from topi_kernels.compat import cinn as kernels
 from topi_kernels.kernel import Draw, Routine
 
@@ -23,6 +22,7 @@ from ..core.rules import finite, ordered, rules
 from ..hosts import host
 from ..ops.apply import apply, parameter
 from ..ops.rows import check_length, check_weights
+from ..typing import Key, Operand, Seed, Shape, Tensor
 from .cinn_engine import LinearRandomEngine, int_range
 
 __all__ = [
@@ -56,13 +56,13 @@ def _discrete_type(call: Call) -> str:
     return "int32"
 
 
-def _discrete(call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor:
+def _discrete(call: Call, tensors: dict[str, te.Tensor], result: Type) -> te.Tensor:
     kernel = Draw(kernels.canonical, source=kernels.Draws(2))
     units = call.stage(kernel, {}, Type(result.shape, "float64"), key=tensors["key"])
     return call.stage(Routine(kernels.discrete), {"weights": tensors["weights"], "units": units}, result)
 
 
-def _uniform_int(call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor:
+def _uniform_int(call: Call, tensors: dict[str, te.Tensor], result: Type) -> te.Tensor:
     if not call.op.consumes_key:
         tensors = {**tensors, "count": te.compute((), lambda: extents.expr(extents.product(call.shape)))}
     return call.stage(Routine(kernels.uniform_int, call.options), tensors, result)
@@ -130,13 +130,47 @@ _AFTER_INT = RoutineOp(
 )
 
 
-def state_data(seed: Any) -> np.ndarray:
-    """The normalized state of `seed` as an array, to feed a graph or to pass to a draw as a constant."""
+def state_data(seed: Seed) -> np.ndarray:
+    """Makes the state of a seed as an array, to feed a graph or to pass to a draw as a constant.
+
+    Parameters
+    ----------
+    seed
+        An integer. -1 asks for an unpredictable one.
+
+    Returns
+    -------
+    state : numpy.ndarray
+        int64[..., 1].
+
+    Examples
+    --------
+    >>> tr.compat.cinn.state_data(0).tolist()
+    [1]
+    """
     return np.vectorize(LinearRandomEngine.normalize_state, ["int64"])(np.asarray(seed, object))[..., None]
 
 
-def state_input(name: str = "rng", batch: Any = ()) -> Graph:
-    """A function parameter for the state."""
+def state_input(name: str = "rng", batch: Shape = ()) -> Tensor:
+    """Makes a function parameter for the state. Feed it from `state_data`.
+
+    Parameters
+    ----------
+    name
+        The parameter's name.
+    batch
+        The shape of a batch of them.
+
+    Returns
+    -------
+    state : Tensor
+        A variable of the type int64[..., 1].
+
+    Examples
+    --------
+    >>> from tvm_random.compat import cinn
+    >>> state, x = cinn.next(cinn.state_input(), 4)
+    """
     return parameter("cinn.state_input", name, batch, STATE)
 
 
@@ -147,28 +181,144 @@ def _draw(op: Op, state: Graph, shape: Any, each: int, **arguments: Any) -> Grap
     )
 
 
-def next(state: Graph, shape: Any) -> Graph:
-    """Successive raw draws, as int64."""
+def next(state: Key, shape: Shape) -> tuple[Tensor, Tensor]:
+    """Draws the engine's successive raw values, as int64.
+
+    Parameters
+    ----------
+    state
+        The engine's state, int64[1], or a batch of them.
+    shape
+        The shape to draw, for each key.
+
+    Returns
+    -------
+    next_state : Tensor
+        The state to go on from.
+    values : Tensor
+        The values.
+
+    Examples
+    --------
+    >>> from tvm_random.compat import cinn
+    >>> state, x = tr.jit(lambda state: cinn.next(state, 4))(cinn.state_data(5))
+    >>> x.tolist()[0] == cinn.LinearRandomEngine(5).next()
+    True
+    """
     return _draw(_NEXT, state, shape, 1, dtype="int64")
 
 
-def fork(state: Graph, shape: Any) -> Graph:
-    """Successive results of `fork_state`, as int64."""
+def fork(state: Key, shape: Shape) -> tuple[Tensor, Tensor]:
+    """Draws successive seeds for other engines, as int64.
+
+    Parameters
+    ----------
+    state
+        The engine's state, int64[1], or a batch of them.
+    shape
+        The shape to draw, for each key.
+
+    Returns
+    -------
+    next_state : Tensor
+        The state to go on from.
+    values : Tensor
+        The values.
+
+    Examples
+    --------
+    >>> from tvm_random.compat import cinn
+    >>> state, x = tr.jit(lambda state: cinn.fork(state, 4))(cinn.state_data(5))
+    >>> x.tolist()[0] == cinn.LinearRandomEngine(5).fork_state()
+    True
+    """
     return _draw(_FORK, state, shape, 1, dtype="int64")
 
 
-def uniform_double(state: Graph, shape: Any, min: Any, max: Any) -> Graph:
-    """Successive float64 in [min, max)."""
+def uniform_double(state: Key, shape: Shape, min: Operand, max: Operand) -> tuple[Tensor, Tensor]:
+    """Draws successive float64 in [min, max).
+
+    Parameters
+    ----------
+    state
+        The engine's state, int64[1], or a batch of them.
+    shape
+        The shape to draw, for each key.
+    min, max
+        The least value, and the bound that the values lie under.
+
+    Returns
+    -------
+    next_state : Tensor
+        The state to go on from.
+    values : Tensor
+        The values.
+
+    Examples
+    --------
+    >>> from tvm_random.compat import cinn
+    >>> state, x = tr.jit(lambda state: cinn.uniform_double(state, 4, 0, 1))(cinn.state_data(5))
+    >>> x.tolist()[0] == cinn.LinearRandomEngine(5).uniform_double(0, 1)
+    True
+    """
     return _draw(_DOUBLE, state, shape, 2, dtype="float64", min=min, max=max)
 
 
-def discrete(state: Graph, shape: Any, weights: Any) -> Graph:
-    """Successive int32 indices into the vector `weights`."""
+def discrete(state: Key, shape: Shape, weights: Operand) -> tuple[Tensor, Tensor]:
+    """Draws successive int32 indices, with probabilities in proportion to their weights.
+
+    Parameters
+    ----------
+    state
+        The engine's state, int64[1], or a batch of them.
+    shape
+        The shape to draw, for each key.
+    weights
+        A weight for each index. They need not sum to 1.
+
+    Returns
+    -------
+    next_state : Tensor
+        The state to go on from.
+    values : Tensor
+        The values.
+
+    Examples
+    --------
+    >>> from tvm_random.compat import cinn
+    >>> state, x = tr.jit(lambda state: cinn.discrete(state, 4, [1, 2, 3]))(cinn.state_data(5))
+    >>> x.tolist()[0] == cinn.LinearRandomEngine(5).discrete([1, 2, 3])
+    True
+    """
     return _draw(_DISCRETE, state, shape, 2, weights=weights)
 
 
-def uniform_int(state: Graph, shape: Any, min: int, max: int) -> Graph:
-    """Successive int32 in [min, max), which are constants. A range of over 2**31 - 1 is drawn serially."""
+def uniform_int(state: Key, shape: Shape, min: int, max: int) -> tuple[Tensor, Tensor]:
+    """Draws successive int32 in [min, max). A range of over 2**31 - 1 is drawn serially.
+
+    Parameters
+    ----------
+    state
+        The engine's state, int64[1], or a batch of them.
+    shape
+        The shape to draw, for each key.
+    min, max
+        The least value, and the bound that the values lie under.
+
+    Returns
+    -------
+    next_state : Tensor
+        The state to go on from.
+    values : Tensor
+        The values.
+
+    Examples
+    --------
+    >>> from tvm_random.compat import cinn
+    >>> state, x = tr.jit(lambda state: cinn.uniform_int(state, 4, 0, 10))(cinn.state_data(5))
+    >>> x.tolist()[0] == cinn.LinearRandomEngine(5).uniform_int(0, 10)
+    True
+    """
     low, high = int_range(_INT.name, min, max)
     values = apply(_INT, shape, key=state, min=low, max=high)
     return host.pair(apply(_AFTER_INT, shape, key=state, min=low, max=high), values)

@@ -23,10 +23,17 @@ def int_range(op: str, low: int, high: int) -> tuple[int, int]:
 
 
 class LinearRandomEngine:
-    """The engine, with the distributions of libstdc++. The seed -1 asks for an unpredictable one.
+    """CINN's engine, with the distributions of libstdc++. Its attribute `state` can be read and set.
 
-    >>> tr.compat.cinn.LinearRandomEngine(1).next()
-    48271
+    Parameters
+    ----------
+    seed
+        An integer. -1 asks for an unpredictable one.
+
+    Examples
+    --------
+    >>> tr.compat.cinn.LinearRandomEngine(7).state
+    7
     """
 
     def __init__(self, seed: int) -> None:
@@ -34,7 +41,23 @@ class LinearRandomEngine:
 
     @staticmethod
     def normalize_state(seed: int) -> int:
-        """The state, from 1 to 2**31 - 2, that a seed stands for."""
+        """Gives the state that a seed stands for.
+
+        Parameters
+        ----------
+        seed
+            An integer. -1 asks for an unpredictable one.
+
+        Returns
+        -------
+        state : int
+            From 1 to 2**31 - 2.
+
+        Examples
+        --------
+        >>> tr.compat.cinn.LinearRandomEngine.normalize_state(0)
+        1
+        """
         number: int = integers("cinn.normalize_state", "seed", seed, -(2**63), 2**63, "the range of int64").item()
         if number == -1:
             return secrets.randbelow(MODULUS - 1) + 1
@@ -43,12 +66,34 @@ class LinearRandomEngine:
         return number % MODULUS or 1
 
     def next(self) -> int:
-        """One draw, which is also the new state."""
+        """Draws a raw value.
+
+        Returns
+        -------
+        value : int
+            It is also the new state.
+
+        Examples
+        --------
+        >>> tr.compat.cinn.LinearRandomEngine(1).next()
+        48271
+        """
         self.state = self.state * MULTIPLIER % MODULUS
         return self.state
 
     def fork_state(self) -> int:
-        """A seed for another engine."""
+        """Draws a seed for another engine.
+
+        Returns
+        -------
+        seed : int
+            The seed.
+
+        Examples
+        --------
+        >>> tr.compat.cinn.LinearRandomEngine(1).fork_state()
+        1581695857
+        """
         return self.next() * FORK_MULTIPLIER % 2**32 % FORK_MODULUS
 
     def _below(self, span: int) -> int:
@@ -62,7 +107,23 @@ class LinearRandomEngine:
         return self.state // width if span > 1 else 0
 
     def uniform_int(self, min: int, max: int) -> int:
-        """In [min, max)."""
+        """Draws an integer.
+
+        Parameters
+        ----------
+        min, max
+            The least value, and the bound that the values lie under.
+
+        Returns
+        -------
+        value : int
+            In [min, max).
+
+        Examples
+        --------
+        >>> tr.compat.cinn.LinearRandomEngine(1).uniform_int(3, 10)
+        3
+        """
         low, high = int_range("cinn.uniform_int", min, max)
         return low + self._below(high - low)
 
@@ -70,13 +131,45 @@ class LinearRandomEngine:
         return min((self.next() + float(self.next()) * MODULUS) / float(MODULUS**2), 1 - 2.0**-53)
 
     def uniform_double(self, min: float, max: float) -> float:
-        """In [min, max)."""
+        """Draws a float.
+
+        Parameters
+        ----------
+        min, max
+            The least value, and the bound that the values lie under.
+
+        Returns
+        -------
+        value : float
+            In [min, max).
+
+        Examples
+        --------
+        >>> round(tr.compat.cinn.LinearRandomEngine(1).uniform_double(0, 1), 3)
+        0.085
+        """
         if not min < max:
             raise ValueError(f"cinn.uniform_double: min must be less than max, got min={min} and max={max}.")
         return self._canonical() * (float(max) - float(min)) + float(min)
 
     def discrete(self, weights: Sequence[float]) -> int:
-        """An index, with a probability in proportion to its weight."""
+        """Draws an index, with a probability in proportion to its weight.
+
+        Parameters
+        ----------
+        weights
+            A weight for each index. They need not sum to 1.
+
+        Returns
+        -------
+        index : int
+            Into `weights`.
+
+        Examples
+        --------
+        >>> tr.compat.cinn.LinearRandomEngine(1).discrete([0, 5, 0])
+        1
+        """
         sizes = [float(weight) for weight in weights]
         if len(sizes) == 1:
             return 0

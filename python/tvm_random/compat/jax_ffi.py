@@ -80,6 +80,24 @@ IMPLEMENTATION = define_prng_impl(
 """For the `impl` argument of `jax.random.key` and `jax.random.wrap_key_data`."""
 
 
-def key(seed: Any) -> Any:
-    """`jax.random.key(seed)`, with this implementation."""
+def key(seed: int | jax.Array) -> jax.Array:
+    """Makes a JAX key whose bits come from our kernel.
+
+    Parameters
+    ----------
+    seed
+        An integer.
+
+    Returns
+    -------
+    key : jax.Array
+        It gives the values of `jax.random.key(seed)`.
+
+    Examples
+    --------
+    >>> from tvm_random.compat import jax_ffi
+    >>> import jax
+    >>> bool(jax.random.bits(jax_ffi.key(0)) == jax.random.bits(jax.random.key(0)))
+    True
+    """
     return jax.random.key(seed, impl=IMPLEMENTATION)

@@ -7,8 +7,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from tvm import te
+
 from topi_kernels import extents
-from topi_kernels._tvm import Tensor
 from topi_kernels.compat import jax
 from topi_kernels.compat import relay as kernels
 from topi_kernels.kernel import Draw, Routine
@@ -21,6 +22,7 @@ from ..hosts import host
 from ..ops.apply import apply
 from ..ops.keys import threefry_key
 from ..ops.rows import check_length
+from ..typing import DType, Key, Operand, Shape, Size, Tensor
 
 __all__ = ["multinomial", "normal", "threefry_generate", "threefry_key", "threefry_split", "uniform"]
 
@@ -38,7 +40,7 @@ def _multinomial_type(call: Call) -> str:
     return "int32"
 
 
-def _multinomial(call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor:
+def _multinomial(call: Call, tensors: dict[str, te.Tensor], result: Type) -> te.Tensor:
     kernel = Draw(kernels.uniform, {"low": 0.0, "high": 1.0}, source=kernels.Words())
     units = call.stage(kernel, {}, Type(result.shape, "float32"), key=tensors["key"])
     return call.stage(Routine(kernels.multinomial), {"probs": tensors["probs"], "units": units}, result)
@@ -89,26 +91,145 @@ def _draw(op: Op, key: Graph, shape: Any, each: int = 1, **arguments: Any) -> Gr
     return host.pair(apply(_NEXT, shape, optional=["like"], key=key, like=arguments.get("probs"), each=each), values)
 
 
-def threefry_split(key: Graph) -> Graph:
-    """(left, right). The left one draws what `key` would."""
+def threefry_split(key: Key) -> tuple[Tensor, Tensor]:
+    """Splits a key, exactly as `relay.random.threefry_split` does.
+
+    Parameters
+    ----------
+    key
+        A uint64[10] key, or a batch of them. Use it only once.
+
+    Returns
+    -------
+    left : Tensor
+        A key that draws what `key` would.
+    right : Tensor
+        Another key.
+
+    Examples
+    --------
+    >>> left, right = tr.jit(tr.compat.relay.threefry_split)(tr.key_data(0))
+    >>> np.array_equal(left, right)
+    False
+    """
     return host.pair(*(apply(_SPLIT, key=key, side=side) for side in (0, 1)))
 
 
-def threefry_generate(key: Graph, shape: Any) -> Graph:
-    """(next_key, uint64 words)"""
+def threefry_generate(key: Key, shape: Shape) -> tuple[Tensor, Tensor]:
+    """Draws 64-bit words, identical to those of `relay.random.threefry_generate`.
+
+    Parameters
+    ----------
+    key
+        A uint64[10] key, or a batch of them. Use it only once.
+    shape
+        The shape to draw, for each key.
+
+    Returns
+    -------
+    next_key : Tensor
+        The key to go on from.
+    values : Tensor
+        The values.
+
+    Examples
+    --------
+    >>> key, x = tr.jit(lambda key: tr.compat.relay.threefry_generate(key, 4))(tr.key_data(0))
+    >>> x.shape, x.dtype.name
+    ((4,), 'uint64')
+    """
     return _draw(_GENERATE, key, shape, dtype="uint64")
 
 
-def uniform(key: Graph, shape: Any, dtype: Any = "float32", low: Any = 0.0, high: Any = 1.0) -> Graph:
-    """(next_key, values). Rounding can give `high`."""
+def uniform(
+    key: Key, shape: Shape, dtype: DType = "float32", low: Operand = 0.0, high: Operand = 1.0
+) -> tuple[Tensor, Tensor]:
+    """Draws `relay.random.uniform`: exactly on [0, 1), and otherwise within rounding, which can give `high`.
+
+    Parameters
+    ----------
+    key
+        A uint64[10] key, or a batch of them. Use it only once.
+    shape
+        The shape to draw, for each key.
+    dtype
+        float32 or float64.
+    low, high
+        The bounds.
+
+    Returns
+    -------
+    next_key : Tensor
+        The key to go on from.
+    values : Tensor
+        The values.
+
+    Examples
+    --------
+    >>> key, x = tr.jit(lambda key: tr.compat.relay.uniform(key, (2, 3)))(tr.key_data(0))
+    >>> x.shape, x.dtype.name
+    ((2, 3), 'float32')
+    """
     return _draw(_UNIFORM, key, shape, dtype=dtype, low=low, high=high)
 
 
-def normal(key: Graph, shape: Any, dtype: Any = "float32", mean: Any = 0.0, scale: Any = 1.0) -> Graph:
-    """(next_key, values)"""
+def normal(
+    key: Key, shape: Shape, dtype: DType = "float32", mean: Operand = 0.0, scale: Operand = 1.0
+) -> tuple[Tensor, Tensor]:
+    """Draws `relay.random.normal`, within rounding.
+
+    Parameters
+    ----------
+    key
+        A uint64[10] key, or a batch of them. Use it only once.
+    shape
+        The shape to draw, for each key.
+    dtype
+        float32 or float64.
+    mean
+        The mean.
+    scale
+        The standard deviation, 0 or more.
+
+    Returns
+    -------
+    next_key : Tensor
+        The key to go on from.
+    values : Tensor
+        The values.
+
+    Examples
+    --------
+    >>> key, x = tr.jit(lambda key: tr.compat.relay.normal(key, (2, 3)))(tr.key_data(0))
+    >>> x.shape, x.dtype.name
+    ((2, 3), 'float32')
+    """
     return _draw(_NORMAL, key, shape, 2, dtype=dtype, mean=mean, scale=scale)
 
 
-def multinomial(key: Graph, probs: Graph, num_samples: Any) -> Graph:
-    """(next_key, int32 indices), with replacement. A negative weight counts as 0."""
+def multinomial(key: Key, probs: Tensor, num_samples: Size) -> tuple[Tensor, Tensor]:
+    """Draws int32 indices with replacement, identical to those of `relay.random.multinomial`.
+
+    Parameters
+    ----------
+    key
+        A uint64[10] key, or a batch of them. Use it only once.
+    probs
+        float32 weights, with the classes on the last axis. A negative one counts as 0.
+    num_samples
+        How many to draw from each row.
+
+    Returns
+    -------
+    next_key : Tensor
+        The key to go on from.
+    values : Tensor
+        The values.
+
+    Examples
+    --------
+    >>> key, x = tr.jit(lambda key: tr.compat.relay.multinomial(key, np.float32([-1, 1]), 2))(tr.key_data(0))
+    >>> x.tolist()
+    [1, 1]
+    """
     return _draw(_MULTINOMIAL, key, [num_samples], probs=probs)

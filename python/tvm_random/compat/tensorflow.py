@@ -10,9 +10,10 @@ from topi_kernels.compat import tensorflow as kernels
 
 from ..core import roles
 from ..core.kinds import DrawOp
-from ..core.op import INTEGERS, Graph, KeyType
+from ..core.op import INTEGERS, KeyType
 from ..core.rules import finite, ordered, rule, rules
 from ..ops.apply import apply, dtype_name
+from ..typing import DType, Key, Operand, Shape, Tensor
 
 __all__ = ["stateless_normal", "stateless_uniform"]
 
@@ -56,8 +57,33 @@ _NORMAL = _draw(
 )
 
 
-def stateless_uniform(shape: Any, seed: Any, minval: Any = 0, maxval: Any = None, dtype: Any = "float32") -> Graph:
-    """float32 in [minval, maxval), by default [0, 1); int32 in that range; or with both None, raw uint32. All exact."""
+def stateless_uniform(
+    shape: Shape, seed: Key, minval: Operand | None = 0, maxval: Operand | None = None, dtype: DType = "float32"
+) -> Tensor:
+    """Draws values identical to those of `tf.random.stateless_uniform`.
+
+    Parameters
+    ----------
+    shape
+        The shape to draw, for each key.
+    seed
+        Two integers, as a list or a tensor.
+    minval, maxval
+        The range. For floats a `maxval` of None is 1. With both None, the values are raw uint32.
+    dtype
+        float32, int32 or uint32.
+
+    Returns
+    -------
+    values : Tensor
+        As in TensorFlow, without a next seed.
+
+    Examples
+    --------
+    >>> x = tr.jit(lambda seed: tr.compat.tensorflow.stateless_uniform(10_000, seed))([1, 2])
+    >>> round(float(x.mean()), 1)
+    0.5
+    """
     dtype = dtype_name(_UNIFORM.name, dtype)
     if dtype == "float32":
         return apply(_UNIFORM, shape, key=seed, dtype=dtype, minval=minval, maxval=1.0 if maxval is None else maxval)
@@ -70,6 +96,33 @@ def stateless_uniform(shape: Any, seed: Any, minval: Any = 0, maxval: Any = None
     )
 
 
-def stateless_normal(shape: Any, seed: Any, mean: Any = 0.0, stddev: Any = 1.0, dtype: Any = "float32") -> Graph:
-    """Within 5e-6 standard deviations."""
+def stateless_normal(
+    shape: Shape, seed: Key, mean: Operand = 0.0, stddev: Operand = 1.0, dtype: DType = "float32"
+) -> Tensor:
+    """Draws `tf.random.stateless_normal`, within 5e-6 standard deviations.
+
+    Parameters
+    ----------
+    shape
+        The shape to draw, for each key.
+    seed
+        Two integers, as a list or a tensor.
+    mean
+        The mean.
+    stddev
+        The standard deviation.
+    dtype
+        float32.
+
+    Returns
+    -------
+    values : Tensor
+        As in TensorFlow, without a next seed.
+
+    Examples
+    --------
+    >>> x = tr.jit(lambda seed: tr.compat.tensorflow.stateless_normal(10_000, seed))([1, 2])
+    >>> round(float(x.std()), 1)
+    1.0
+    """
     return apply(_NORMAL, shape, key=seed, dtype=dtype, mean=mean, stddev=stddev)

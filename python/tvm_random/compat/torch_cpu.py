@@ -15,9 +15,8 @@ import numpy as np
 from tvm import te
 
 from topi_kernels import extents
-from topi_kernels._tvm import Tensor
 from topi_kernels.compat import torch_cpu as kernels
-from topi_kernels.extents import Extent, Shape
+from topi_kernels.extents import Extent
 from topi_kernels.kernel import Routine
 from topi_kernels.routines import orders
 
@@ -27,6 +26,7 @@ from ..core.op import FLOATS, INTEGERS, Call, Graph, KeyType, Type, batch_of
 from ..hosts import host
 from ..ops.apply import apply, dimensions, dtype_name, integers, parameter
 from ..tracing import jit
+from ..typing import DType, Key, Seed, Shape, Size, Tensor
 
 __all__ = ["Generator", "manual_seed", "rand", "randint", "randn", "randperm", "state_data", "state_input"]
 
@@ -50,16 +50,16 @@ def _sequence_type(call: Call) -> str:
     return "uint32"
 
 
-def _next_state(call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor:
+def _next_state(call: Call, tensors: dict[str, te.Tensor], result: Type) -> te.Tensor:
     counts = te.compute((*map(extents.expr, _counts(call)), 0), lambda *_: 0)
     return call.stage(Routine(kernels.next_state), {**tensors, "counts": counts}, result)
 
 
-def _batch(call: Call) -> Shape:
+def _batch(call: Call) -> extents.Shape:
     return call.types["sequence"].shape[:-1]
 
 
-def _values(name: str, stages: Callable[[Call, dict[str, Tensor], Type], Tensor], *parameters: str) -> RoutineOp:
+def _values(name: str, stages: Callable[[Call, dict[str, te.Tensor], Type], te.Tensor], *parameters: str) -> RoutineOp:
     return RoutineOp(
         f"torch_cpu.{name}",
         (_SEQUENCE, roles.SHAPE, *parameters),
@@ -70,8 +70,8 @@ def _values(name: str, stages: Callable[[Call, dict[str, Tensor], Type], Tensor]
     )
 
 
-def _routine(function: Callable[..., None], *options: str) -> Callable[[Call, dict[str, Tensor], Type], Tensor]:
-    def stages(call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor:
+def _routine(function: Callable[..., None], *options: str) -> Callable[[Call, dict[str, te.Tensor], Type], te.Tensor]:
+    def stages(call: Call, tensors: dict[str, te.Tensor], result: Type) -> te.Tensor:
         return call.stage(
             Routine(function, {n: call.options[n] for n in options if n in call.options}), tensors, result
         )
@@ -79,7 +79,7 @@ def _routine(function: Callable[..., None], *options: str) -> Callable[[Call, di
     return stages
 
 
-def _randperm(call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor:
+def _randperm(call: Call, tensors: dict[str, te.Tensor], result: Type) -> te.Tensor:
     call.assume(call.shape[0] <= _LONGEST_PERMUTATION, f"n must be at most {_LONGEST_PERMUTATION}.")
     targets = call.stage(Routine(kernels.swap_targets), tensors, Type(result.shape, "int32"))
     return call.stage(Routine(orders.permutation, {"batch": len(_batch(call))}), {"targets": targets}, result)
@@ -107,22 +107,72 @@ _RANDINT = _values("randint", _routine(kernels.randint, "bits", "low", "high"), 
 _RANDPERM = _values("randperm", _randperm)
 
 
-def state_data(seed: Any) -> np.ndarray:
-    """The state after `torch.manual_seed(seed)`, as an array. As in torch, only the seed's low 32 bits count."""
+def state_data(seed: Seed) -> np.ndarray:
+    """Makes the state after `torch.manual_seed(seed)`, to feed a compiled graph.
+
+    Parameters
+    ----------
+    seed
+        An integer, or an array of them. As in torch, only its low 32 bits count.
+
+    Returns
+    -------
+    state : numpy.ndarray
+        uint32[..., 629].
+
+    Examples
+    --------
+    >>> tr.compat.torch_cpu.state_data(0).shape
+    (629,)
+    """
     seeds = integers("torch_cpu", "seed", seed, -(2**63), 2**64, "[-2**63, 2**64)")
     state = np.zeros((*seeds.shape, kernels.STATE_WORDS), "uint32")
     for at, number in np.ndenumerate(seeds):  # NumPy's own twister is seeded in the same way.
-        state[at][-kernels.WINDOW :] = np.random.RandomState(number % 2**32).get_state()[1]
+        state[at][-kernels.WINDOW :] = np.random.RandomState(number % 2**32).get_state(False)["state"]["key"]
     return state
 
 
-def manual_seed(seed: Any) -> Graph:
-    """That state as a constant of the graph."""
+def manual_seed(seed: Seed) -> Tensor:
+    """Makes the state after `torch.manual_seed(seed)` as a constant of the graph.
+
+    Parameters
+    ----------
+    seed
+        An integer, or an array of them. As in torch, only its low 32 bits count.
+
+    Returns
+    -------
+    state : Tensor
+        uint32[..., 629].
+
+    Examples
+    --------
+    >>> from tvm_random.compat import torch_cpu
+    >>> state, x = torch_cpu.randn(torch_cpu.manual_seed(0), (2, 3))
+    """
     return host.like(host.constant(state_data(seed)), [])
 
 
-def state_input(name: str = "rng", batch: Any = ()) -> Graph:
-    """A function parameter for the state. Feed it from `state_data`."""
+def state_input(name: str = "rng", batch: Shape = ()) -> Tensor:
+    """Makes a function parameter for the state. Feed it from `state_data`.
+
+    Parameters
+    ----------
+    name
+        The parameter's name.
+    batch
+        The shape of a batch of them.
+
+    Returns
+    -------
+    state : Tensor
+        A variable of the type uint32[..., 629].
+
+    Examples
+    --------
+    >>> from tvm_random.compat import torch_cpu
+    >>> state, x = torch_cpu.randn(torch_cpu.state_input(), (2, 3))
+    """
     return parameter("torch_cpu.state_input", name, batch, STATE)
 
 
@@ -134,13 +184,61 @@ def _draw(op: RoutineOp, state: Graph, shape: Any, dtype: Any, bits: int | None 
     return host.pair(after, apply(op, sizes, sequence=sequence, **options, **parameters))
 
 
-def rand(state: Graph, shape: Any, dtype: Any = "float32") -> Graph:
-    """`torch.rand`. Exact."""
+def rand(state: Key, shape: Shape, dtype: DType = "float32") -> tuple[Tensor, Tensor]:
+    """Draws values identical to those of `torch.rand`.
+
+    Parameters
+    ----------
+    state
+        The generator's state, uint32[629], or a batch of them.
+    shape
+        The shape to draw.
+    dtype
+        float16, bfloat16, float32 or float64.
+
+    Returns
+    -------
+    next_state : Tensor
+        The state to go on from.
+    values : Tensor
+        The values.
+
+    Examples
+    --------
+    >>> from tvm_random.compat import torch_cpu
+    >>> state, x = tr.jit(lambda state: torch_cpu.rand(state, 2))(torch_cpu.state_data(0))
+    >>> [round(value, 3) for value in x.tolist()]
+    [0.496, 0.768]
+    """
     return _draw(_RAND, state, shape, dtype)
 
 
-def randn(state: Graph, shape: Any, dtype: Any = "float32") -> Graph:
-    """`torch.randn`, within 1e-5 before it is rounded to `dtype`."""
+def randn(state: Key, shape: Shape, dtype: DType = "float32") -> tuple[Tensor, Tensor]:
+    """Draws `torch.randn`, within 1e-5 before it is rounded to `dtype`.
+
+    Parameters
+    ----------
+    state
+        The generator's state, uint32[629], or a batch of them.
+    shape
+        The shape to draw.
+    dtype
+        float16, bfloat16, float32 or float64.
+
+    Returns
+    -------
+    next_state : Tensor
+        The state to go on from.
+    values : Tensor
+        The values.
+
+    Examples
+    --------
+    >>> from tvm_random.compat import torch_cpu
+    >>> state, x = tr.jit(lambda state: torch_cpu.randn(state, 2))(torch_cpu.state_data(0))
+    >>> [round(value, 3) for value in x.tolist()]
+    [1.541, -0.293]
+    """
     return _draw(_RANDN, state, shape, dtype)
 
 
@@ -155,14 +253,64 @@ def _range(low: Any, high: Any, dtype: Any) -> tuple[int, int, int]:
     return low, high, 64 if high - low >= _WIDE_RANGE else 32
 
 
-def randint(state: Graph, low: int, high: int, shape: Any, dtype: Any = "int64") -> Graph:
-    """`torch.randint`, for bounds that are known as the graph is built. Exact, and so with torch's bias."""
+def randint(state: Key, low: int, high: int, shape: Shape, dtype: DType = "int64") -> tuple[Tensor, Tensor]:
+    """Draws integers identical to those of `torch.randint`, and so with its bias.
+
+    Parameters
+    ----------
+    state
+        The generator's state, uint32[629], or a batch of them.
+    low, high
+        The least value, and the bound that the values lie under.
+    shape
+        The shape to draw.
+    dtype
+        Any integer type.
+
+    Returns
+    -------
+    next_state : Tensor
+        The state to go on from.
+    values : Tensor
+        The values.
+
+    Examples
+    --------
+    >>> from tvm_random.compat import torch_cpu
+    >>> state, x = tr.jit(lambda state: torch_cpu.randint(state, 0, 10, 3))(torch_cpu.state_data(0))
+    >>> x.tolist()
+    [4, 9, 3]
+    """
     low, high, bits = _range(low, high, dtype)
     return _draw(_RANDINT, state, shape, dtype, bits, low=low, high=high)
 
 
-def randperm(state: Graph, n: Any, dtype: Any = "int64") -> Graph:
-    """`torch.randperm`. Exact."""
+def randperm(state: Key, n: Size, dtype: DType = "int64") -> tuple[Tensor, Tensor]:
+    """Draws an order identical to that of `torch.randperm`.
+
+    Parameters
+    ----------
+    state
+        The generator's state, uint32[629], or a batch of them.
+    n
+        The length, under 2**32 / 20.
+    dtype
+        Any integer type.
+
+    Returns
+    -------
+    next_state : Tensor
+        The state to go on from.
+    values : Tensor
+        The values.
+
+    Examples
+    --------
+    >>> from tvm_random.compat import torch_cpu
+    >>> state, x = tr.jit(lambda state: torch_cpu.randperm(state, 5))(torch_cpu.state_data(0))
+    >>> x.tolist()
+    [4, 0, 1, 3, 2]
+    """
     if (
         extents.known(size := dimensions(_RANDPERM.name, [n])[0])
         and (name := dtype_name(_RANDPERM.name, dtype)) in INTEGERS
@@ -181,13 +329,22 @@ def _compiled(op: RoutineOp, dtype: str, bits: int | None) -> Callable[..., Any]
 
 
 class Generator:
-    """`torch.Generator().manual_seed(seed)`, to NumPy arrays. The first draw of each kind and dtype compiles a kernel.
+    """Gives the values of `torch.Generator().manual_seed(seed)` as NumPy arrays.
 
+    The first draw of each kind and dtype compiles a kernel. `state` is that of the next draw.
+
+    Parameters
+    ----------
+    seed
+        An integer, or an array of them. As in torch, only its low 32 bits count.
+
+    Examples
+    --------
     >>> tr.compat.torch_cpu.Generator(0).rand(2).tolist()
     [0.49625658988952637, 0.7682217955589294]
     """
 
-    def __init__(self, seed: Any) -> None:
+    def __init__(self, seed: Seed) -> None:
         self.state, self._lock = state_data(seed), threading.Lock()
 
     def _next(self, op: RoutineOp, shape: Any, dtype: Any, bits: int | None = None, **bounds: Any) -> np.ndarray:
@@ -198,20 +355,96 @@ class Generator:
             self.state, values = function(self.state, np.int64(extents.product(sizes)), **bounds)
         return values.reshape((*self.state.shape[:-1], *sizes))
 
-    def rand(self, shape: Any, dtype: Any = "float32") -> np.ndarray:
-        """The next `torch.rand`."""
+    def rand(self, shape: Shape, dtype: DType = "float32") -> np.ndarray:
+        """Draws values identical to those of `torch.rand`.
+
+        Parameters
+        ----------
+        shape
+            The shape to draw.
+        dtype
+            float16, bfloat16, float32 or float64.
+
+        Returns
+        -------
+        values : numpy.ndarray
+            The values.
+
+        Examples
+        --------
+        >>> x = tr.compat.torch_cpu.Generator(0).rand(2)
+        >>> [round(value, 3) for value in x.tolist()]
+        [0.496, 0.768]
+        """
         return self._next(_RAND, shape, dtype)
 
-    def randn(self, shape: Any, dtype: Any = "float32") -> np.ndarray:
-        """The next `torch.randn`."""
+    def randn(self, shape: Shape, dtype: DType = "float32") -> np.ndarray:
+        """Draws `torch.randn`, within 1e-5 before it is rounded to `dtype`.
+
+        Parameters
+        ----------
+        shape
+            The shape to draw.
+        dtype
+            float16, bfloat16, float32 or float64.
+
+        Returns
+        -------
+        values : numpy.ndarray
+            The values.
+
+        Examples
+        --------
+        >>> x = tr.compat.torch_cpu.Generator(0).randn(2)
+        >>> [round(value, 3) for value in x.tolist()]
+        [1.541, -0.293]
+        """
         return self._next(_RANDN, shape, dtype)
 
-    def randint(self, low: int, high: int, shape: Any, dtype: Any = "int64") -> np.ndarray:
-        """The next `torch.randint`."""
+    def randint(self, low: int, high: int, shape: Shape, dtype: DType = "int64") -> np.ndarray:
+        """Draws integers identical to those of `torch.randint`, and so with its bias.
+
+        Parameters
+        ----------
+        low, high
+            The least value, and the bound that the values lie under.
+        shape
+            The shape to draw.
+        dtype
+            Any integer type.
+
+        Returns
+        -------
+        values : numpy.ndarray
+            The values.
+
+        Examples
+        --------
+        >>> x = tr.compat.torch_cpu.Generator(0).randint(0, 10, 3)
+        >>> x.tolist()
+        [4, 9, 3]
+        """
         low, high, bits = _range(low, high, dtype)
         return self._next(_RANDINT, shape, dtype, bits, low=np.int64(low), high=np.int64(high))
 
     def randperm(self, n: int) -> np.ndarray:
-        """The next `torch.randperm`."""
+        """Draws an order identical to that of `torch.randperm`.
+
+        Parameters
+        ----------
+        n
+            The length, under 2**32 / 20.
+
+        Returns
+        -------
+        values : numpy.ndarray
+            The values.
+
+        Examples
+        --------
+        >>> x = tr.compat.torch_cpu.Generator(0).randperm(5)
+        >>> x.tolist()
+        [4, 0, 1, 3, 2]
+        """
         integers(_RANDPERM.name, "n", n, 0, _LONGEST_PERMUTATION + 1, f"[0, {_LONGEST_PERMUTATION}]")
         return self._next(_RANDPERM, [n], "int64")

@@ -25,6 +25,7 @@ from ..core.op import Call, Graph, KeyType
 from ..hosts import host
 from ..ops.apply import apply, dimensions, dtype_name, integers, parameter
 from ..tracing import jit
+from ..typing import DType, Key, Seed, Shape, Tensor
 
 __all__ = ["DEVICES", "Device", "Generator", "manual_seed", "rand", "randn", "state_data", "state_input"]
 
@@ -34,7 +35,21 @@ _MOST_BYTES = 2**31  # torch halves a larger draw.
 
 @dataclass(frozen=True)
 class Device:
-    """`multi_processor_count` and `max_threads_per_multi_processor`, from `torch.cuda.get_device_properties`."""
+    """The size of a GPU, on which torch's large draws depend.
+
+    Parameters
+    ----------
+    sm_count
+        `multi_processor_count`, from `torch.cuda.get_device_properties`.
+    max_threads_per_sm
+        `max_threads_per_multi_processor`, from the same.
+
+    Examples
+    --------
+    >>> from tvm_random.compat import torch_cuda
+    >>> torch_cuda.Device(108, 2048) == torch_cuda.DEVICES["A100"]
+    True
+    """
 
     sm_count: int
     max_threads_per_sm: int
@@ -93,8 +108,26 @@ _NEXT = KeyOp(
 )
 
 
-def state_data(seed: int, offset: int = 0) -> np.ndarray:
-    """The state after `torch.manual_seed(seed)`, and `set_offset(offset)`, as an array."""
+def state_data(seed: Seed, offset: Seed = 0) -> np.ndarray:
+    """Makes the state after `torch.manual_seed(seed)` and `set_offset(offset)`, to feed a compiled graph.
+
+    Parameters
+    ----------
+    seed
+        An integer, or an array of them.
+    offset
+        The generator's offset, a multiple of 4.
+
+    Returns
+    -------
+    state : numpy.ndarray
+        uint64[..., 2].
+
+    Examples
+    --------
+    >>> tr.compat.torch_cuda.state_data(42, 8).tolist()
+    [42, 8]
+    """
     seeds = integers("torch_cuda", "seed", seed, -(2**63), 2**64, "[-2**63, 2**64)")
     offsets = integers("torch_cuda", "offset", offset, 0, 2**64, "[0, 2**64)")
     if np.any(offsets % 4):
@@ -102,13 +135,49 @@ def state_data(seed: int, offset: int = 0) -> np.ndarray:
     return np.stack(np.broadcast_arrays(np.array(seeds % 2**64, "uint64"), offsets.astype("uint64")), -1)
 
 
-def manual_seed(seed: int, offset: int = 0) -> Graph:
-    """That state as a constant of the graph."""
+def manual_seed(seed: Seed, offset: Seed = 0) -> Tensor:
+    """Makes the state of `state_data` as a constant of the graph.
+
+    Parameters
+    ----------
+    seed
+        An integer, or an array of them.
+    offset
+        The generator's offset, a multiple of 4.
+
+    Returns
+    -------
+    state : Tensor
+        uint64[..., 2].
+
+    Examples
+    --------
+    >>> from tvm_random.compat import torch_cuda
+    >>> state, x = torch_cuda.randn(torch_cuda.manual_seed(0), (2, 3))
+    """
     return host.like(host.constant(state_data(seed, offset)), [])
 
 
-def state_input(name: str = "rng", batch: Any = ()) -> Graph:
-    """A function parameter for the state. Feed it from `state_data`."""
+def state_input(name: str = "rng", batch: Shape = ()) -> Tensor:
+    """Makes a function parameter for the state. Feed it from `state_data`.
+
+    Parameters
+    ----------
+    name
+        The parameter's name.
+    batch
+        The shape of a batch of them.
+
+    Returns
+    -------
+    state : Tensor
+        A variable of the type uint64[..., 2].
+
+    Examples
+    --------
+    >>> from tvm_random.compat import torch_cuda
+    >>> state, x = torch_cuda.randn(torch_cuda.state_input(), (2, 3))
+    """
     return parameter("torch_cuda.state_input", name, batch, STATE)
 
 
@@ -132,13 +201,68 @@ def _draw(op: DrawOp, state: Graph, shape: Any, dtype: Any, device: Device | str
     return host.pair(state, host.joined(parts, (*(found.shape[:-1] if found else ()), *sizes)))
 
 
-def rand(state: Graph, shape: Any, dtype: Any = "float32", *, device: Device | str) -> Graph:
-    """`torch.rand` on `device`. Exact."""
+def rand(state: Key, shape: Shape, dtype: DType = "float32", *, device: Device | str) -> tuple[Tensor, Tensor]:
+    """Draws values identical to those of `torch.rand` on a GPU.
+
+    Parameters
+    ----------
+    state
+        The seed and the offset, uint64[2], or a batch of them.
+    shape
+        The shape to draw.
+    dtype
+        float16, bfloat16, float32 or float64.
+    device
+        The GPU to match: a name in `DEVICES`, or a `Device`.
+
+    Returns
+    -------
+    next_state : Tensor
+        The state to go on from.
+    values : Tensor
+        The values.
+
+    Examples
+    --------
+    >>> from tvm_random.compat import torch_cuda
+    >>> state, x = tr.jit(lambda state: torch_cuda.rand(state, 2, device="T4"))(torch_cuda.state_data(0))
+    >>> state.tolist()
+    [0, 4]
+    """
     return _draw(_RAND, state, shape, dtype, device)
 
 
-def randn(state: Graph, shape: Any, dtype: Any = "float32", *, device: Device | str | None = None) -> Graph:
-    """`torch.randn` on `device`, within 1e-5. With none it is the simple stream, which small draws follow on any."""
+def randn(
+    state: Key, shape: Shape, dtype: DType = "float32", *, device: Device | str | None = None
+) -> tuple[Tensor, Tensor]:
+    """Draws `torch.randn` on a GPU, within 1e-5.
+
+    Parameters
+    ----------
+    state
+        The seed and the offset, uint64[2], or a batch of them.
+    shape
+        The shape to draw.
+    dtype
+        float16, bfloat16, float32 or float64.
+    device
+        The GPU to match: a name in `DEVICES`, or a `Device`. None is the simple stream of `randn`, which small draws
+        follow on every GPU.
+
+    Returns
+    -------
+    next_state : Tensor
+        The state to go on from.
+    values : Tensor
+        The values.
+
+    Examples
+    --------
+    >>> from tvm_random.compat import torch_cuda
+    >>> state, x = tr.jit(lambda state: torch_cuda.randn(state, 2))(torch_cuda.state_data(0))
+    >>> [round(value, 3) for value in x.tolist()]
+    [-0.925, -0.425]
+    """
     return _draw(_RANDN, state, shape, dtype, device)
 
 
@@ -148,13 +272,25 @@ def _compiled(draw: Callable[..., Graph], shape: tuple[int, ...], dtype: str, de
 
 
 class Generator:
-    """A GPU's noise as NumPy arrays, made on this CPU. The first draw of each shape compiles a kernel.
+    """Gives a GPU's noise as NumPy arrays, made on this CPU. The first draw of each shape compiles a kernel.
 
+    Parameters
+    ----------
+    seed
+        An integer, or an array of them.
+    device
+        The GPU to match: a name in `DEVICES`, or a `Device`. None is the simple stream of `randn`, which small draws
+        follow on every GPU.
+    offset
+        The generator's offset, a multiple of 4.
+
+    Examples
+    --------
     >>> tr.compat.torch_cuda.Generator(0).randn((2, 3)).shape
     (2, 3)
     """
 
-    def __init__(self, seed: int, device: Device | str | None = None, *, offset: int = 0) -> None:
+    def __init__(self, seed: Seed, device: Device | str | None = None, *, offset: Seed = 0) -> None:
         _threads("torch_cuda.Generator", device)
         self._state, self._device, self._lock = state_data(seed, offset), device, threading.Lock()
         self._one_offset = np.ndim(offset) == 0
@@ -172,10 +308,47 @@ class Generator:
             self._state, values = function(self._state)
         return values
 
-    def rand(self, shape: Any, dtype: Any = "float32") -> np.ndarray:
-        """The next `torch.rand`. It needs a device."""
+    def rand(self, shape: Shape, dtype: DType = "float32") -> np.ndarray:
+        """Draws values identical to those of `torch.rand` on a GPU. The generator must have a device.
+
+        Parameters
+        ----------
+        shape
+            The shape to draw.
+        dtype
+            float16, bfloat16, float32 or float64.
+
+        Returns
+        -------
+        values : numpy.ndarray
+            The values.
+
+        Examples
+        --------
+        >>> tr.compat.torch_cuda.Generator(0, "A100").rand((2, 3)).shape
+        (2, 3)
+        """
         return self._next(rand, shape, dtype)
 
-    def randn(self, shape: Any, dtype: Any = "float32") -> np.ndarray:
-        """The next `torch.randn`."""
+    def randn(self, shape: Shape, dtype: DType = "float32") -> np.ndarray:
+        """Draws `torch.randn` on a GPU, within 1e-5.
+
+        Parameters
+        ----------
+        shape
+            The shape to draw.
+        dtype
+            float16, bfloat16, float32 or float64.
+
+        Returns
+        -------
+        values : numpy.ndarray
+            The values.
+
+        Examples
+        --------
+        >>> x = tr.compat.torch_cuda.Generator(0).randn(2)
+        >>> [round(value, 3) for value in x.tolist()]
+        [-0.925, -0.425]
+        """
         return self._next(randn, shape, dtype)

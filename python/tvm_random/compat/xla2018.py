@@ -10,8 +10,9 @@ from topi_kernels.compat import jax, xla2018
 
 from ..core import roles
 from ..core.kinds import DrawOp
-from ..core.op import Call, Graph
+from ..core.op import Call
 from ..ops.apply import apply
+from ..typing import DType, Key, Shape, Tensor
 from .tensorflow import SEED
 
 __all__ = ["stateless_random_normal", "stateless_random_uniform", "stateless_truncated_normal"]
@@ -33,16 +34,79 @@ _NORMAL = _draw("stateless_random_normal", xla2018.normal)
 _TRUNCATED = _draw("stateless_truncated_normal", xla2018.truncated_normal)
 
 
-def stateless_random_uniform(shape: Any, seed: Any, dtype: Any = "float32") -> Graph:
-    """On [0, 1). Exact."""
+def stateless_random_uniform(shape: Shape, seed: Key, dtype: DType = "float32") -> Tensor:
+    """Draws floats on [0, 1), identical to those of TensorFlow 1.12 under XLA.
+
+    Parameters
+    ----------
+    shape
+        The shape to draw, for each key.
+    seed
+        Two integers, as a list or a tensor.
+    dtype
+        float32.
+
+    Returns
+    -------
+    values : Tensor
+        As in TensorFlow, without a next seed.
+
+    Examples
+    --------
+    >>> x = tr.jit(lambda seed: tr.compat.xla2018.stateless_random_uniform(10_000, seed))([1, 2])
+    >>> round(float(x.mean()), 1)
+    0.5
+    """
     return apply(_UNIFORM, shape, key=seed, dtype=dtype)
 
 
-def stateless_random_normal(shape: Any, seed: Any, dtype: Any = "float32") -> Graph:
-    """Within a relative 1e-5 of XLA without fast-math."""
+def stateless_random_normal(shape: Shape, seed: Key, dtype: DType = "float32") -> Tensor:
+    """Draws the normal values of TensorFlow 1.12 under XLA without fast-math, within a relative 1e-5.
+
+    Parameters
+    ----------
+    shape
+        The shape to draw, for each key.
+    seed
+        Two integers, as a list or a tensor.
+    dtype
+        float32.
+
+    Returns
+    -------
+    values : Tensor
+        As in TensorFlow, without a next seed.
+
+    Examples
+    --------
+    >>> x = tr.jit(lambda seed: tr.compat.xla2018.stateless_random_normal(10_000, seed))([1, 2])
+    >>> round(float(x.std()), 1)
+    1.0
+    """
     return apply(_NORMAL, shape, key=seed, dtype=dtype)
 
 
-def stateless_truncated_normal(shape: Any, seed: Any, dtype: Any = "float32") -> Graph:
-    """Within two standard deviations. Good to 1e-5."""
+def stateless_truncated_normal(shape: Shape, seed: Key, dtype: DType = "float32") -> Tensor:
+    """Draws the truncated normal values of TensorFlow 1.12 under XLA, to 1e-5.
+
+    Parameters
+    ----------
+    shape
+        The shape to draw, for each key.
+    seed
+        Two integers, as a list or a tensor.
+    dtype
+        float32.
+
+    Returns
+    -------
+    values : Tensor
+        As in TensorFlow, without a next seed.
+
+    Examples
+    --------
+    >>> x = tr.jit(lambda seed: tr.compat.xla2018.stateless_truncated_normal(10_000, seed))([1, 2])
+    >>> round(float(x.std()), 1)
+    0.9
+    """
     return apply(_TRUNCATED, shape, key=seed, dtype=dtype)

@@ -78,7 +78,7 @@ def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
 
 def compact(array: np.ndarray) -> np.ndarray:
     """As kernels take it. It copies only what is not contiguous, or not in this machine's order of bytes."""
-    array = np.require(array, None if array.dtype.isnative else array.dtype.newbyteorder("="), "CAE")
+    array = np.require(array, array.dtype if array.dtype.isnative else array.dtype.newbyteorder("="), ["C", "A", "E"])
     if array.size:
         return array
     strides = [array.itemsize * math.prod(array.shape[axis + 1 :]) for axis in range(array.ndim)]  # NumPy's are 0.

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Literal, NoReturn, TypeAlias
 import numpy as np
 
 from topi_kernels import extents
-from topi_kernels._tvm import Expr, Tensor, tir
+from topi_kernels._tvm import BadKey, Expr, Tensor, tir
 from topi_kernels.extents import Extent, Shape
 from topi_kernels.fusion.lower import stage
 from topi_kernels.kernel import Kernel
@@ -170,7 +170,7 @@ class KeyType:
             self.refuse(call, str(found))
 
     def refuse(self, call: Call, got: str) -> NoReturn:
-        call.fail(f"{self.label} must be {self.dtypes[0]}[..., {self.width}], got {got}. {self.remedy}", TypeError)
+        call.fail(f"{self.label} must be {self.dtypes[0]}[..., {self.width}], got {got}. {self.remedy}", BadKey)
 
 
 NATIVE = KeyType(("uint64",), 10, "Make one with threefry_key(seed) or key_input().")

@@ -16,12 +16,34 @@ from .roles import Role
 
 
 class KeyReuseWarning(UserWarning):
-    """What `compile` says of each `KeyReuse`."""
+    """The warning that `compile` and `jit` give for each `KeyReuse`.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> with warnings.catch_warnings(record=True) as caught:
+    ...     _ = tr.jit(lambda key: [tr.uniform(key, 2), tr.normal(key, 2)])(tr.key_data(0))
+    >>> tr.KeyReuseWarning in [warning.category for warning in caught]
+    True
+    """
 
 
 @dataclass(frozen=True)
 class KeyReuse:
-    """A key, and two places that consume it."""
+    """A key, and two places that consume it. `check_keys` gives a list of these.
+
+    Parameters
+    ----------
+    key
+        The key's name.
+    first, second
+        Each place: the operator, its number and the calls that lead there.
+
+    Examples
+    --------
+    >>> tr.KeyReuse("rng", "uniform #1 in main", "normal #2 in main").key
+    'rng'
+    """
 
     key: str
     first: str

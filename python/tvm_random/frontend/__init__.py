@@ -10,6 +10,8 @@ from typing import Any
 from topi_kernels._tvm import LEGACY
 from topi_kernels.streams.engines import ENGINES
 
+from ..typing import Engine
+
 __all__ = ["from_exported_program", "from_onnx"]
 
 
@@ -32,13 +34,36 @@ def from_onnx(
     model: Any,
     shapes: Mapping[str, Sequence[int]] | None = None,
     *,
-    engine: str = "threefry",
+    engine: Engine = "threefry",
     keep_params_as_input: bool = False,
 ) -> Any:
-    """An IRModule whose `main` takes a key and then the model's inputs, and returns the model's outputs.
+    """Imports an ONNX model, and keeps its random nodes random.
 
-    `model` is an `onnx.ModelProto`, which is left as it is, or a path. `shapes` fixes the shapes of inputs, by name.
     Random node number n draws from `fold_in(key, n)`, into which its `seed` attribute is then folded.
+
+    Parameters
+    ----------
+    model
+        An `onnx.ModelProto`, which is left as it is, or a path.
+    shapes
+        Fixed shapes for inputs, by name. Other symbolic sizes stay symbolic.
+    engine
+        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars" on a CPU with AES instructions.
+    keep_params_as_input
+        Makes the weights the last parameters of `main`, so that they can be trained. Their values are in the attribute
+        "params": of `main` on Relax, and of the module on Relay.
+
+    Returns
+    -------
+    mod : IRModule
+        Its `main` takes a key and then the model's inputs, and returns the model's outputs.
+
+    Examples
+    --------
+    >>> import onnx.parser
+    >>> text = '<ir_version: 10, opset_import: ["": 22]> g (float[4] x) => (float[4] y) { y = RandomNormalLike(x) }'
+    >>> len(tr.frontend.from_onnx(onnx.parser.parse_model(text))["main"].params)
+    2
     """
     _check("from_onnx", "onnx", engine)
     from . import onnx_model, onnx_rewrite
@@ -56,15 +81,41 @@ def from_onnx(
 def from_exported_program(
     program: Any,
     *,
-    engine: str = "threefry",
+    engine: Engine = "threefry",
     torch_cuda: Any = None,
     torch_cpu: bool = False,
     keep_params_as_input: bool = False,
 ) -> Any:
-    """A Relax module whose `main` takes a key and then the program's inputs, and returns a tuple of its outputs.
+    """Imports a `torch.export` program into Relax, and keeps its random operators random.
 
-    Random operator number n draws from `fold_in(key, n)`. With `torch_cuda`, the name of a GPU or a
-    `compat.torch_cuda.Device`, `main` takes that generator's state instead, and rand and randn match a run on that GPU.
+    Random operator number n draws from `fold_in(key, n)`, unless it is to match torch.
+
+    Parameters
+    ----------
+    program
+        What `torch.export.export` returns.
+    engine
+        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars" on a CPU with AES instructions.
+    torch_cuda
+        A GPU's name, or a `compat.torch_cuda.Device`. `main` then takes that generator's state, and matches a run
+        there.
+    torch_cpu
+        If true, `main` takes a `compat.torch_cpu` state, and matches a run on a CPU.
+    keep_params_as_input
+        Makes the weights the last parameters of `main`, so that they can be trained. Their values are in the attribute
+        "params": of `main` on Relax, and of the module on Relay.
+
+    Returns
+    -------
+    mod : IRModule
+        Its `main` takes a key, or torch's state, and then the program's inputs. It returns a tuple of the outputs.
+
+    Examples
+    --------
+    >>> import torch
+    >>> program = torch.export.export(torch.nn.Dropout(0.5), (torch.ones(4),))
+    >>> len(tr.frontend.from_exported_program(program)["main"].params)
+    2
     """
     if LEGACY:
         raise NotImplementedError(

@@ -32,7 +32,7 @@ class Site:
     def build(self, builder: Builder, inputs: Sequence[Graph | None]) -> list[Graph]:
         """`inputs` are the key, the iteration of each loop from the outermost in, and then the node's own."""
         with blaming(self.place):
-            key, *rest = (None if x is None else builder.bind(x) for x in inputs)
+            key, rest = builder.bind(inputs[0]), [None if x is None else builder.bind(x) for x in inputs[1:]]
             iterations = [builder.bind(builder.op.reshape(count, ())) for count in rest[: self.loops]]
             for data in [self.number, *self._seed(), *iterations]:
                 key = builder.bind(keys.fold_in(key, data))

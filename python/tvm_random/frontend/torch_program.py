@@ -43,6 +43,8 @@ def _as_extent(size: Any, symbols: dict[str, Any]) -> Any:
 
 
 class _Importer(ExportedProgramImporter):
+    convert_map: dict[str, Any]
+
     def __init__(self, program: Any, engine: str, eager: torch_eager.Eager | None) -> None:
         super().__init__()
         self._engine, self._eager = engine, eager

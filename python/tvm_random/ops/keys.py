@@ -12,6 +12,7 @@ from ..core import roles
 from ..core.kinds import KeyOp
 from ..core.op import NATIVE, Graph
 from ..hosts import host
+from ..typing import Key, Operand, Seed, Shape, Size, Tensor
 from .apply import apply, exact_array, integers, known_or_none, parameter
 
 _KEY = KeyOp("threefry_key", ("seed",), key=None, function=keys.seeded)
@@ -27,24 +28,71 @@ def _key_data(op: str, seed: Any) -> np.ndarray:
     return np.stack(np.broadcast_arrays(*(np.array(word, "uint64") for word in (*words, *keys.FRESH))), -1)
 
 
-def key_data(seed: Any) -> np.ndarray:
-    """The key of `seed` as the uint64[10] array to feed a compiled graph. An array of seeds gives a batch.
+def key_data(seed: Seed) -> np.ndarray:
+    """Makes the key of a seed as a NumPy array, to feed a compiled graph.
 
+    Parameters
+    ----------
+    seed
+        An integer of up to 256 bits. An array of them gives a batch of keys.
+
+    Returns
+    -------
+    key : numpy.ndarray
+        uint64[..., 10].
+
+    Examples
+    --------
     >>> tr.key_data([7, 8]).shape
     (2, 10)
     """
     return _key_data("key_data", seed)
 
 
-def threefry_key(seed: Any) -> Graph:
-    """The key of `seed`: a constant for an integer, an operator for an integer tensor. One number has one key."""
+def threefry_key(seed: Seed | Tensor) -> Tensor:
+    """Makes the key of a seed inside a graph. It has the words that `key_data` gives.
+
+    Parameters
+    ----------
+    seed
+        An integer, which gives a constant, or an integer tensor, which is read at run time.
+
+    Returns
+    -------
+    key : Tensor
+        uint64[..., 10].
+
+    Examples
+    --------
+    >>> key = tr.jit(tr.threefry_key)(7)
+    >>> np.array_equal(key, tr.key_data(7))
+    True
+    """
     if (known := known_or_none(seed)) is None:
         return apply(_KEY, seed=seed)
     return host.like(host.constant(_key_data("threefry_key", known)), [seed])
 
 
-def key_input(name: str = "rng", batch: Any = ()) -> Graph:
-    """A function parameter for a key, or for a batch of keys of the shape `batch`. Feed it from `key_data`."""
+def key_input(name: str = "rng", batch: Shape = ()) -> Tensor:
+    """Makes a function parameter for a key. Feed it from `key_data`.
+
+    Parameters
+    ----------
+    name
+        The parameter's name.
+    batch
+        The shape of a batch of them.
+
+    Returns
+    -------
+    key : Tensor
+        A variable of the type uint64[..., 10].
+
+    Examples
+    --------
+    >>> key = tr.key_input("noise_key")
+    >>> key, x = tr.normal(key, (2, 3))
+    """
     return parameter("key_input", name, batch, NATIVE)
 
 
@@ -53,18 +101,73 @@ def next_key(key: Graph, after: str | None = None) -> Graph:
     return apply(_NEXT, optional=["after"], key=key, after=after)
 
 
-def threefry_split(key: Graph) -> Graph:
-    """(left, right): two independent keys, to use in place of `key`."""
+def threefry_split(key: Key) -> tuple[Tensor, Tensor]:
+    """Splits a key into two independent ones, to use in its place.
+
+    Parameters
+    ----------
+    key
+        A uint64[10] key, or a batch of them. Use it only once.
+
+    Returns
+    -------
+    left : Tensor
+        One new key.
+    right : Tensor
+        The other.
+
+    Examples
+    --------
+    >>> left, right = tr.jit(tr.threefry_split)(tr.key_data(0))
+    >>> np.array_equal(left, right)
+    False
+    """
     return host.pair(*(apply(_SPLIT, key=key, side=side) for side in (0, 1)))
 
 
-def split_many(key: Graph, n: Any) -> Graph:
-    """A batch of `n` independent keys, to use in place of `key`."""
+def split_many(key: Key, n: Size) -> Tensor:
+    """Splits a key into a batch of independent ones, to use in its place.
+
+    Parameters
+    ----------
+    key
+        A uint64[10] key, or a batch of them. Use it only once.
+    n
+        How many to make.
+
+    Returns
+    -------
+    keys : Tensor
+        uint64[..., n, 10].
+
+    Examples
+    --------
+    >>> tr.jit(lambda key: tr.split_many(key, 3))(tr.key_data(0)).shape
+    (3, 10)
+    """
     return apply(SPLIT_MANY, [n], key=key)
 
 
-def fold_in(key: Graph, data: Any) -> Graph:
-    """An independent key for each integer `data`, taken mod 2**64. A tensor gives a batch, and broadcasts with one."""
+def fold_in(key: Key, data: Operand) -> Tensor:
+    """Derives an independent key for each integer, such as a step's or a worker's number.
+
+    Parameters
+    ----------
+    key
+        The key to derive from. It stays fit for one other use.
+    data
+        An integer, taken mod 2**64. A tensor of them gives a batch, and broadcasts with a batch of keys.
+
+    Returns
+    -------
+    key : Tensor
+        uint64[..., 10]. Equal data gives equal keys.
+
+    Examples
+    --------
+    >>> tr.jit(tr.fold_in)(tr.key_data(0), np.arange(4)).shape
+    (4, 10)
+    """
     if isinstance(data, (list, tuple)) and (exact := exact_array(data)).dtype == object:
         data = (integers("fold_in", "data", exact, -(2**255), 2**256, "[-2**255, 2**256)") % 2**64).astype("uint64")
     return apply(_FOLD_IN, key=key, data=data)

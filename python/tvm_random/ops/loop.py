@@ -14,6 +14,7 @@ from ..core import roles
 from ..core.kinds import KeyOp
 from ..core.op import Graph, Type
 from ..hosts import host
+from ..typing import Key, Size, Tensor
 from .apply import apply, dimensions
 from .keys import next_key
 from .trees import flatten
@@ -59,13 +60,30 @@ def _check_type(number: int, before: Type | None, after: Type | None) -> None:
         )
 
 
-def loop(key: Graph, n: Any, body: Callable[[Graph, Graph, Any], Any], state: Any) -> tuple[Graph, Any]:
-    """`(next_key, state)` after `state = body(step_key, i, state)` for i from 0 to n - 1, as a loop in the graph.
+def loop(key: Key, n: Size, body: Callable[[Tensor, Tensor, Any], Any], state: Any) -> tuple[Tensor, Any]:
+    """Runs `state = body(step_key, i, state)` for i from 0 to n - 1, as a loop in the graph.
 
-    `n` is an int or an integer scalar tensor. `state` is a tensor, or a tuple of them, and keeps its shapes and dtypes.
-    `i` is an int64 scalar, and `step_key` is row i of `split_many(key, n)`. `body` is traced once, and may use tensors
-    from outside.
+    Parameters
+    ----------
+    key
+        A uint64[10] key, or a batch of them. Use it only once.
+    n
+        The number of steps: an int, or an integer scalar tensor.
+    body
+        It is traced once, and may use tensors from outside. `step_key` is row i of `split_many(key, n)`, and `i` is an
+        int64 scalar.
+    state
+        A tensor, or tuples or dicts of them. Each keeps its shape and dtype.
 
+    Returns
+    -------
+    next_key : Tensor
+        The key to go on from.
+    state : Tensor, tuple or dict
+        The state after the last step.
+
+    Examples
+    --------
     >>> def walk(key, start):
     ...     return tr.loop(key, 100, lambda key, i, x: x + tr.normal_like(key, x)[1], start)
     >>> key, ends = tr.jit(walk)(tr.key_data(0), np.zeros(10_000, "float32"))

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from topi_kernels.distributions import integers
 
 from ..core import roles
-from ..core.op import Graph
 from ..core.rules import probability
+from ..typing import Engine, Key, Operand, Shape, Size, Tensor
 from .gradients import replayed
 from .native import declare, draw, public
 
@@ -27,16 +25,73 @@ _DROPOUT = declare(
 
 
 @public(_BERNOULLI)
-def bernoulli(key: Graph, shape: Any, p: Any, *, engine: str = "threefry", offset: Any = 0) -> Graph:
-    """True with the probability `p`, to within 2**-33. A run-time p of NaN, or under 0, is never; over 1 is always."""
+def bernoulli(
+    key: Key, shape: Shape, p: Operand, *, engine: Engine = "threefry", offset: Size = 0
+) -> tuple[Tensor, Tensor]:
+    """Draws booleans that are true with the probability `p`.
+
+    Parameters
+    ----------
+    key
+        A uint64[10] key, or a batch of them. Use it only once.
+    shape
+        The shape to draw, for each key.
+    p
+        It is met to within 2**-33. At run time, NaN or less than 0 is never, and more than 1 is always.
+    engine
+        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars" on a CPU with AES instructions.
+    offset
+        Where to start: element i is element `offset + i` of the same draw.
+
+    Returns
+    -------
+    next_key : Tensor
+        The key to go on from.
+    x : Tensor
+        The values, in the shape `[*batch, *shape]`.
+
+    Examples
+    --------
+    >>> draw = tr.jit(lambda key: tr.bernoulli(key, 10_000, 0.3))
+    >>> key, x = draw(tr.key_data(0))
+    >>> round(float(x.mean()), 1)
+    0.3
+    """
     return draw(_BERNOULLI, key, shape, dtype="bool", p=p, engine=engine, offset=offset)
 
 
 @public(_DROPOUT)
-def dropout(key: Graph, x: Graph, rate: Any, *, engine: str = "threefry", offset: Any = 0) -> Graph:
-    """0 where `bernoulli(rate)` is true, and `x / (1 - rate)` elsewhere. Its gradient draws the mask again.
+def dropout(
+    key: Key, x: Tensor, rate: Operand, *, engine: Engine = "threefry", offset: Size = 0
+) -> tuple[Tensor, Tensor]:
+    """Zeroes a random share of `x`, and divides the rest by 1 - rate.
 
-    >>> key, y = tr.jit(lambda key, x: tr.dropout(key, x, 0.5))(tr.key_data(0), np.ones(100, "float32"))
+    The zeros are where `bernoulli` is true. The gradient draws that mask again, so it is never stored.
+
+    Parameters
+    ----------
+    key
+        A uint64[10] key, or a batch of them. Use it only once.
+    x
+        A tensor of floats.
+    rate
+        The probability of a zero, from 0 to 1.
+    engine
+        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars" on a CPU with AES instructions.
+    offset
+        Where to start: element i is element `offset + i` of the same draw.
+
+    Returns
+    -------
+    next_key : Tensor
+        The key to go on from.
+    y : Tensor
+        In the shape and dtype of `x`.
+
+    Examples
+    --------
+    >>> draw = tr.jit(lambda key: tr.dropout(key, np.ones(100, "float32"), 0.5))
+    >>> key, y = draw(tr.key_data(0))
     >>> np.unique(y).tolist()
     [0.0, 2.0]
     """

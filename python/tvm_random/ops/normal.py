@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from topi_kernels.distributions import continuous, derivatives, truncated
 from topi_kernels.distributions.basics import Normals
 
 from ..core import roles
-from ..core.op import Call, Graph
+from ..core.op import Call
 from ..core.rules import finite, least_value, not_negative, ordered, together
+from ..typing import DType, Engine, Key, Operand, Shape, Size, Tensor
 from .gradients import location_scale
 from .native import declare, draw, public
 
@@ -67,31 +66,95 @@ _LOGNORMAL = declare(
 
 @public(_NORMAL)
 def normal(
-    key: Graph,
-    shape: Any,
-    dtype: Any = "float32",
-    mean: Any = 0.0,
-    scale: Any = 1.0,
+    key: Key,
+    shape: Shape,
+    dtype: DType = "float32",
+    mean: Operand = 0.0,
+    scale: Operand = 1.0,
     *,
-    engine: str = "threefry",
-    offset: Any = 0,
-) -> Graph:
-    """Normal, with the standard deviation `scale`."""
+    engine: Engine = "threefry",
+    offset: Size = 0,
+) -> tuple[Tensor, Tensor]:
+    """Draws from a normal distribution.
+
+    Parameters
+    ----------
+    key
+        A uint64[10] key, or a batch of them. Use it only once.
+    shape
+        The shape to draw, for each key.
+    dtype
+        float16, bfloat16, float32 or float64.
+    mean
+        The mean.
+    scale
+        The standard deviation, 0 or more.
+    engine
+        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars" on a CPU with AES instructions.
+    offset
+        Where to start: element i is element `offset + i` of the same draw.
+
+    Returns
+    -------
+    next_key : Tensor
+        The key to go on from.
+    x : Tensor
+        The values, in the shape `[*batch, *shape]`.
+
+    Examples
+    --------
+    >>> draw = tr.jit(lambda key: tr.normal(key, 10_000, mean=1, scale=0.5))
+    >>> key, x = draw(tr.key_data(0))
+    >>> round(float(x.mean()), 1), round(float(x.std()), 1)
+    (1.0, 0.5)
+    """
     return draw(_NORMAL, key, shape, dtype=dtype, mean=mean, scale=scale, engine=engine, offset=offset)
 
 
 @public(_NORMAL_LIKE)
 def normal_like(
-    key: Graph,
-    x: Graph,
-    dtype: Any = None,
-    mean: Any = 0.0,
-    scale: Any = 1.0,
+    key: Key,
+    x: Tensor,
+    dtype: DType | None = None,
+    mean: Operand = 0.0,
+    scale: Operand = 1.0,
     *,
-    engine: str = "threefry",
-    offset: Any = 0,
-) -> Graph:
-    """`normal` in the shape of `x`, and by default in its dtype."""
+    engine: Engine = "threefry",
+    offset: Size = 0,
+) -> tuple[Tensor, Tensor]:
+    """Draws `normal` values in the shape of another tensor.
+
+    Parameters
+    ----------
+    key
+        A uint64[10] key, or a batch of them. Use it only once.
+    x
+        The tensor whose shape to take. Its values are not read.
+    dtype
+        A float type. None is that of `x`.
+    mean
+        The mean.
+    scale
+        The standard deviation, 0 or more.
+    engine
+        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars" on a CPU with AES instructions.
+    offset
+        Where to start: element i is element `offset + i` of the same draw.
+
+    Returns
+    -------
+    next_key : Tensor
+        The key to go on from.
+    x : Tensor
+        The values, in the shape of `x`.
+
+    Examples
+    --------
+    >>> draw = tr.jit(lambda key: tr.normal_like(key, np.zeros((2, 3), "float32")))
+    >>> key, x = draw(tr.key_data(0))
+    >>> x.shape, x.dtype.name
+    ((2, 3), 'float32')
+    """
     return draw(
         _NORMAL_LIKE, key, optional=["dtype"], like=x, dtype=dtype, mean=mean, scale=scale, engine=engine, offset=offset
     )
@@ -99,18 +162,50 @@ def normal_like(
 
 @public(_TRUNCATED)
 def truncated_normal(
-    key: Graph,
-    shape: Any,
-    dtype: Any = "float32",
-    low: Any = -2.0,
-    high: Any = 2.0,
-    mean: Any = 0.0,
-    scale: Any = 1.0,
+    key: Key,
+    shape: Shape,
+    dtype: DType = "float32",
+    low: Operand = -2.0,
+    high: Operand = 2.0,
+    mean: Operand = 0.0,
+    scale: Operand = 1.0,
     *,
-    engine: str = "threefry",
-    offset: Any = 0,
-) -> Graph:
-    """Normal, but only from `low` to `high`, which are in standard deviations and may be infinite or far in a tail."""
+    engine: Engine = "threefry",
+    offset: Size = 0,
+) -> tuple[Tensor, Tensor]:
+    """Draws from a normal distribution, between two bounds.
+
+    Parameters
+    ----------
+    key
+        A uint64[10] key, or a batch of them. Use it only once.
+    shape
+        The shape to draw, for each key.
+    dtype
+        float16, bfloat16, float32 or float64.
+    low, high
+        The bounds, in standard deviations from the mean. They may be infinite, or far in a tail.
+    mean, scale
+        The mean and the standard deviation, before truncation.
+    engine
+        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars" on a CPU with AES instructions.
+    offset
+        Where to start: element i is element `offset + i` of the same draw.
+
+    Returns
+    -------
+    next_key : Tensor
+        The key to go on from.
+    x : Tensor
+        The values, in the shape `[*batch, *shape]`.
+
+    Examples
+    --------
+    >>> draw = tr.jit(lambda key: tr.truncated_normal(key, 10_000, low=5, high=np.inf))
+    >>> key, x = draw(tr.key_data(0))
+    >>> round(float(x.mean()), 1)
+    5.2
+    """
     return draw(
         _TRUNCATED, key, shape, dtype=dtype, low=low, high=high, mean=mean, scale=scale, engine=engine, offset=offset
     )
@@ -118,14 +213,44 @@ def truncated_normal(
 
 @public(_LOGNORMAL)
 def lognormal(
-    key: Graph,
-    shape: Any,
-    dtype: Any = "float32",
-    mean: Any = 0.0,
-    scale: Any = 1.0,
+    key: Key,
+    shape: Shape,
+    dtype: DType = "float32",
+    mean: Operand = 0.0,
+    scale: Operand = 1.0,
     *,
-    engine: str = "threefry",
-    offset: Any = 0,
-) -> Graph:
-    """The exponential of `normal` with these parameters."""
+    engine: Engine = "threefry",
+    offset: Size = 0,
+) -> tuple[Tensor, Tensor]:
+    """Draws the exponential of a normal value.
+
+    Parameters
+    ----------
+    key
+        A uint64[10] key, or a batch of them. Use it only once.
+    shape
+        The shape to draw, for each key.
+    dtype
+        float16, bfloat16, float32 or float64.
+    mean, scale
+        The mean and the standard deviation of the logarithm.
+    engine
+        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars" on a CPU with AES instructions.
+    offset
+        Where to start: element i is element `offset + i` of the same draw.
+
+    Returns
+    -------
+    next_key : Tensor
+        The key to go on from.
+    x : Tensor
+        The values, in the shape `[*batch, *shape]`.
+
+    Examples
+    --------
+    >>> draw = tr.jit(lambda key: tr.lognormal(key, 10_000, scale=0.5))
+    >>> key, x = draw(tr.key_data(0))
+    >>> round(float(np.log(x).std()), 1)
+    0.5
+    """
     return draw(_LOGNORMAL, key, shape, dtype=dtype, mean=mean, scale=scale, engine=engine, offset=offset)

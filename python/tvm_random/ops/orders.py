@@ -9,18 +9,18 @@ import numpy as np
 from tvm import te
 
 from topi_kernels import extents
-from topi_kernels._tvm import Tensor
 from topi_kernels.distributions import integers
-from topi_kernels.extents import Extent, Shape
+from topi_kernels.extents import Extent
 from topi_kernels.kernel import Draw, Routine
 from topi_kernels.routines import orders, weights
 from topi_kernels.streams.engines import Words
 
 from ..core import roles
 from ..core.kinds import RoutineOp
-from ..core.op import FLOATS, INTEGERS, Call, Graph, Type, batch_of, line_up
+from ..core.op import FLOATS, INTEGERS, Call, Type, batch_of, line_up
 from ..core.rules import rule, rules
 from ..hosts import host
+from ..typing import Engine, Key, Operand, Shape, Size, Tensor
 from .apply import dimensions
 from .native import Eager, draw, engine, public
 from .rows import check_length, check_weights, words
@@ -30,12 +30,12 @@ __all__ = ["choice", "permutation", "shuffle"]
 _ANY = (*FLOATS, *INTEGERS, "bool")
 
 
-def _below(call: Call, function: Any, key: Tensor, high: Extent, result: Type, **constants: int) -> Tensor:
+def _below(call: Call, function: Any, key: te.Tensor, high: Extent, result: Type, **constants: int) -> te.Tensor:
     kernel = Draw(function, constants, source=Words(call.options["engine"], 64), loops=True)
     return call.stage(kernel, {"high": te.compute((), lambda: extents.expr(high))}, result, key=key)
 
 
-def _permutation(call: Call, key: Tensor, length: Extent, start: Shape | None = None) -> Tensor:
+def _permutation(call: Call, key: te.Tensor, length: Extent, start: extents.Shape | None = None) -> te.Tensor:
     """Of `length` indices: all, or just the `start`."""
     result = Type((*batch_of(call), *((length,) if start is None else start)), "int32")
     tensors = {"targets": _below(call, integers.swap_target, key, length, result)}
@@ -63,7 +63,7 @@ def _shuffle_type(call: Call) -> str:
     return x.dtype
 
 
-def _shuffle(call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor:
+def _shuffle(call: Call, tensors: dict[str, te.Tensor], result: Type) -> te.Tensor:
     order = _permutation(call, tensors["key"], result.shape[_axis(call)])
     kernel = Routine(orders.take, {"axis": _axis(call), "batch": len(batch_of(call))})
     return call.stage(kernel, {"x": tensors["x"], "indices": order}, result)
@@ -73,12 +73,12 @@ def _population(call: Call) -> Extent:
     return call.types["a"].shape[0] if "a" in call.types else call.options.get("a", call.shape and call.shape[-1])
 
 
-def _samples(call: Call) -> Shape:
+def _samples(call: Call) -> extents.Shape:
     """The shape asked for. A population that is a run-time size follows it, in place of the operand `a`."""
     return call.shape if "a" in call.types or "a" in call.options else call.shape[:-1]
 
 
-def _choice_shape(call: Call) -> Shape:
+def _choice_shape(call: Call) -> extents.Shape:
     return (*batch_of(call), *_samples(call), *(call.types["a"].shape[1:] if "a" in call.types else ()))
 
 
@@ -98,7 +98,7 @@ def _choice_type(call: Call) -> str:
     return dtype
 
 
-def _choice(call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor:
+def _choice(call: Call, tensors: dict[str, te.Tensor], result: Type) -> te.Tensor:
     key, length, batch = tensors["key"], _population(call), len(batch_of(call))
     chosen = Type((*batch_of(call), *_samples(call)), "int32")
     if "p" in tensors:
@@ -148,26 +148,111 @@ _CHOICE = RoutineOp(
 
 
 @public(_PERMUTATION)
-def permutation(key: Graph, n: Any, *, engine: str = "threefry") -> Graph:
-    """0 to n - 1 as int32, with every order exactly as likely."""
+def permutation(key: Key, n: Size, *, engine: Engine = "threefry") -> tuple[Tensor, Tensor]:
+    """Draws an order of the integers from 0 to n - 1. Every order is exactly as likely.
+
+    Parameters
+    ----------
+    key
+        A uint64[10] key, or a batch of them. Use it only once.
+    n
+        How many there are.
+    engine
+        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars" on a CPU with AES instructions.
+
+    Returns
+    -------
+    next_key : Tensor
+        The key to go on from.
+    x : Tensor
+        int32[..., n].
+
+    Examples
+    --------
+    >>> draw = tr.jit(lambda key: tr.permutation(key, 5))
+    >>> key, x = draw(tr.key_data(0))
+    >>> sorted(x.tolist())
+    [0, 1, 2, 3, 4]
+    """
     return draw(_PERMUTATION, key, [n], engine=engine)
 
 
 @public(_SHUFFLE)
-def shuffle(key: Graph, x: Graph, axis: int = 0, *, engine: str = "threefry") -> Graph:
-    """The slices of `x` along `axis`, in the order that `permutation` gives."""
+def shuffle(key: Key, x: Tensor, axis: int = 0, *, engine: Engine = "threefry") -> tuple[Tensor, Tensor]:
+    """Puts the slices of `x` along an axis in the order that `permutation` gives.
+
+    Parameters
+    ----------
+    key
+        A uint64[10] key, or a batch of them. Use it only once.
+    x
+        The tensor to shuffle.
+    axis
+        An axis of `x`, past those of a batch of keys.
+    engine
+        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars" on a CPU with AES instructions.
+
+    Returns
+    -------
+    next_key : Tensor
+        The key to go on from.
+    y : Tensor
+        In the shape and dtype of `x`.
+
+    Examples
+    --------
+    >>> draw = tr.jit(lambda key: tr.shuffle(key, np.eye(3, dtype="int32")))
+    >>> key, y = draw(tr.key_data(0))
+    >>> y.sum(0).tolist()
+    [1, 1, 1]
+    """
     return draw(_SHUFFLE, key, x=x, axis=axis, engine=engine)
 
 
 @public(_CHOICE)
 def choice(
-    key: Graph, a: Any, shape: Any = (), replace: bool = True, p: Any = None, *, engine: str = "threefry"
-) -> Graph:
-    """Entries along the first axis of the tensor `a`, or int32 indices below the int `a`, with the weights `p` if any.
+    key: Key,
+    a: Operand,
+    shape: Shape = (),
+    replace: bool = True,
+    p: Operand | None = None,
+    *,
+    engine: Engine = "threefry",
+) -> tuple[Tensor, Tensor]:
+    """Draws entries of a tensor, or indices, as `numpy.random.choice` does.
 
     Where run-time weights are bad, or too few are above 0, the index is -1 and the entry is NaN, or 0 for integers.
+
+    Parameters
+    ----------
+    key
+        A uint64[10] key, or a batch of them. Use it only once.
+    a
+        A tensor, whose first axis to choose along, or the number of indices.
+    shape
+        The shape to draw, for each key.
+    replace
+        Whether an entry can be drawn again.
+    p
+        A weight for each entry. They need not sum to 1. None is equal weights.
+    engine
+        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars" on a CPU with AES instructions.
+
+    Returns
+    -------
+    next_key : Tensor
+        The key to go on from.
+    x : Tensor
+        The entries, or int32 indices.
+
+    Examples
+    --------
+    >>> draw = tr.jit(lambda key: tr.choice(key, 4, 2, replace=False, p=[0, 1, 0, 3]))
+    >>> key, x = draw(tr.key_data(0))
+    >>> sorted(x.tolist())
+    [1, 3]
     """
-    if host.is_size(a) or (isinstance(key, Eager) and isinstance(a, numbers.Integral) and a > 0):
+    if host.is_size(a) or (isinstance(key, Eager) and isinstance(a, numbers.Integral) and int(a) > 0):
         sizes = (*dimensions("choice", shape), a)
         return draw(_CHOICE, key, sizes, optional=["p"], p=p, replace=replace, engine=engine)
     return draw(_CHOICE, key, shape, optional=["p"], a=a, p=p, replace=replace, engine=engine)

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from topi_kernels.distributions import rounding
 from topi_kernels.lang.floats import FLOAT8, NARROW
 from topi_kernels.streams.engines import HalfWords, Words
 
 from ..core import roles
 from ..core.kinds import DrawOp
-from ..core.op import Graph
 from ..hosts import host
+from ..typing import DType, Engine, Key, Size, Tensor
 from .native import draw, engine, public
 
 __all__ = ["stochastic_round"]
@@ -30,6 +28,39 @@ _ROUND = DrawOp(
 
 
 @public(_ROUND)
-def stochastic_round(key: Graph, x: Graph, dtype: Any, *, engine: str = "threefry", offset: Any = 0) -> Graph:
-    """Rounds float32."""
+def stochastic_round(
+    key: Key, x: Tensor, dtype: DType, *, engine: Engine = "threefry", offset: Size = 0
+) -> tuple[Tensor, Tensor]:
+    """Rounds float32 to a narrower float, up or down at random, so that the mean is `x`.
+
+    Values that the type holds, infinities and NaN pass unchanged. float8_e4m3fn has no infinity: it takes one to NaN,
+    and stops at 448. The gradient passes straight through.
+
+    Parameters
+    ----------
+    key
+        A uint64[10] key, or a batch of them. Use it only once.
+    x
+        A float32 tensor.
+    dtype
+        bfloat16, float16, float8_e4m3fn or float8_e5m2.
+    engine
+        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars" on a CPU with AES instructions.
+    offset
+        Where to start: element i is element `offset + i` of the same draw.
+
+    Returns
+    -------
+    next_key : Tensor
+        The key to go on from.
+    y : Tensor
+        In the shape of `x`.
+
+    Examples
+    --------
+    >>> draw = tr.jit(lambda key: tr.stochastic_round(key, np.full(10**5, 1.001, "float32"), "bfloat16"))
+    >>> key, y = draw(tr.key_data(0))
+    >>> round(float(y.astype("float64").mean()), 3)
+    1.001
+    """
     return draw(_ROUND, key, x=x, dtype=dtype, engine=engine, offset=offset)

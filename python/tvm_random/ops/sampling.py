@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
+from tvm import te
 
 from topi_kernels import extents
-from topi_kernels._tvm import Tensor
 from topi_kernels.distributions import derivatives, gamma
 from topi_kernels.kernel import Draw, Routine
 from topi_kernels.routines import tokens, weights
@@ -20,6 +19,7 @@ from ..core.kinds import RoutineOp
 from ..core.op import FLOATS, INTEGERS, Call, Graph, Type, batch_of
 from ..core.rules import rules
 from ..hosts import host
+from ..typing import DType, Engine, Key, Operand, Shape, Size, Tensor
 from .gradients import replayed
 from .native import declare, draw, engine, public, word_bits
 from .rows import check_length, check_weights, index_type, rows_of, words
@@ -35,12 +35,12 @@ def _has_a_class(call: Call) -> None:
     )
 
 
-def _categorical(call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor:
+def _categorical(call: Call, tensors: dict[str, te.Tensor], result: Type) -> te.Tensor:
     inputs = {"logits": tensors["logits"], "words": words(call, tensors["key"], result.shape)}
     return call.stage(Routine(tokens.categorical), inputs, result)
 
 
-def _multinomial(call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor:
+def _multinomial(call: Call, tensors: dict[str, te.Tensor], result: Type) -> te.Tensor:
     inputs = {"probs": tensors["probs"], "words": words(call, tensors["key"], result.shape)}
     return call.stage(Routine(weights.with_replacement), inputs, result)
 
@@ -55,7 +55,7 @@ def _dirichlet_type(call: Call) -> str:
     return call.choose("dtype", FLOATS)
 
 
-def _dirichlet(call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor:
+def _dirichlet(call: Call, tensors: dict[str, te.Tensor], result: Type) -> te.Tensor:
     bits = word_bits(result.dtype)
     kernel = Draw(gamma.log_gamma, source=Substreams(call.options["engine"], bits), loops=True)
     logs = call.stage(kernel, {"alpha": tensors["alpha"]}, Type(result.shape, f"float{bits}"), key=tensors["key"])
@@ -100,21 +100,98 @@ _DIRICHLET = RoutineOp(
 
 
 @public(_CATEGORICAL)
-def categorical(key: Graph, logits: Graph, *, engine: str = "threefry") -> Graph:
-    """An int32 index into the last axis, by softmax(logits). A row of -inf, or one with a NaN, gives -1."""
+def categorical(key: Key, logits: Tensor, *, engine: Engine = "threefry") -> tuple[Tensor, Tensor]:
+    """Draws an index into the last axis, with the probabilities softmax(logits).
+
+    Parameters
+    ----------
+    key
+        A uint64[10] key, or a batch of them. Use it only once.
+    logits
+        Floats, with the classes on the last axis.
+    engine
+        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars" on a CPU with AES instructions.
+
+    Returns
+    -------
+    next_key : Tensor
+        The key to go on from.
+    x : Tensor
+        An int32 for each row. A row of -inf, or one with a NaN, gives -1.
+
+    Examples
+    --------
+    >>> draw = tr.jit(lambda key: tr.categorical(key, np.array([[0, 99], [0, -np.inf]], "float32")))
+    >>> key, x = draw(tr.key_data(0))
+    >>> x.tolist()
+    [1, 0]
+    """
     return draw(_CATEGORICAL, key, logits=logits, engine=engine)
 
 
 @public(_MULTINOMIAL)
-def multinomial(key: Graph, probs: Graph, num_samples: Any, *, engine: str = "threefry") -> Graph:
-    """`num_samples` int32 indices for each row, with replacement. The weights need not sum to 1.
+def multinomial(key: Key, probs: Tensor, num_samples: Size, *, engine: Engine = "threefry") -> tuple[Tensor, Tensor]:
+    """Draws several indices from each row of weights, with replacement.
 
-    A run-time row that is all zeros, or has a negative or non-finite weight, gives -1.
+    Parameters
+    ----------
+    key
+        A uint64[10] key, or a batch of them. Use it only once.
+    probs
+        Weights, with the classes on the last axis. They need not sum to 1, and none may be negative.
+    num_samples
+        How many to draw from each row.
+    engine
+        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars" on a CPU with AES instructions.
+
+    Returns
+    -------
+    next_key : Tensor
+        The key to go on from.
+    x : Tensor
+        int32[..., num_samples]. A run-time row that is all zeros, or has a negative or non-finite weight, gives -1.
+
+    Examples
+    --------
+    >>> draw = tr.jit(lambda key: tr.multinomial(key, np.array([0, 0, 5], "float32"), 3))
+    >>> key, x = draw(tr.key_data(0))
+    >>> x.tolist()
+    [2, 2, 2]
     """
     return draw(_MULTINOMIAL, key, [num_samples], probs=probs, engine=engine)
 
 
 @public(_DIRICHLET)
-def dirichlet(key: Graph, shape: Any, dtype: Any = "float32", *, alpha: Any, engine: str = "threefry") -> Graph:
-    """Vectors that sum to 1, in the shape `(*shape, K)`, where K is the last size of `alpha`. That may hold zeros."""
+def dirichlet(
+    key: Key, shape: Shape, dtype: DType = "float32", *, alpha: Operand, engine: Engine = "threefry"
+) -> tuple[Tensor, Tensor]:
+    """Draws vectors that sum to 1, from a Dirichlet distribution.
+
+    Parameters
+    ----------
+    key
+        A uint64[10] key, or a batch of them. Use it only once.
+    shape
+        The shape to draw, for each key.
+    dtype
+        float16, bfloat16, float32 or float64.
+    alpha
+        The K concentrations, on the last axis. Some may be 0.
+    engine
+        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars" on a CPU with AES instructions.
+
+    Returns
+    -------
+    next_key : Tensor
+        The key to go on from.
+    x : Tensor
+        In the shape `[*batch, *shape, K]`.
+
+    Examples
+    --------
+    >>> draw = tr.jit(lambda key: tr.dirichlet(key, 10_000, alpha=[2, 0, 3]))
+    >>> key, x = draw(tr.key_data(0))
+    >>> [round(float(mean), 1) for mean in x.mean(0)]
+    [0.4, 0.0, 0.6]
+    """
     return draw(_DIRICHLET, key, shape, dtype=dtype, alpha=alpha, engine=engine)

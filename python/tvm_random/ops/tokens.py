@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+
+from tvm import te
 
 from topi_kernels import extents
-from topi_kernels._tvm import Tensor
 from topi_kernels.kernel import Routine
 from topi_kernels.routines import tokens
 
 from ..core import roles
 from ..core.kinds import RoutineOp
-from ..core.op import FLOATS, INTEGERS, Call, Graph, Type
+from ..core.op import FLOATS, INTEGERS, Call, Type
 from ..core.rules import not_negative, probability, rule, rules
+from ..typing import Engine, Key, Operand, Size, Tensor
 from .native import draw, engine, public
 from .rows import index_type, rows_of, words
 
@@ -48,7 +49,7 @@ def check_filters(call: Call) -> None:
     check_rows(call, "mask", ("int32", "uint32"), extents.ceil_div(call.types["logits"].shape[-1], 32))
 
 
-def staged(function: Callable[..., None], call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor:
+def staged(function: Callable[..., None], call: Call, tensors: dict[str, te.Tensor], result: Type) -> te.Tensor:
     """A routine that takes each operand but the key by its name."""
     constants = {name: value for name, value in call.options.items() if name in call.op.operands}
     return call.stage(Routine(function, constants), {n: t for n, t in tensors.items() if n != "key"}, result)
@@ -60,7 +61,7 @@ def _token_type(call: Call) -> str:
     return dtype
 
 
-def _sample(call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor:
+def _sample(call: Call, tensors: dict[str, te.Tensor], result: Type) -> te.Tensor:
     shape = result.shape if call.shape else (*result.shape, tokens.ATTEMPTS)
     function = tokens.sample_several if call.shape else tokens.sample_tokens
     return staged(function, call, {**tensors, "words": words(call, tensors["key"], shape)}, result)
@@ -82,25 +83,56 @@ _PLAIN, _GENERAL = (
 
 @public(_PLAIN)
 def sample_tokens(
-    keys: Graph,
-    logits: Graph,
-    temperature: Any = 1.0,
-    top_k: Any = 0,
-    top_p: Any = 1.0,
-    min_p: Any = 0.0,
+    keys: Key,
+    logits: Tensor,
+    temperature: Operand = 1.0,
+    top_k: Operand = 0,
+    top_p: Operand = 1.0,
+    min_p: Operand = 0.0,
     *,
-    engine: str = "threefry",
-    mask: Graph | None = None,
-    num_samples: Any = None,
-) -> Graph:
-    """An int32 token for each row of `logits`. With a key for each row, it depends on nothing but that row.
+    engine: Engine = "threefry",
+    mask: Tensor | None = None,
+    num_samples: Size | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Draws a language model's next token for each row of logits.
 
-    Each setting is a number, or a tensor with one for each row. They apply in the order given, and the best token
-    always survives. Temperature 0 is argmax, and top_k 0 or -1 is no limit. A row of -inf,
-    a NaN or a bad setting gives -1.
+    Each setting is a number, or a tensor with one for each row. The mask applies first and then the settings in order,
+    and the best allowed token always survives.
 
-    >>> sample = tr.jit(lambda keys, logits: tr.sample_tokens(keys, logits, top_k=1))
-    >>> sample(tr.key_data([1, 2]), np.array([[0, 3, 1], [5, 0, 0]], "float32"))[1].tolist()
+    Parameters
+    ----------
+    keys
+        A key for each row, so that no row's result depends on the others; or one key for all.
+    logits
+        Floats, with the vocabulary of V tokens on the last axis.
+    temperature
+        It divides the logits. 0 gives the best token.
+    top_k
+        Keeps the k best tokens. 0 and -1 keep all.
+    top_p
+        Keeps the best tokens until they hold this share of the probability.
+    min_p
+        Keeps the tokens that have at least this share of the best one's probability.
+    engine
+        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars" on a CPU with AES instructions.
+    mask
+        int32[..., ceil(V / 32)], as xgrammar fills it. Bit t % 32 of word t // 32 allows token t.
+    num_samples
+        Draws this many tokens from each row, on a new last axis, and filters only once.
+
+    Returns
+    -------
+    next_keys : Tensor
+        The keys to go on from.
+    tokens : Tensor
+        int32. A row with nothing allowed, a NaN or a bad run-time setting gives -1.
+
+    Examples
+    --------
+    >>> logits = np.array([[0, 3, 1], [5, 0, 0]], "float32")
+    >>> draw = tr.jit(lambda key: tr.sample_tokens(key, logits, top_p=0.5))
+    >>> key, tokens = draw(tr.key_data([1, 2]))
+    >>> tokens.tolist()
     [1, 0]
     """
     arguments = {

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import ml_dtypes
 import numpy as np
 
 from topi_kernels.distributions import continuous, integers
 
 from ..core import roles
-from ..core.op import INTEGERS, UNSIGNED, Call, Graph
+from ..core.op import INTEGERS, UNSIGNED, Call
 from ..core.rules import finite, least_value, ordered, together
+from ..typing import DType, Engine, Key, Operand, Shape, Size, Tensor
 from .gradients import between
 from .native import declare, draw, public
 
@@ -69,49 +68,166 @@ _RANDINT = declare(
 
 
 @public(_GENERATE)
-def threefry_generate(key: Graph, shape: Any, *, engine: str = "threefry", offset: Any = 0) -> Graph:
-    """The stream's 64-bit words."""
+def threefry_generate(
+    key: Key, shape: Shape, *, engine: Engine = "threefry", offset: Size = 0
+) -> tuple[Tensor, Tensor]:
+    """Draws the stream's 64-bit words.
+
+    Parameters
+    ----------
+    key
+        A uint64[10] key, or a batch of them. Use it only once.
+    shape
+        The shape to draw, for each key.
+    engine
+        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars" on a CPU with AES instructions.
+    offset
+        Where to start: element i is element `offset + i` of the same draw.
+
+    Returns
+    -------
+    next_key : Tensor
+        The key to go on from.
+    x : Tensor
+        The values, in the shape `[*batch, *shape]`.
+
+    Examples
+    --------
+    >>> draw = tr.jit(lambda key: tr.threefry_generate(key, 4))
+    >>> key, x = draw(tr.key_data(0))
+    >>> x.shape, x.dtype.name
+    ((4,), 'uint64')
+    """
     return draw(_GENERATE, key, shape, dtype="uint64", engine=engine, offset=offset)
 
 
 @public(_BITS)
-def bits(key: Graph, shape: Any, dtype: Any = "uint32", *, engine: str = "threefry", offset: Any = 0) -> Graph:
-    """Random bits, as any unsigned type."""
+def bits(
+    key: Key, shape: Shape, dtype: DType = "uint32", *, engine: Engine = "threefry", offset: Size = 0
+) -> tuple[Tensor, Tensor]:
+    """Draws random bits.
+
+    Parameters
+    ----------
+    key
+        A uint64[10] key, or a batch of them. Use it only once.
+    shape
+        The shape to draw, for each key.
+    dtype
+        uint8, uint16, uint32 or uint64.
+    engine
+        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars" on a CPU with AES instructions.
+    offset
+        Where to start: element i is element `offset + i` of the same draw.
+
+    Returns
+    -------
+    next_key : Tensor
+        The key to go on from.
+    x : Tensor
+        The values, in the shape `[*batch, *shape]`.
+
+    Examples
+    --------
+    >>> draw = tr.jit(lambda key: tr.bits(key, (2, 3), "uint8"))
+    >>> key, x = draw(tr.key_data(0))
+    >>> x.shape, x.dtype.name
+    ((2, 3), 'uint8')
+    """
     return draw(_BITS, key, shape, dtype=dtype, engine=engine, offset=offset)
 
 
 @public(_UNIFORM)
 def uniform(
-    key: Graph,
-    shape: Any,
-    dtype: Any = "float32",
-    low: Any = 0.0,
-    high: Any = 1.0,
+    key: Key,
+    shape: Shape,
+    dtype: DType = "float32",
+    low: Operand = 0.0,
+    high: Operand = 1.0,
     *,
-    engine: str = "threefry",
-    offset: Any = 0,
-) -> Graph:
-    """Uniform on [low, high). No rounding ever gives `high`.
+    engine: Engine = "threefry",
+    offset: Size = 0,
+) -> tuple[Tensor, Tensor]:
+    """Draws floats that are uniform on [low, high). No rounding ever gives `high`.
 
-    >>> key, x = tr.jit(lambda key: tr.uniform(key, (2, 3)))(tr.key_data(0))
-    >>> x.shape, x.dtype.name
-    ((2, 3), 'float32')
+    Parameters
+    ----------
+    key
+        A uint64[10] key, or a batch of them. Use it only once.
+    shape
+        The shape to draw, for each key.
+    dtype
+        float16, bfloat16, float32 or float64.
+    low
+        The least value.
+    high
+        The bound that all values lie under.
+    engine
+        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars" on a CPU with AES instructions.
+    offset
+        Where to start: element i is element `offset + i` of the same draw.
+
+    Returns
+    -------
+    next_key : Tensor
+        The key to go on from.
+    x : Tensor
+        The values, in the shape `[*batch, *shape]`.
+
+    Examples
+    --------
+    >>> draw = tr.jit(lambda key: tr.uniform(key, 10_000, low=2, high=4))
+    >>> key, x = draw(tr.key_data(0))
+    >>> round(float(x.mean()), 1)
+    3.0
     """
     return draw(_UNIFORM, key, shape, dtype=dtype, low=low, high=high, engine=engine, offset=offset)
 
 
 @public(_UNIFORM_LIKE)
 def uniform_like(
-    key: Graph,
-    x: Graph,
-    dtype: Any = None,
-    low: Any = 0.0,
-    high: Any = 1.0,
+    key: Key,
+    x: Tensor,
+    dtype: DType | None = None,
+    low: Operand = 0.0,
+    high: Operand = 1.0,
     *,
-    engine: str = "threefry",
-    offset: Any = 0,
-) -> Graph:
-    """`uniform` in the shape of `x`, and by default in its dtype."""
+    engine: Engine = "threefry",
+    offset: Size = 0,
+) -> tuple[Tensor, Tensor]:
+    """Draws `uniform` values in the shape of another tensor.
+
+    Parameters
+    ----------
+    key
+        A uint64[10] key, or a batch of them. Use it only once.
+    x
+        The tensor whose shape to take. Its values are not read.
+    dtype
+        A float type. None is that of `x`.
+    low
+        The least value.
+    high
+        The bound that all values lie under.
+    engine
+        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars" on a CPU with AES instructions.
+    offset
+        Where to start: element i is element `offset + i` of the same draw.
+
+    Returns
+    -------
+    next_key : Tensor
+        The key to go on from.
+    x : Tensor
+        The values, in the shape of `x`.
+
+    Examples
+    --------
+    >>> draw = tr.jit(lambda key: tr.uniform_like(key, np.zeros((2, 3), "float16")))
+    >>> key, x = draw(tr.key_data(0))
+    >>> x.shape, x.dtype.name
+    ((2, 3), 'float16')
+    """
     return draw(
         _UNIFORM_LIKE, key, optional=["dtype"], like=x, dtype=dtype, low=low, high=high, engine=engine, offset=offset
     )
@@ -119,7 +235,48 @@ def uniform_like(
 
 @public(_RANDINT)
 def randint(
-    key: Graph, shape: Any, dtype: Any = "int32", *, low: Any = 0, high: Any, engine: str = "threefry", offset: Any = 0
-) -> Graph:
-    """Integers in [low, high), with no bias. A run-time range that is empty, or does not fit the dtype, gives `low`."""
+    key: Key,
+    shape: Shape,
+    dtype: DType = "int32",
+    *,
+    low: Operand = 0,
+    high: Operand,
+    engine: Engine = "threefry",
+    offset: Size = 0,
+) -> tuple[Tensor, Tensor]:
+    """Draws integers in [low, high), with no bias.
+
+    A run-time range that is empty, or does not fit the dtype, gives `low`.
+
+    Parameters
+    ----------
+    key
+        A uint64[10] key, or a batch of them. Use it only once.
+    shape
+        The shape to draw, for each key.
+    dtype
+        Any integer type.
+    low
+        The least value.
+    high
+        The bound that all values lie under.
+    engine
+        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars" on a CPU with AES instructions.
+    offset
+        Where to start: element i is element `offset + i` of the same draw.
+
+    Returns
+    -------
+    next_key : Tensor
+        The key to go on from.
+    x : Tensor
+        The values, in the shape `[*batch, *shape]`.
+
+    Examples
+    --------
+    >>> draw = tr.jit(lambda key: tr.randint(key, 1000, low=1, high=7))
+    >>> key, x = draw(tr.key_data(0))
+    >>> np.unique(x).tolist()
+    [1, 2, 3, 4, 5, 6]
+    """
     return draw(_RANDINT, key, shape, dtype=dtype, low=low, high=high, engine=engine, offset=offset)

@@ -92,8 +92,8 @@ def _shared(tensor: Any) -> np.ndarray:
     contents, dtype = tensor.handle.contents, np.dtype(str(tensor.dtype))
     if not (size := int(np.prod(tensor.shape)) * dtype.itemsize):
         return np.empty(tensor.shape, dtype)
-    memory = (ctypes.c_char * size).from_address(contents.data + contents.byte_offset)
-    memory.owner = tensor  # type: ignore[attr-defined]
+    memory: Any = (ctypes.c_char * size).from_address(contents.data + contents.byte_offset)
+    memory.owner = tensor
     return np.frombuffer(memory, dtype).reshape(tensor.shape)
 
 

@@ -1,0 +1,188 @@
+"""The declarations of the operators behind `compat.jax`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from tvm import te
+
+from topi_kernels import extents
+from topi_kernels.compat import jax as kernels
+from topi_kernels.kernel import Draw, KeyFunction, Routine
+from topi_kernels.lang.value import bits_of
+from topi_kernels.routines import orders
+
+from ..core import roles
+from ..core.kinds import DrawOp, KeyOp, RoutineOp
+from ..core.op import FLOATS, INTEGERS, UNSIGNED, Call, KeyType, Type, batch_of, line_up
+from ..core.rules import finite, ordered, probability, rule
+from ..ops.native import word_bits
+from ..ops.rows import check_length
+
+KEY = KeyType(("uint32",), 2, "Make one with compat.jax.key(seed) or compat.jax.key_input().")
+
+
+def _source(call: Call, kind: type[kernels.Bits], bits: int, shape: extents.Shape, **more: Any) -> kernels.Bits:
+    if not call.choose("partitionable", (True, False)):
+        fits = extents.product([*shape, bits]) < 32 * (2**32 - 1)
+        call.assume(fits, "shape needs 2**32 - 1 words or more, which the original layout cannot count. Draw less.")
+    return kind(bits, bool(call.options["partitionable"]), **more)
+
+
+def _units(call: Call, dtype: str, shape: extents.Shape | None = None) -> kernels.Bits:
+    return _source(call, kernels.Units, kernels.WORD_BITS[dtype], call.shape if shape is None else shape, dtype=dtype)
+
+
+def _type_of_p(call: Call) -> str:
+    return call.expect("p", FLOATS).dtype if "p" in call.types else call.choose("precision", FLOATS)
+
+
+def _draw(
+    name: str, function: Callable[..., Any], *parameters: str, source: Callable = _units, **details: Any
+) -> DrawOp:
+    return DrawOp(
+        f"jax.{name}", (roles.KEY, roles.SHAPE, *parameters), key=KEY, function=function, source=source, **details
+    )
+
+
+def _without_axis(call: Call) -> extents.Shape:
+    sizes = list(call.types["logits"].shape)
+    del sizes[call.options["axis"]]
+    return tuple(sizes)
+
+
+def _categorical_shape(call: Call) -> extents.Shape:
+    return (*batch_of(call), *call.shape) if call.options["shaped"] else _without_axis(call)
+
+
+def _axis_from_end(call: Call) -> int:
+    rank = len(call.types["logits"].shape)
+    return int(call.options["axis"] % rank - rank)
+
+
+def _noise_shape(call: Call) -> extents.Shape:
+    sizes = list(_categorical_shape(call))
+    sizes.insert(max(len(sizes) + 1 + _axis_from_end(call), 0), call.types["logits"].shape[call.options["axis"]])
+    return tuple(sizes)
+
+
+def _categorical_type(call: Call) -> str:
+    shape = call.expect("logits", FLOATS, rank=1).shape
+    call.require("axis", lambda axis: isinstance(axis, int) and -len(shape) <= axis < len(shape), "an axis of logits")
+    check_length(call, "logits", shape[call.options["axis"]])
+    call.broadcasts("logits", _noise_shape(call))
+    if not call.options["shaped"]:
+        line_up(call, "logits", spare=-_axis_from_end(call))
+    return "int32"
+
+
+def _categorical(call: Call, tensors: dict[str, te.Tensor], result: Type) -> te.Tensor:
+    noise = Type(_noise_shape(call), call.types["logits"].dtype)
+    source = _units(call, noise.dtype, noise.shape[len(batch_of(call)) :])
+    scores = call.stage(Draw(kernels.score, source=source), {"logits": tensors["logits"]}, noise, key=tensors["key"])
+    return call.stage(Routine(kernels.argmax, {"axis": _axis_from_end(call)}), {"scores": scores}, result)
+
+
+def _length(call: Call) -> Any:
+    return call.types["a"].shape[0] if "a" in call.types else call.options["a"]
+
+
+def _permutation_type(call: Call) -> str:
+    dtype = call.expect("a", (*FLOATS, *INTEGERS, "bool"), rank=1).dtype if "a" in call.types else "int32"
+    call.assume(isinstance(_length(call), int), "x must be an int, or a tensor whose length is known, as in JAX.")
+    check_length(call, "x", _length(call), least=0)
+    return dtype
+
+
+def _permutation(call: Call, tensors: dict[str, te.Tensor], result: Type) -> te.Tensor:
+    n, key, previous = _length(call), tensors["key"], dict[str, te.Tensor]()
+    source, order = _source(call, kernels.Bits, 32, (n,)), Type((*batch_of(call), n), "int32")
+    for _ in range(math.ceil(3 * math.log(max(n, 2)) / math.log(2**32 - 1))):
+        options = {"partitionable": source.partitionable, "count": 2}
+        key, subkey = [
+            call.stage(KeyFunction(kernels.one_of_split, {**options, "which": which}), {}, call.types["key"], key=key)
+            for which in range(2)
+        ]
+        words = call.stage(Draw(kernels.raw, source=source), {}, Type(order.shape, "uint32"), key=subkey)
+        previous = {"x": call.stage(Routine(orders.sort_by_random_words), {"words": words, **previous}, order)}
+    if "a" not in tensors:
+        return previous["x"]
+    return call.stage(
+        Routine(orders.take, {"axis": 0, "batch": 0}), {"x": tensors["a"], "indices": previous["x"]}, result
+    )
+
+
+SEEDED = KeyOp("jax.key", ("seed",), key=None, makes=KEY, function=kernels.seeded, extras=("x64",))
+FOLD_IN = KeyOp(
+    "jax.fold_in",
+    (roles.KEY, "data"),
+    key=KEY,
+    function=kernels.folded,
+    consumes_key=False,
+    constants=rule("data", lambda data: (data >= -(2**31)) & (data < 2**32), "a 32-bit integer"),
+)
+SPLIT = KeyOp(
+    "jax.split",
+    (roles.KEY, roles.SHAPE),
+    key=KEY,
+    function=kernels.split,
+    extras=("partitionable",),
+    fans_out=True,
+    size=lambda call: call.shape[0],
+)
+SPLIT_TUPLE = KeyOp(
+    "jax.split_tuple",
+    (roles.KEY,),
+    key=KEY,
+    function=kernels.one_of_split,
+    extras=("partitionable", "which", "count"),
+    selects="which",
+)
+BITS = _draw(
+    "bits",
+    kernels.raw,
+    dtypes=UNSIGNED,
+    source=lambda call, dtype: _source(call, kernels.Bits, bits_of(dtype), call.shape),
+)
+UNIFORM = _draw("uniform", kernels.uniform, "minval", "maxval", constants=finite("minval maxval"))
+NORMAL = _draw("normal", kernels.normal)
+TRUNCATED = _draw("truncated_normal", kernels.truncated_normal, "lower", "upper", constants=ordered("lower", "upper"))
+GUMBEL = _draw("gumbel", kernels.gumbel)
+BERNOULLI = _draw(
+    "bernoulli",
+    kernels.bernoulli,
+    "p",
+    dtypes=("bool",),
+    constants=probability("p"),
+    source=lambda call, _: _units(call, _type_of_p(call)),
+)
+RANDINT = _draw(
+    "randint",
+    kernels.randint,
+    "minval",
+    "maxval",
+    dtypes=INTEGERS,
+    parameter_dtypes=INTEGERS,
+    constants=rule(
+        "minval maxval", lambda x: not isinstance(x, float) and (x >= -(2**63)) & (x <= 2**64), "an integer of 64 bits"
+    ),
+    source=lambda call, dtype: _source(call, kernels.Pairs, word_bits(dtype), call.shape),
+)
+CATEGORICAL = RoutineOp(
+    "jax.categorical",
+    (roles.KEY, roles.SHAPE, roles.tensor("logits")),
+    key=KEY,
+    shape_rule=_categorical_shape,
+    dtype_rule=_categorical_type,
+    stages=_categorical,
+)
+PERMUTATION = RoutineOp(
+    "jax.permutation",
+    (roles.KEY, roles.Operand("a", label="x")),
+    key=KEY,
+    shape_rule=lambda call: (*batch_of(call), *(call.types["a"].shape if "a" in call.types else [_length(call)])),
+    dtype_rule=_permutation_type,
+    stages=_permutation,
+)

@@ -1,0 +1,115 @@
+# Written by docs/reference.py.
+# fmt: off
+# ruff: noqa: E501
+
+import numpy as np
+
+from .typing import DType, Engine, Operand, Shape, Size, Tensor
+
+class RngMethods:
+    def bernoulli(self, shape: Shape, p: Operand, *, engine: Engine = "threefry", offset: Size = 0) -> Tensor:
+        """Draws booleans that are true with the probability `p`."""
+    def beta(self, shape: Shape, dtype: DType = "float32", *, alpha: Operand, beta: Operand, engine: Engine = "threefry", offset: Size = 0) -> Tensor:
+        """Draws from a beta distribution, whose mean is alpha / (alpha + beta)."""
+    def binomial(self, shape: Shape, dtype: DType = "int32", *, n: Operand, p: Operand, engine: Engine = "threefry", offset: Size = 0) -> Tensor:
+        """Draws the number of successes in `n` trials."""
+    def bits(self, shape: Shape, dtype: DType = "uint32", *, engine: Engine = "threefry", offset: Size = 0) -> Tensor:
+        """Draws random bits."""
+    def categorical(self, logits: Tensor, *, engine: Engine = "threefry") -> Tensor:
+        """Draws an index into the last axis, with the probabilities softmax(logits)."""
+    def choice(self, a: Operand, shape: Shape = (), replace: bool = True, p: Operand | None = None, *, engine: Engine = "threefry") -> Tensor:
+        """Draws entries of a tensor, or indices, as `numpy.random.choice` does."""
+    def dirichlet(self, shape: Shape, dtype: DType = "float32", *, alpha: Operand, engine: Engine = "threefry") -> Tensor:
+        """Draws vectors that sum to 1, from a Dirichlet distribution."""
+    def dropout(self, x: Tensor, rate: Operand, *, engine: Engine = "threefry", offset: Size = 0) -> Tensor:
+        """Zeroes a random share of `x`, and divides the rest by 1 - rate."""
+    def exponential(self, shape: Shape, dtype: DType = "float32", rate: Operand = 1.0, *, engine: Engine = "threefry", offset: Size = 0) -> Tensor:
+        """Draws from an exponential distribution."""
+    def gamma(self, shape: Shape, dtype: DType = "float32", *, alpha: Operand, scale: Operand = 1.0, engine: Engine = "threefry", offset: Size = 0) -> Tensor:
+        """Draws from a gamma distribution, whose mean is alpha * scale."""
+    def gumbel(self, shape: Shape, dtype: DType = "float32", loc: Operand = 0.0, scale: Operand = 1.0, *, engine: Engine = "threefry", offset: Size = 0) -> Tensor:
+        """Draws from a Gumbel distribution, whose long tail is on the right."""
+    def laplace(self, shape: Shape, dtype: DType = "float32", loc: Operand = 0.0, scale: Operand = 1.0, *, engine: Engine = "threefry", offset: Size = 0) -> Tensor:
+        """Draws from a Laplace distribution, which is exponential on either side of `loc`."""
+    def lognormal(self, shape: Shape, dtype: DType = "float32", mean: Operand = 0.0, scale: Operand = 1.0, *, engine: Engine = "threefry", offset: Size = 0) -> Tensor:
+        """Draws the exponential of a normal value."""
+    def multinomial(self, probs: Tensor, num_samples: Size, *, engine: Engine = "threefry") -> Tensor:
+        """Draws several indices from each row of weights, with replacement."""
+    def normal(self, shape: Shape, dtype: DType = "float32", mean: Operand = 0.0, scale: Operand = 1.0, *, engine: Engine = "threefry", offset: Size = 0) -> Tensor:
+        """Draws from a normal distribution."""
+    def normal_like(self, x: Tensor, dtype: DType | None = None, mean: Operand = 0.0, scale: Operand = 1.0, *, engine: Engine = "threefry", offset: Size = 0) -> Tensor:
+        """Draws `normal` values in the shape of another tensor."""
+    def permutation(self, n: Size, *, engine: Engine = "threefry") -> Tensor:
+        """Draws an order of the integers from 0 to n - 1. Every order is exactly as likely."""
+    def poisson(self, shape: Shape, dtype: DType = "int32", *, rate: Operand, engine: Engine = "threefry", offset: Size = 0) -> Tensor:
+        """Draws Poisson counts."""
+    def randint(self, shape: Shape, dtype: DType = "int32", *, low: Operand = 0, high: Operand, engine: Engine = "threefry", offset: Size = 0) -> Tensor:
+        """Draws integers in [low, high), with no bias."""
+    def sample_tokens(self, logits: Tensor, temperature: Operand = 1.0, top_k: Operand = 0, top_p: Operand = 1.0, min_p: Operand = 0.0, *, engine: Engine = "threefry", mask: Tensor | None = None, num_samples: Size | None = None) -> Tensor:
+        """Draws a language model's next token for each row of logits."""
+    def shuffle(self, x: Tensor, axis: int = 0, *, engine: Engine = "threefry") -> Tensor:
+        """Puts the slices of `x` along an axis in the order that `permutation` gives."""
+    def stochastic_round(self, x: Tensor, dtype: DType, *, engine: Engine = "threefry", offset: Size = 0) -> Tensor:
+        """Rounds float32 to a narrower float, up or down at random, so that the mean is `x`."""
+    def threefry_generate(self, shape: Shape, *, engine: Engine = "threefry", offset: Size = 0) -> Tensor:
+        """Draws the stream's 64-bit words."""
+    def truncated_normal(self, shape: Shape, dtype: DType = "float32", low: Operand = -2.0, high: Operand = 2.0, mean: Operand = 0.0, scale: Operand = 1.0, *, engine: Engine = "threefry", offset: Size = 0) -> Tensor:
+        """Draws from a normal distribution, between two bounds."""
+    def uniform(self, shape: Shape, dtype: DType = "float32", low: Operand = 0.0, high: Operand = 1.0, *, engine: Engine = "threefry", offset: Size = 0) -> Tensor:
+        """Draws floats that are uniform on [low, high). No rounding ever gives `high`."""
+    def uniform_like(self, x: Tensor, dtype: DType | None = None, low: Operand = 0.0, high: Operand = 1.0, *, engine: Engine = "threefry", offset: Size = 0) -> Tensor:
+        """Draws `uniform` values in the shape of another tensor."""
+
+class GeneratorMethods:
+    def bernoulli(self, shape: Shape, p: Operand, *, engine: Engine | None = None, offset: Size = 0, out: np.ndarray | None = None) -> np.ndarray:
+        """Draws booleans that are true with the probability `p`."""
+    def beta(self, shape: Shape, dtype: DType = "float32", *, alpha: Operand, beta: Operand, engine: Engine | None = None, offset: Size = 0, out: np.ndarray | None = None) -> np.ndarray:
+        """Draws from a beta distribution, whose mean is alpha / (alpha + beta)."""
+    def binomial(self, shape: Shape, dtype: DType = "int32", *, n: Operand, p: Operand, engine: Engine | None = None, offset: Size = 0, out: np.ndarray | None = None) -> np.ndarray:
+        """Draws the number of successes in `n` trials."""
+    def bits(self, shape: Shape, dtype: DType = "uint32", *, engine: Engine | None = None, offset: Size = 0, out: np.ndarray | None = None) -> np.ndarray:
+        """Draws random bits."""
+    def categorical(self, logits: Tensor, *, engine: Engine | None = None, out: np.ndarray | None = None) -> np.ndarray:
+        """Draws an index into the last axis, with the probabilities softmax(logits)."""
+    def choice(self, a: Operand, shape: Shape = (), replace: bool = True, p: Operand | None = None, *, engine: Engine | None = None, out: np.ndarray | None = None) -> np.ndarray:
+        """Draws entries of a tensor, or indices, as `numpy.random.choice` does."""
+    def dirichlet(self, shape: Shape, dtype: DType = "float32", *, alpha: Operand, engine: Engine | None = None, out: np.ndarray | None = None) -> np.ndarray:
+        """Draws vectors that sum to 1, from a Dirichlet distribution."""
+    def dropout(self, x: Tensor, rate: Operand, *, engine: Engine | None = None, offset: Size = 0, out: np.ndarray | None = None) -> np.ndarray:
+        """Zeroes a random share of `x`, and divides the rest by 1 - rate."""
+    def exponential(self, shape: Shape, dtype: DType = "float32", rate: Operand = 1.0, *, engine: Engine | None = None, offset: Size = 0, out: np.ndarray | None = None) -> np.ndarray:
+        """Draws from an exponential distribution."""
+    def gamma(self, shape: Shape, dtype: DType = "float32", *, alpha: Operand, scale: Operand = 1.0, engine: Engine | None = None, offset: Size = 0, out: np.ndarray | None = None) -> np.ndarray:
+        """Draws from a gamma distribution, whose mean is alpha * scale."""
+    def gumbel(self, shape: Shape, dtype: DType = "float32", loc: Operand = 0.0, scale: Operand = 1.0, *, engine: Engine | None = None, offset: Size = 0, out: np.ndarray | None = None) -> np.ndarray:
+        """Draws from a Gumbel distribution, whose long tail is on the right."""
+    def laplace(self, shape: Shape, dtype: DType = "float32", loc: Operand = 0.0, scale: Operand = 1.0, *, engine: Engine | None = None, offset: Size = 0, out: np.ndarray | None = None) -> np.ndarray:
+        """Draws from a Laplace distribution, which is exponential on either side of `loc`."""
+    def lognormal(self, shape: Shape, dtype: DType = "float32", mean: Operand = 0.0, scale: Operand = 1.0, *, engine: Engine | None = None, offset: Size = 0, out: np.ndarray | None = None) -> np.ndarray:
+        """Draws the exponential of a normal value."""
+    def multinomial(self, probs: Tensor, num_samples: Size, *, engine: Engine | None = None, out: np.ndarray | None = None) -> np.ndarray:
+        """Draws several indices from each row of weights, with replacement."""
+    def normal(self, shape: Shape, dtype: DType = "float32", mean: Operand = 0.0, scale: Operand = 1.0, *, engine: Engine | None = None, offset: Size = 0, out: np.ndarray | None = None) -> np.ndarray:
+        """Draws from a normal distribution."""
+    def normal_like(self, x: Tensor, dtype: DType | None = None, mean: Operand = 0.0, scale: Operand = 1.0, *, engine: Engine | None = None, offset: Size = 0, out: np.ndarray | None = None) -> np.ndarray:
+        """Draws `normal` values in the shape of another tensor."""
+    def permutation(self, n: Size, *, engine: Engine | None = None, out: np.ndarray | None = None) -> np.ndarray:
+        """Draws an order of the integers from 0 to n - 1. Every order is exactly as likely."""
+    def poisson(self, shape: Shape, dtype: DType = "int32", *, rate: Operand, engine: Engine | None = None, offset: Size = 0, out: np.ndarray | None = None) -> np.ndarray:
+        """Draws Poisson counts."""
+    def randint(self, shape: Shape, dtype: DType = "int32", *, low: Operand = 0, high: Operand, engine: Engine | None = None, offset: Size = 0, out: np.ndarray | None = None) -> np.ndarray:
+        """Draws integers in [low, high), with no bias."""
+    def sample_tokens(self, logits: Tensor, temperature: Operand = 1.0, top_k: Operand = 0, top_p: Operand = 1.0, min_p: Operand = 0.0, *, engine: Engine | None = None, mask: Tensor | None = None, num_samples: Size | None = None, out: np.ndarray | None = None) -> np.ndarray:
+        """Draws a language model's next token for each row of logits."""
+    def shuffle(self, x: Tensor, axis: int = 0, *, engine: Engine | None = None, out: np.ndarray | None = None) -> np.ndarray:
+        """Puts the slices of `x` along an axis in the order that `permutation` gives."""
+    def stochastic_round(self, x: Tensor, dtype: DType, *, engine: Engine | None = None, offset: Size = 0, out: np.ndarray | None = None) -> np.ndarray:
+        """Rounds float32 to a narrower float, up or down at random, so that the mean is `x`."""
+    def threefry_generate(self, shape: Shape, *, engine: Engine | None = None, offset: Size = 0, out: np.ndarray | None = None) -> np.ndarray:
+        """Draws the stream's 64-bit words."""
+    def truncated_normal(self, shape: Shape, dtype: DType = "float32", low: Operand = -2.0, high: Operand = 2.0, mean: Operand = 0.0, scale: Operand = 1.0, *, engine: Engine | None = None, offset: Size = 0, out: np.ndarray | None = None) -> np.ndarray:
+        """Draws from a normal distribution, between two bounds."""
+    def uniform(self, shape: Shape, dtype: DType = "float32", low: Operand = 0.0, high: Operand = 1.0, *, engine: Engine | None = None, offset: Size = 0, out: np.ndarray | None = None) -> np.ndarray:
+        """Draws floats that are uniform on [low, high). No rounding ever gives `high`."""
+    def uniform_like(self, x: Tensor, dtype: DType | None = None, low: Operand = 0.0, high: Operand = 1.0, *, engine: Engine | None = None, offset: Size = 0, out: np.ndarray | None = None) -> np.ndarray:
+        """Draws `uniform` values in the shape of another tensor."""
