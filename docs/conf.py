@@ -8,3 +8,4 @@ default_role = "literal"
 myst_heading_anchors = 3
 autodoc_default_options = {"members": True}
 autodoc_type_aliases = {name: name for name in ("DType", "Engine", "Key", "Operand", "Seed", "Shape", "Size", "Target")}
+autodoc_mock_imports = ["jax", "jax_tvm_ffi"]

@@ -18,6 +18,7 @@ SUITES = dict.fromkeys(
         "test_torch_distributions",
         "test_torch_seeds",
         "test_real_models",
+        "test_llm_peers",
         "test_cuda",
         "test_cuda_stand_ins",
     ),

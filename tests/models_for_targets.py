@@ -1,7 +1,9 @@
 """Graphs that hold one of each kind of kernel."""
 
+import numpy as np
+
 import tvm_random as tr
-from graphs import module, var
+from graphs import const, module, op, var
 from tvm_random.compat import cinn, jax, relay, tensorflow, torch_cuda, xla2018
 
 
@@ -47,6 +49,10 @@ def without_float64(key, x):
     rng, seeds = tr.Rng(tr.split_many(key, 4)), jax.split_tuple(jax.key(1), 8)
     draws = [getattr(rng, name)(99) for name in ("bits", "uniform", "truncated_normal", "gumbel", "exponential")]
     draws += [rng.bernoulli(99, 0.5), rng.categorical(x), rng.sample_tokens(x, 0.7, 40, 0.9, 0.01)]
+    rows = tr.llm.penalize(x, op.greater(x, const(1)), 1.2, 0.1)
+    tokens = rng.sample_tokens(rows, top_k=9, mask=np.full((4, 16), 0x5555AAAA, "int32"))
+    draws += [tokens, *tr.llm.logprobs(rows, tokens, 3), tr.llm.probabilities(x, top_p=0.5)]
+    draws += [rng.normal(99, engine="ars"), rng.stochastic_round(x, "bfloat16")]
     draws += [getattr(jax, name)(seeds[n], 99) for n, name in enumerate(("bits", "uniform", "normal", "gumbel"))]
     draws += [jax.truncated_normal(seeds[4], -1, 2, 99), jax.randint(seeds[5], 99, 0, 9)]
     return [*draws, jax.categorical(seeds[6], x), jax.bernoulli(seeds[7], 0.3, 99), *core(tr.threefry_key(3), x)]

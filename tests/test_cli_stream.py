@@ -1,3 +1,4 @@
+import functools
 import signal
 import subprocess
 import sys
@@ -53,8 +54,9 @@ def test_stream_ends_quietly_when_its_reader_does():
 
 
 def test_stream_ends_quietly_on_an_interrupt():
-    command = [sys.executable, "-m", "tvm_random", "stream"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+    command = [sys.executable, "-m", "tvm_random", "stream", "--bytes", str(2**28)]
+    heed = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # A background job inherits SIG_IGN.
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, preexec_fn=heed) as process:
         process.stdout.read(8)
         process.send_signal(signal.SIGINT)
         assert (process.communicate()[1], process.returncode) == (b"", 130)

@@ -11,15 +11,15 @@ import pytest
 from graphs import LEGACY, relax_only
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"(?:<!-- (relax) -->\n)?```python\n(.*?)```", re.DOTALL)
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"(?:<!-- (relax|relay) -->\n)?```python\n(.*?)```", re.DOTALL)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name)
 @pytest.mark.slow
 def test_examples_in_the_manual(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    blocks = [code for host, code in BLOCK.findall(page.read_text()) if not (host and LEGACY)]
+    blocks = [code for host, code in BLOCK.findall(page.read_text()) if host in ("", "relay" if LEGACY else "relax")]
     Path("example.py").write_text("\n".join(blocks))  # TVMScript reads its source from a file.
     subprocess.run([sys.executable, "example.py"], check=True)
 
@@ -52,6 +52,7 @@ def test_quickstart(tmp_path):
         pytest.param("04_text_generation", marks=[relax_only, pytest.mark.download]),
         pytest.param("05_imported_models", marks=relax_only),
         pytest.param("06_monte_carlo", marks=relax_only),
+        pytest.param("07_speech", marks=[relax_only, pytest.mark.download]),
     ],
 )
 @pytest.mark.slow

@@ -5,7 +5,7 @@ import pytest
 import tvm
 
 import tvm_random as tr
-from graphs import KEY, built, const, module, op, refused, symbol, var
+from graphs import KEY, built, const, module, op, refused, relay_only, symbol, var
 from tvm_random.compat import cinn, jax, tensorflow, torch_cuda, xla2018
 
 
@@ -123,3 +123,16 @@ def test_symbolic_shapes_that_turn_out_not_to_fit(target):
     assert np.array_equal(f(KEY, x, x[:1] / 2)[0], f(KEY, x, x / 2)[0])
     with pytest.raises(Exception, match="dropout: rate must broadcast"):
         f(KEY, x, x[:50])
+
+
+@relay_only
+@pytest.mark.parametrize("module", [tr, tr.compat.relay])
+@pytest.mark.parametrize("error", ["TVMError", "TypeError"])
+def test_on_relay_a_bad_key_is_also_tvms_error(module, error):
+    from tvm.relay.testing import run_infer_type
+
+    short = const(range(9), "uint64")
+    for key in (short, short + short, var("key", (10,), "float32")):
+        for use in (module.threefry_split, lambda key: module.threefry_generate(key, (12,))):
+            with pytest.raises(getattr(tvm.error, error, TypeError), match="key must be uint64"):
+                run_infer_type(use(key))

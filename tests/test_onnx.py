@@ -329,3 +329,33 @@ def test_part_of_a_symbolic_shape(bounds, sizes):
     nodes += [node("ConstantOfShape", "t", "z"), node("RandomUniformLike", "z")]
     [y] = imported(nodes, [value("x", ["n", 8, 2])], three=[3])(KEY, np.zeros((5, 8, 2), "float32"))
     same(y, oracle.uniform(stream(0), (*sizes, 3)))
+
+
+def parsed(graph):
+    return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 18]> {graph}')
+
+
+def test_noise_in_a_shape_as_tf2onnx_writes_it_and_noise_like_a_shape():
+    model = parsed("""g (float[n, 3] x) => (float[n, 3] y, float[2] z) {
+        shape = Shape(x)
+        narrow = Cast <to = 6> (shape)
+        wide = Cast <to = 7> (narrow)
+        zeros = ConstantOfShape(wide)
+        y = RandomUniformLike(zeros)
+        z = RandomUniformLike <dtype = 1> (shape)
+    }""")
+    y, z = built(tr.frontend.from_onnx(model))(KEY, np.ones((5, 3), "float32"))
+    same(y, oracle.uniform(oracle.fold_in(KEY, 0), (5, 3)))
+    same(z, oracle.uniform(oracle.fold_in(KEY, 1), (2,)))
+
+
+def test_weights_can_stay_parameters():
+    model = parsed("""g (float[2] x) => (float[2] y) <float[2] w = {2, 4}> {
+        noise = RandomUniformLike(x)
+        y = Mul(noise, w)
+    }""")
+    mod = tr.frontend.from_onnx(model, keep_params_as_input=True)
+    [weight] = mod.attrs["params"].values() if LEGACY else mod["main"].attrs["params"]
+    same(weight.numpy(), np.float32([2, 4]))
+    [y] = built(mod)(KEY, np.ones(2, "float32"), np.float32([8, 16]))
+    same(y, oracle.uniform(oracle.fold_in(KEY, 0), (2,)) * np.float32([8, 16]))

@@ -66,52 +66,19 @@ def session(model):
     return runtime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
 
 
-def inputs_from(voice, noise):
-    """The values, other than constants, that the nodes from `noise` on take from those before it."""
-    producers = {name: node for node in voice.graph.node for name in node.output}
-    weights = {tensor.name for tensor in voice.graph.initializer}
-    noisy, needed = set(noise.output), dict.fromkeys(noise.input)
-    for node in voice.graph.node:
-        if noisy & set(node.input):
-            noisy |= set(node.output)
-            needed |= dict.fromkeys(node.input)
-    return [name for name in needed if name and name not in noisy | weights and producers[name].op_type != "Constant"]
-
-
 @pytest.mark.download
 @pytest.mark.filterwarnings("ignore:Renaming name")
-def test_piper_from_its_second_noise_node_to_the_audio():
-    hub = pytest.importorskip("huggingface_hub")
-    voice = onnx.load(
-        hub.hf_hub_download("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
+@pytest.mark.parametrize("name", ["en_US-ljspeech-medium", "en_US-john-medium", "en_GB-cori-high"])
+def test_a_whole_piper_voice(name):
+    path = pytest.importorskip("huggingface_hub").hf_hub_download(
+        "rhasspy/piper-voices", f"en/{name.replace('-', '/')}/{name}.onnx"
     )
-    _, noise = (node for node in voice.graph.node if node.op_type == "RandomNormalLike")
-    names = inputs_from(voice, noise)
-
-    # The first part runs in onnxruntime, on the phonemes of "hello world", and gives the second its inputs.
-    voice.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
-    phonemes = np.array(
-        [[1, 0, 20, 0, 59, 0, 24, 0, 120, 0, 27, 0, 100, 0, 3, 0, 35, 0, 120, 0, 62, 0, 24, 0, 17, 0, 2]]
-    )
-    request = {"input": phonemes, "input_lengths": [phonemes.size], "scales": np.array([0.667, 1, 0], "float32")}
-    feed = dict(zip(names, session(voice).run(names, request), strict=True))
-    del voice.graph.output[1:]
-
-    def declared(name, array):
-        return onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
-
-    def second_part(inputs):
-        del voice.graph.value_info[:]
-        voice.graph.value_info.extend(declared(*item) for item in inputs.items())
-        return onnx.utils.Extractor(voice).extract_model(list(inputs), ["output"])
-
-    run = built(tr.frontend.from_onnx(second_part(feed)))
-    [audio] = run(KEY, *feed.values())
-    same_noise = oracle.normal(oracle.fold_in(KEY, 0), feed[noise.input[0]].shape).astype("float32")
-    fed = {**feed, noise.output[0]: same_noise}
-    [want] = session(second_part(fed)).run(None, fed)
-
-    assert audio.shape == want.shape and abs(want).max() > 0.1
-    print(f"{audio.size} samples, peak {abs(want).max():.2f}, largest error {abs(audio - want).max():.1e}")
-    np.testing.assert_allclose(audio, want, atol=1e-4)
-    assert abs(run(tr.key_data(1), *feed.values())[0] - want).max() > 0.05
+    run, theirs = built(tr.frontend.from_onnx(path)), session(onnx.load(path))
+    hello_world = [1, 0, 20, 0, 59, 0, 24, 0, 120, 0, 27, 0, 100, 0, 3, 0, 35, 0, 120, 0, 62, 0, 24, 0, 17, 0, 2]
+    for phonemes in (hello_world[:3], hello_world * 3, hello_world):
+        request = {"input": [phonemes], "input_lengths": [len(phonemes)], "scales": np.float32([0, 1, 0])}
+        [audio], [want] = run(KEY, *request.values()), theirs.run(None, request)
+        np.testing.assert_allclose(audio, want, atol=2e-4)
+    assert abs(want).max() > 0.05
+    first, again, other = (run(tr.key_data(n), [phonemes], [27], np.float32([0.667, 1, 0.8]))[0] for n in (0, 0, 1))
+    assert np.array_equal(first, again) and not np.array_equal(first, other)

@@ -36,7 +36,7 @@ class Cpu:
 
 
 CPUS = {
-    "aarch64": Cpu("aarch64-linux-gnu", "+neon", "aarch64-linux-gnu-gcc -static", ("qemu-aarch64",)),
+    "aarch64": Cpu("aarch64-linux-gnu", "+neon +aes", "aarch64-linux-gnu-gcc -static", ("qemu-aarch64",)),
     "armv7": Cpu(
         "armv7a-linux-gnueabihf", "+neon", "arm-linux-gnueabihf-gcc -static", ("qemu-arm",), "mfloat-abi=hard"
     ),

@@ -1,6 +1,6 @@
 """The numbers of `tvm.relay.random` in TVM 0.19, with its signatures, on both hosts and every target.
 
-Its faults come with them: see docs/compat.md. Do not mix these keys with those of the native stream.
+Its faults come with them: see docs/relay.md. Do not mix these keys with those of the native stream.
 """
 
 from __future__ import annotations

@@ -92,7 +92,7 @@ class _Importer(ExportedProgramImporter):
                         self.env[operand] = RelaxBuilder(self.block_builder).checked(self.env[operand], shape)
             return converter(node)
 
-    def _convert_stock(self, otherwise: Callable[[Any], Any], node: Any) -> Any:
+    def _convert_stock(self, otherwise: Any, node: Any) -> Any:
         builder = RelaxBuilder(self.block_builder)
         result = STOCK[node.target.__name__](self._use(node, builder), builder)
         return otherwise(node) if result is None else result
