@@ -70,14 +70,17 @@ def costs():
 def chart(results, path):
     import matplotlib.pyplot as plt
 
-    shown = [result for result in results if result["name"] in ("uniform", "normal", "dropout, fused")]
-    figure, axes = plt.subplots(1, len(shown), figsize=(10, 2.3), sharex=True, layout="constrained")
-    for axis, result in zip(np.atleast_1d(axes), shown, strict=True):
-        rates = sorted((rate / 1e6, name) for name, rate in result["rates"].items() if name not in timing.REFERENCES)
-        names = [name.replace("ours", "tvm_random") for _, name in rates]
-        bars = axis.barh(names, [rate for rate, _ in rates], color=["C0" if n == "ours" else "0.7" for _, n in rates])
+    rows = {result["name"]: result["rates"] for result in results}
+    figure, axes = plt.subplots(1, 3, figsize=(11, 2.8), sharex=True, layout="constrained")
+    for axis, job in zip(axes, ("uniform, {}, 2^20", "normal, {}, 2^20", "dropout, {}"), strict=True):
+        own = {f"ours, {engine}": rows[job.format(engine)]["ours"] for engine in ("ars", "threefry")}
+        peers = {
+            name: rate for name, rate in rows[job.format("ars")].items() if name not in ("ours", *timing.REFERENCES)
+        }
+        names, rates = zip(*sorted((own | peers).items(), key=lambda item: item[1]), strict=True)
+        bars = axis.barh(names, np.divide(rates, 1e6), color=["C0" if name in own else "0.7" for name in names])
         axis.bar_label(bars, fmt="{:,.0f}", padding=2)
-        axis.set(title=result["name"], xticks=[], xmargin=0.2, ylim=(len(rates) - 5.5, len(rates) - 0.5))
+        axis.set(title=job.partition(",")[0], xticks=[], xmargin=0.2, ylim=(len(rates) - 9.5, len(rates) - 0.5))
         axis.spines[["top", "right", "bottom"]].set_visible(False)
     figure.supxlabel("million float32 a second, one thread", fontsize=10)
     figure.savefig(path, dpi=110)

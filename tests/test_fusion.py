@@ -158,6 +158,7 @@ def test_narrow_floats_are_rounded_between_fused_operators(target, dtype):
     same(built(mod, target)(KEY, x)[0], oracle.dropout(KEY, x * x, 0.3) + x)
 
 
+@pytest.mark.slow
 def test_a_chain_of_a_thousand_splits():
     def descend(key):
         for n in range(1000):

@@ -97,6 +97,7 @@ np.save(sys.argv[2], y.numpy())
 
 
 @pytest.mark.parametrize("threads", [1, 2, 3])
+@pytest.mark.slow
 def test_an_exported_model_is_small_and_runs_without_this_package(tmp_path, threads):
     def model(x):
         key, weight = tr.uniform(tr.threefry_key(7), (4096, 4096))
@@ -276,6 +277,7 @@ with multiprocessing.get_context("fork").Pool(2) as pool:
 """
 
 
+@pytest.mark.slow
 def test_jit_in_a_forked_child():
     subprocess.run([sys.executable, "-c", FORK], check=True, env=os.environ | {"TVM_NUM_THREADS": "2"})
 
@@ -289,6 +291,7 @@ def test_a_read_is_not_moved_past_a_write_in_place():
 
 
 @relax_only
+@pytest.mark.slow
 def test_a_tvm_of_another_version_is_named():
     code = "import tvm; tvm.__version__ = '0.26.0'; import tvm_random"
     assert "needs TVM 0.27" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr

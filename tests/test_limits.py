@@ -69,5 +69,6 @@ def a_chain_that_is_read_out_of_order():
 @pytest.mark.parametrize(
     "job", [largest_draws, pytest.param(a_long_trace, marks=relax_only), a_chain_that_is_read_out_of_order]
 )
+@pytest.mark.slow
 def test_it_finishes(job):
     finishes(job)

@@ -82,6 +82,6 @@ def check(seed, target):
             same(got, want)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", [pytest.param(n, marks=[pytest.mark.mathematics] * (n > 2)) for n in range(8)])
 def test_random_graphs(target, seed):
     check(seed + 100 * (target is not None), target)

@@ -1,7 +1,6 @@
 """Weight initialisers, with torch's conventions, and a model's whole initialisation as one compiled function.
 
-An initialiser is `(key, shape, dtype="float32", *, rows=None) -> (next_key, values)`. A weight's shape is
-(outputs, inputs, *kernel). `rows=(start, stop)` gives just that part of the first axis, exactly as in the whole.
+An initialiser is `(key, shape, dtype="float32", *, rows=None) -> (next_key, values)`.
 """
 
 from __future__ import annotations
@@ -449,7 +448,7 @@ def module(
     model
         A Relay or Relax function or module, an `nn.Module`, or a dict of shapes or arrays.
     rules
-        Initialisers by name or pattern, such as "*.bias". The first match counts. With none, a matrix is
+        Initialisers by name or pattern, such as `*.bias`. The first match counts. With none, a matrix is
         `kaiming_uniform`, the scale of a norm is 1, and other vectors are 0.
     skip
         Names or patterns of the parameters that are inputs.
@@ -483,7 +482,7 @@ def bind(
     model
         A Relay or Relax function or module.
     rules
-        Initialisers by name or pattern, such as "*.bias". The first match counts. With none, a matrix is
+        Initialisers by name or pattern, such as `*.bias`. The first match counts. With none, a matrix is
         `kaiming_uniform`, the scale of a norm is 1, and other vectors are 0.
     skip
         Names or patterns of the parameters that are inputs.
@@ -528,7 +527,7 @@ def compile(
     model
         A Relay or Relax function or module, an `nn.Module`, or a dict of shapes or arrays.
     rules
-        Initialisers by name or pattern, such as "*.bias". The first match counts. With none, a matrix is
+        Initialisers by name or pattern, such as `*.bias`. The first match counts. With none, a matrix is
         `kaiming_uniform`, the scale of a norm is 1, and other vectors are 0.
     skip
         Names or patterns of the parameters that are inputs.
