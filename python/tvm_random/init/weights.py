@@ -1,47 +1,22 @@
-"""Weight initialisers, with torch's conventions, and a model's whole initialisation as one compiled function.
-
-An initialiser is `(key, shape, dtype="float32", *, rows=None) -> (next_key, values)`.
-"""
+"""Initialisers of one weight."""
 
 from __future__ import annotations
 
-import fnmatch
-import functools
 import math
 import numbers
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import tvm
 
 from topi_kernels.streams.engines import Substreams
 
-from .compiler import as_module
-from .core.op import FLOATS, INTEGERS, Call, Graph
-from .core.rules import finite
-from .hosts import host
-from .ops import normal, uniform
-from .ops.apply import dimensions, dtype_name
-from .ops.keys import fold_in, key_input, threefry_key
-from .ops.native import declare, draw
-from .rng import name_number
-from .tracing import jit
-from .typing import DType, Key, Seed, Shape, Target, Tensor
-
-__all__ = [
-    "bind",
-    "compile",
-    "constant",
-    "fans",
-    "kaiming_normal",
-    "kaiming_uniform",
-    "lecun_normal",
-    "lecun_uniform",
-    "module",
-    "xavier_normal",
-    "xavier_uniform",
-]
+from ..core.op import FLOATS, INTEGERS, Call, Graph
+from ..core.rules import finite
+from ..ops import normal, uniform
+from ..ops.apply import dimensions
+from ..ops.native import declare, draw
+from ..typing import DType, Key, Shape, Tensor
 
 Rows = tuple[int, int] | None
 Initialiser = Callable[..., Graph]
@@ -70,7 +45,7 @@ _CONSTANT = declare(
 )
 
 
-def _sizes(op: str, shape: Any) -> tuple[int, ...]:
+def fixed_sizes(op: str, shape: Any) -> tuple[int, ...]:
     sizes = dimensions(op, shape)
     if not all(isinstance(size, int) for size in sizes):
         raise TypeError(f"{op}: shape must be known when the graph is built, got {list(sizes)}.")
@@ -78,7 +53,7 @@ def _sizes(op: str, shape: Any) -> tuple[int, ...]:
 
 
 def _fans(op: str, shape: Any) -> tuple[int, int]:
-    if len(sizes := _sizes(op, shape)) < 2:
+    if len(sizes := fixed_sizes(op, shape)) < 2:
         raise ValueError(
             f"{op}: shape must have two or more axes to have fans, got {list(sizes)}. Use constant for a bias."
         )
@@ -110,10 +85,10 @@ def fans(shape: Shape) -> tuple[int, int]:
 
 def _shard(op: str, shape: Any, rows: Rows) -> tuple[tuple[int, ...], int]:
     """Its shape and its offset."""
-    sizes = _sizes(op, shape)
+    sizes = fixed_sizes(op, shape)
     if rows is None:
         return sizes, 0
-    bounds = _sizes(op, rows) if isinstance(rows, (tuple, list, np.ndarray)) else ()
+    bounds = fixed_sizes(op, rows) if isinstance(rows, (tuple, list, np.ndarray)) else ()
     if not sizes or len(bounds) != 2 or not bounds[0] <= bounds[1] <= sizes[0]:
         raise ValueError(f"{op}: rows must be (start, stop) within the first axis of {list(sizes)}, got {rows}.")
     return (bounds[1] - bounds[0], *sizes[1:]), bounds[0] * math.prod(sizes[1:])
@@ -387,164 +362,3 @@ def constant(
     [1.0, 1.0]
     """
     return draw(_CONSTANT, key, _shard("constant", shape, rows)[0], dtype=dtype, value=value, engine="threefry")
-
-
-def _default(name: str, shape: tuple[int, ...], dtype: str) -> Initialiser:
-    last = name.lower()
-    if "float" not in dtype or last.endswith(("bias", "beta", "mean")):
-        return constant
-    if len(shape) > 1:
-        return kaiming_uniform
-    return functools.partial(constant, value=1.0) if last.endswith(("weight", "gamma", "scale", "var")) else constant
-
-
-def _tracer(
-    model: Any, rules: Mapping[str, Initialiser] | None, skip: Collection[str], rows: Mapping[str, Rows] | None
-) -> Callable:
-    if isinstance(model, Mapping):
-        found = {n: (x.shape, x.dtype) if hasattr(x, "dtype") else (x, "float32") for n, x in model.items()}
-    else:
-        found = host.parameters_of(model)
-    skip, rules, rows = [skip] if isinstance(skip, str) else skip, rules or {}, rows or {}
-    for argument, patterns in (("rules", rules), ("skip", skip), ("rows", rows)):
-        for pattern in patterns:
-            if not any(_matches(name, pattern) for name in found):
-                raise ValueError(f"init: {pattern!r} in {argument} matches none of the parameters {', '.join(found)}.")
-    is_key = {name for name, (shape, dtype) in found.items() if str(dtype) == "uint64" and list(shape)[-1:] == [10]}
-    names = [name for name in found if name not in is_key and not any(_matches(name, pattern) for pattern in skip)]
-    if not names:
-        raise ValueError("init: model has no parameters to initialise.")
-
-    def one(key: Graph, name: str) -> Graph:
-        shape, dtype = _sizes(f"init: {name}", found[name][0]), dtype_name(f"init: {name}", found[name][1])
-        rule = _first(rules, name) or _default(name, shape, dtype)
-        shard = {"rows": part} if (part := _first(rows, name)) is not None else {}
-        # Constants need no key of their own, and without one those of one shape share a kernel.
-        own = key if getattr(rule, "func", rule) is constant else fold_in(key, name_number("init", name))
-        return rule(own, shape, dtype, **shard)[1]
-
-    return lambda key: {name: one(key, name) for name in names}
-
-
-def _matches(name: str, pattern: str) -> bool:
-    return name == pattern or fnmatch.fnmatchcase(name, pattern)
-
-
-def _first(table: Mapping[str, Any], name: str) -> Any:
-    return next((entry for pattern, entry in table.items() if _matches(name, pattern)), None)
-
-
-def module(
-    model: Any,
-    rules: Mapping[str, Initialiser] | None = None,
-    *,
-    skip: Collection[str] = (),
-    rows: Mapping[str, Rows] | None = None,
-) -> tvm.IRModule:
-    """Gives the initialisation of a model's parameters as a graph, to compile and export.
-
-    Parameters
-    ----------
-    model
-        A Relay or Relax function or module, an `nn.Module`, or a dict of shapes or arrays.
-    rules
-        Initialisers by name or pattern, such as `*.bias`. The first match counts. With none, a matrix is
-        `kaiming_uniform`, the scale of a norm is 1, and other vectors are 0.
-    skip
-        Names or patterns of the parameters that are inputs.
-    rows
-        (start, stop) of the first axis, by name or pattern, to draw only a shard.
-
-    Returns
-    -------
-    mod : IRModule
-        Its `main(key)` gives a tuple of the parameters, in order, with the values of `compile`.
-
-    Examples
-    --------
-    >>> library = tr.compile(tr.init.module({"fc.weight": (4, 8), "fc.bias": (4,)}))
-    """
-    key, trace = key_input(), _tracer(model, rules, skip, rows)
-    return host.module([key], lambda: list(trace(key).values()))
-
-
-def bind(
-    model: tvm.IRModule | tvm.ir.BaseFunc,
-    rules: Mapping[str, Initialiser] | None = None,
-    *,
-    skip: Collection[str] = (),
-    key: Seed | None = None,
-) -> tvm.IRModule:
-    """Makes a model draw its own weights in each call, so that its library stores none.
-
-    Parameters
-    ----------
-    model
-        A Relay or Relax function or module.
-    rules
-        Initialisers by name or pattern, such as `*.bias`. The first match counts. With none, a matrix is
-        `kaiming_uniform`, the scale of a norm is 1, and other vectors are 0.
-    skip
-        Names or patterns of the parameters that are inputs.
-    key
-        A seed, or a key's array. With None, `main` takes the key as a new first parameter, `init_rng`.
-
-    Returns
-    -------
-    mod : IRModule
-        The model without those parameters. The weights are those that `compile` gives for the key.
-
-    Examples
-    --------
-    >>> from tvm import relax
-    >>> x, weight = (relax.Var(name, relax.TensorType((8, 8), "float32")) for name in ("x", "weight"))
-    >>> builder = relax.BlockBuilder()
-    >>> with builder.function("main", [x, weight]):
-    ...     _ = builder.emit_func_output(relax.op.matmul(x, weight))
-    >>> len(tr.init.bind(builder.get(), skip="x", key=7)["main"].params)
-    1
-    """
-    if not isinstance(model, (tvm.IRModule, tvm.ir.BaseFunc)):
-        raise TypeError(f"init.bind: model must be a function or an IRModule, got {type(model).__name__}. Export it.")
-    mod, trace = as_module("init.bind", model), _tracer(model, rules, skip, None)
-    if key is None:
-        return host.bind_parameters(mod, trace(given := key_input("init_rng")), [given])
-    return host.bind_parameters(mod, trace(threefry_key(key) if np.ndim(key) == 0 else key), [])
-
-
-def compile(
-    model: Any,
-    rules: Mapping[str, Initialiser] | None = None,
-    *,
-    skip: Collection[str] = (),
-    rows: Mapping[str, Rows] | None = None,
-    target: Target = None,
-) -> Callable[[np.ndarray], dict[str, np.ndarray]]:
-    """Compiles the initialisation of all of a model's parameters into one function.
-
-    Parameters
-    ----------
-    model
-        A Relay or Relax function or module, an `nn.Module`, or a dict of shapes or arrays.
-    rules
-        Initialisers by name or pattern, such as `*.bias`. The first match counts. With none, a matrix is
-        `kaiming_uniform`, the scale of a norm is 1, and other vectors are 0.
-    skip
-        Names or patterns of the parameters that are inputs.
-    rows
-        (start, stop) of the first axis, by name or pattern, to draw only a shard.
-    target
-        A TVM target, or its name or dict. None is this CPU.
-
-    Returns
-    -------
-    init : callable
-        `init(key)` gives each parameter by name, as an array. Its values depend only on the key and that name.
-
-    Examples
-    --------
-    >>> init = tr.init.compile({"fc.weight": (4, 8), "fc.bias": (4,)}, {"*.weight": tr.init.xavier_normal})
-    >>> {name: x.shape for name, x in init(tr.key_data(0)).items()}
-    {'fc.weight': (4, 8), 'fc.bias': (4,)}
-    """
-    return jit(_tracer(model, rules, skip, rows), target)
