@@ -157,6 +157,14 @@ def test_the_cache_is_keyed_by_the_graph_and_the_target_and_outlasts_damage(cach
     assert len(compiled) == 6
 
 
+def test_generators_and_loops_run_from_the_cache(cache):
+    for _ in range(2):
+        tr.eager._kernel.cache_clear()
+        same(tr.Generator(0).bits(5), oracle.bits(oracle.key(0), (5,)))
+        assert tr.jit(lambda key, x: tr.loop(key, 3, lambda key, i, x: x + x, x)[1])(KEY, 1.0) == 8
+    assert (len(list(cache[0].iterdir())), cache[1]) == (2, [1])
+
+
 def test_the_cache_is_bounded_and_can_be_off_or_unusable(cache, monkeypatch):
     folder, compiled = cache
     check_a_draw(5)

@@ -54,7 +54,7 @@ CALLS |= (
         "image.resize2d": lambda f, x, y: f(x, (4, 9), method="nearest_neighbor"),
         "invert_permutation": lambda f, x, y: f(op.argsort(cast(op.reshape(x, -1), "float32"))),
         "layout_transform": lambda f, x, y: f(x, "NCHW", "NCHW2c"),
-        "nn.batch_to_space_nd": lambda f, x, y: f(x, [2], [[0, 0]]),
+        "nn.batch_to_space_nd": lambda f, x, y: f(x, [2, 1], [[0, 0], [0, 0]]),
         "nn.bias_add": lambda f, x, y: f(x, op.max(y, [0, 2, 3])),
         "nn.depth_to_space": lambda f, x, y: f(x, 2),
         "nn.dilate": lambda f, x, y: f(x, (1, 1, 2, 2)),
@@ -112,8 +112,8 @@ def is_accepted(name, dtype):
         return False
     if LEGACY and "float16" in dtype and re.fullmatch("a(sin|cos|tan)h?|(sin|cos)h|erf", name):
         return False  # The rule lets these pass, and then LLVM aborts the process, with or without a draw.
-    if LEGACY and (name, dtype) == ("concatenate", "bfloat16"):
-        return False  # Relay's own fusion reads the bits as integers, with no draw in the graph.
+    if LEGACY and (name, dtype) in (("concatenate", "bfloat16"), ("mod", "bfloat16")):
+        return False  # Relay itself reads the bits as integers, with no draw in the graph.
     with contextlib.suppress(Exception):
         mod = module(functools.partial(applied, name, dtype), *(var(n, SHAPE, "float32") for n in "xy"))
         if LEGACY:
@@ -144,8 +144,11 @@ def unfused(names, dtype, arrays):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_fused_equals_unfused(dtype):
-    names, key = [name for name in registry() if is_accepted(name, dtype)], tr.compat.jax.key_data(0)
+def test_fused_equals_unfused(dtype, request):
+    """Past the first two dtypes, each takes another third of the operators, unless it is asked for all."""
+    step = 1 if dtype in DTYPES[:2] or request.config.getoption("--in-depth") else 3
+    names = [name for name in list(registry())[DTYPES.index(dtype) % step :: step] if is_accepted(name, dtype)]
+    key, wrong = tr.compat.jax.key_data(0), []
     arrays, checked = tr.jit(lambda key: inputs(key, dtype))(key), set()
     tolerance = {"float16": 2e-3, "bfloat16": 2e-2, "float64": 1e-14}.get(dtype, 2e-6)
     for start in range(0, len(names), 8):
@@ -153,9 +156,12 @@ def test_fused_equals_unfused(dtype):
         keys = dict.fromkeys(wanted, key)
         got = tr.jit(lambda **keys: {n: applied(n, dtype, *inputs(key, dtype)) for n, key in keys.items()})(**keys)
         for name, want in wanted.items():
-            np.testing.assert_allclose(got[name], want, tolerance, tolerance, err_msg=name)
+            margin = max(tolerance, 2e-7 * (LEGACY and "erf" in name))  # Relay legalizes every erf to float32.
+            if got[name].shape != want.shape or not np.allclose(got[name], want, margin, margin, equal_nan=True):
+                wrong.append(name)
         checked |= set(wanted)
-    assert len(checked) > (70 if dtype == "float32" else 25)
+    assert wrong == []
+    assert len(checked) > (70 if dtype == "float32" else 25) // step
     assert dtype != "float32" or set(CALLS) - checked <= {"fixed_point_multiply"}
 
 

@@ -68,7 +68,7 @@ def compile_for_arrays(mod: Any, target: Any) -> Any:
 
 
 def compile_kernel(function: Any, target: Any) -> Any:
-    return tvm.build(function, target=target)
+    return tvm.build(function, target=target, name="kernel")
 
 
 def is_tuning() -> bool:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import tempfile
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,15 +15,24 @@ from tvm.runtime.vm import Executable, VirtualMachine
 
 from topi_kernels._tvm import own_dtype
 
-from .build import compile_kernel
+from .build import compile_kernel, export
 from .exprs import to_device, to_numpy
+
+
+def _runnable(compiled: Any, target: Any) -> Any:
+    """The target `c` gives source, which must first go through a C compiler."""
+    if target.kind.name != "c":
+        return compiled
+    with tempfile.TemporaryDirectory() as folder:
+        export(compiled, path := Path(folder, "kernels.so"))
+        return tvm.runtime.load_module(str(path))
 
 
 class Runner:
     """Calls a compiled `main` on NumPy arrays, from one thread at a time."""
 
     def __init__(self, compiled: Any, target: Any) -> None:
-        self.device = tvm.device(target.get_target_device_type(), 0)
+        compiled, self.device = _runnable(compiled, target), tvm.device(target.get_target_device_type(), 0)
         if isinstance(compiled, Executable) or getattr(compiled, "type_key", "") == "VMExecutable":
             self._vm, self.graph = VirtualMachine(compiled, self.device), None
         else:
@@ -48,11 +59,11 @@ def _flat(result: Any) -> list[np.ndarray]:
 
 def kernel_runner(function: Any, target: Any) -> Callable[..., np.ndarray]:
     """Calls a PrimFunc on NumPy arrays, and returns what it leaves in the last."""
-    built, device = compile_kernel(function, target), tvm.device(target.get_target_device_type(), 0)
+    built, device = _runnable(compile_kernel(function, target), target), tvm.device(target.get_target_device_type(), 0)
 
     def run(*arrays: np.ndarray) -> np.ndarray:
         tensors = [to_device(array, device) for array in arrays]
-        built(*tensors)
+        built["kernel"](*tensors)
         return to_numpy(tensors[-1])
 
     return run
@@ -98,4 +109,5 @@ def _shared(tensor: Any) -> np.ndarray:
 
 
 def in_place(compiled: Any) -> Callable[..., None]:
-    return lambda *arrays: compiled(*map(_view, arrays))
+    kernel = compiled["kernel"]
+    return lambda *arrays: kernel(*map(_view, arrays))
