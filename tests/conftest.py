@@ -25,6 +25,16 @@ SUITES = dict.fromkeys(
     "slow",
 )
 SUITES["test_other_targets"] = "targets"
+# Those in which cuda takes another way through Relay than through Relax. The others have the same kernels on both.
+CUDA_ON_RELAY = (
+    "test_vectors",
+    "test_cuda",
+    "test_cuda_stand_ins",
+    "test_fusion",
+    "test_regions",
+    "test_passes",
+    "test_loop",
+)
 
 
 @pytest.fixture(scope="session")
@@ -55,8 +65,11 @@ def pytest_collection_modifyitems(config, items):
 
     def is_wanted(item):
         marks = {mark.name for mark in item.iter_markers()}
-        slow = "slow" in marks or "cuda" in item.fixturenames
-        shallow = LEGACY and "mathematics" in marks and not config.getoption("--in-depth")
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        on_cuda = "cuda" in item.fixturenames or parameters.get("target") == "cuda"
+        slow = "slow" in marks or on_cuda or (LEGACY and "slow_on_relay" in marks)
+        deep = "mathematics" in marks or (on_cuda and item.path.stem not in CUDA_ON_RELAY)
+        shallow = LEGACY and deep and not config.getoption("--in-depth")
         in_suite = config.getoption("--suite") in ("all", SUITES.get(item.path.stem, "slow" if slow else "quick"))
         return in_suite and not shallow and ("relax_only" if LEGACY else "relay_only") not in marks
 

@@ -23,6 +23,7 @@ def runs_here(path):
 
 
 @pytest.mark.parametrize("path", [path for path in PATHS if runs_here(path)])
+@pytest.mark.slow_on_relay
 def test_each_path_gives_the_known_answers_and_the_stream(path):
     known = [case for case in cases_of("random123") if case["op"] == "ars4x32"]
     assert len(known) == 9 and failures(known, PATHS[path]) == []

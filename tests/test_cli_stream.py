@@ -45,6 +45,7 @@ def test_stream(capsysbinary, mode, want):
     same(words[-len(expected) :], expected)
 
 
+@pytest.mark.mathematics
 def test_stream_ends_quietly_when_its_reader_does():
     command = [sys.executable, "-m", "tvm_random", "stream", "--engine", "philox"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
@@ -53,6 +54,7 @@ def test_stream_ends_quietly_when_its_reader_does():
         assert (process.stderr.read(), process.wait()) == (b"", 0)
 
 
+@pytest.mark.mathematics
 def test_stream_ends_quietly_on_an_interrupt():
     command = [sys.executable, "-m", "tvm_random", "stream", "--bytes", str(2**28)]
     heed = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # A background job inherits SIG_IGN.

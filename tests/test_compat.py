@@ -111,6 +111,7 @@ def test_our_kernel_inside_jax(partitionable):
     ],
     ids=["jax", "xla2018", "tensorflow", "torch_cuda", "relay"],
 )
+@pytest.mark.slow_on_relay
 def test_a_stream_fuses_with_its_consumer(target, key, draw):
     x = np.arange(31, dtype="float32")
     mod = module(lambda key, x: draw(key) * x + const(1), *like(key, x))

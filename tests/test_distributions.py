@@ -174,6 +174,7 @@ def test_counts_at_their_ends(target):
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("classes", [3, 100])
 @pytest.mark.mathematics
+@pytest.mark.slow
 def test_dirichlet(dtype, classes):
     alpha = np.linspace(0.8, 3, classes)
     draw = tr.jit(lambda key, alpha: tr.dirichlet(key, 60_000, dtype, alpha=alpha)[1])

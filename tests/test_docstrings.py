@@ -106,6 +106,7 @@ tr.Rng(tr.key_input()).cauchy(3)  # wrong
 @relax_only
 def test_mypy_rejects_a_users_mistakes_and_nothing_else(tmp_path):
     (tmp_path / "program.py").write_text(PROGRAM)
+    (tmp_path / "mypy.ini").write_text("[mypy]\n[mypy-torch.*,jax.*,onnx.*]\nfollow_imports = skip\n")  # To save time.
     command = [sys.executable, "-m", "mypy", "--strict", "program.py"]
     report = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
     wrong = {str(n) for n, line in enumerate(PROGRAM.splitlines(), 1) if line.endswith("# wrong")}

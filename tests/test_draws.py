@@ -13,6 +13,7 @@ def noise(shape, dtype="float32"):
     return np.random.default_rng(0).normal(size=shape).astype(dtype)
 
 
+@pytest.mark.mathematics
 def test_odd_shapes(target):
     shapes = [
         (),
@@ -34,6 +35,7 @@ def test_odd_shapes(target):
 
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.mathematics
 def test_float_draws(target, engine, dtype):
     x, where = noise((5, 203), dtype), {"engine": engine, "offset": 77}
 
@@ -168,6 +170,7 @@ def test_normal_mean_and_scale(target):
 
 
 @pytest.mark.parametrize("cpu", ["x86-64", "haswell"])
+@pytest.mark.mathematics
 def test_narrower_vectors_give_the_same_values(cpu):
     target = {"kind": "llvm", "mcpu": cpu}
     for engine in ENGINES:

@@ -106,6 +106,7 @@ NEIGHBOURS = {
 
 
 @pytest.mark.parametrize("name", NEIGHBOURS)
+@pytest.mark.slow_on_relay
 def test_beside_stock_operators(target, name):
     graph, model = NEIGHBOURS[name]
     mod = module(lambda key, x: graph(*(tr.uniform(k, X.shape)[1] for k in tr.threefry_split(key)), x), *like(KEY, X))
@@ -171,6 +172,7 @@ def test_a_chain_of_a_thousand_splits():
     same(tr.jit(descend)(KEY), oracle.uniform(key, (5,)))
 
 
+@pytest.mark.slow_on_relay
 def test_a_chain_of_draws():
     def add_up(key):
         rng = tr.Rng(key)

@@ -47,6 +47,7 @@ def test_the_gradient_of_dropout_has_the_forward_mask(target):
 
 
 @pytest.mark.parametrize("draw", [tr.uniform, tr.normal, tr.normal_like, tr.laplace])
+@pytest.mark.slow_on_relay
 def test_gradients_of_parameters(target, draw):
     a, b, shape = -X[0], np.float32(3), const(X) if draw is tr.normal_like else X.shape
     mod, gradients = gradient(lambda key, a, b: draw(key, shape, "float32", a, b)[1] * const(X), *like(KEY, a, b))
@@ -124,6 +125,7 @@ def test_a_gradient_holds_the_quantile_fixed(name, dtype):
         np.testing.assert_allclose(got, want, *((2e-3, 2e-4) if dtype == "float32" else (2e-5, 1e-6)), err_msg=by)
 
 
+@pytest.mark.slow_on_relay
 def test_the_gradient_of_beta_has_the_mean_of_the_true_one(target):
     a, b = np.tile([[0.05, 0.7, 3, 50], [0.1, 2, 0.4, 20]], (20_000, 1, 1)).transpose(1, 0, 2)
     _, gradients = differentiated(tr.beta, {"alpha": a, "beta": b}, "float32", target)
@@ -132,6 +134,7 @@ def test_the_gradient_of_beta_has_the_mean_of_the_true_one(target):
         np.testing.assert_allclose(got.mean(0), want[0], 0.08)
 
 
+@pytest.mark.slow_on_relay
 def test_the_gradient_of_dirichlet_has_the_mean_of_the_true_one():
     alpha, weights, count = np.array([0.3, 0, 2, 9], "float32"), np.array([1, 5, -2, 0.5], "float32"), 100_000
     mod, gradients = gradient(lambda key, a: tr.dirichlet(key, count, alpha=a)[1] * const(weights), *like(KEY, alpha))

@@ -43,6 +43,7 @@ def parsed(mod):
 
 
 @pytest.mark.parametrize("reload", [parsed, lambda mod: tvm.ir.load_json(tvm.ir.save_json(mod))], ids=["text", "json"])
+@pytest.mark.slow_on_relay
 def test_a_graph_survives_being_stored(reload):
     key, x = like(KEY, X)
     seed, results = assorted(key, x)

@@ -61,6 +61,7 @@ def request(vocabulary):
     ("compiled_for", "vocabulary"),
     [(None, 5), (None, 257), (None, 140_001), pytest.param(40, 40, marks=pytest.mark.slow)],
 )
+@pytest.mark.mathematics
 def test_each_row_follows_its_own_settings_and_mask(compiled_for, vocabulary):
     rows, logits, allowed = request(vocabulary)
     serve = server(compiled_for, None)
@@ -163,6 +164,7 @@ def drafted(name, count):
 
 
 @pytest.mark.parametrize("name", DRAFTS)
+@pytest.mark.mathematics
 def test_verified_tokens_have_the_targets_distribution(name):
     _, drafts, q, _ = given = drafted(name, 100_000)
     tokens = verifier(None)(*given)[1]

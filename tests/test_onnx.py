@@ -196,6 +196,7 @@ def test_dropout_with_a_constant_training_mode(target, opset):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16", "float64"])
+@pytest.mark.slow_on_relay
 def test_dropout_with_a_run_time_ratio_and_mode(dtype):
     x = X.astype(dtype)
     x[:, ::7], x[:, 1::7] = 0, np.inf
@@ -208,6 +209,7 @@ def test_dropout_with_a_run_time_ratio_and_mode(dtype):
         same(z, oracle.dropout(stream(1), x, rate))
 
 
+@pytest.mark.slow_on_relay
 def test_symbolic_shapes_stay_symbolic():
     nodes = [
         node("RandomNormalLike", "x", "a"),

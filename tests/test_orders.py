@@ -79,6 +79,7 @@ def test_choice_without_replacement_draws_in_succession(p):
 
 @pytest.mark.parametrize("replace", [True, False])
 @pytest.mark.parametrize("weighted", [True, False])
+@pytest.mark.mathematics
 def test_choice_from_a_tensor(target, replace, weighted):
     a, p = np.arange(300 * 18, dtype="float32").reshape(300, 18), np.linspace(0, 1, 300)
     indices = run(lambda key, p: tr.choice(key, 300, (4, 50), replace, p if weighted else None)[1], KEY, p)

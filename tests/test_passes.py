@@ -3,6 +3,8 @@
 import inspect
 import math
 import re
+import sys
+import types
 import warnings
 
 import numpy as np
@@ -108,6 +110,7 @@ def test_mixed_precision(target, capfd):
     check(mod, None if LEGACY else target, atol=0.5)
 
 
+@pytest.mark.slow_on_relay
 def test_a_change_of_layout_adds_no_pass_over_memory(target):
     def converted(fn):
         with tvm.transform.PassContext(3):
@@ -186,10 +189,12 @@ def test_the_pipeline_comes_apart(target):
 
 @relax_only
 @pytest.mark.slow
-def test_a_short_real_tuning(tmp_path):
+def test_a_short_real_tuning(tmp_path, monkeypatch):
     from tvm.s_tir import meta_schedule
 
-    x, target = X.reshape(48, 19), as_target({"kind": "llvm", "mcpu": as_target(None).attrs["mcpu"], "num-cores": 2})
+    # Importing TVM's tensor intrinsics takes minutes, and this target has none.
+    monkeypatch.setitem(sys.modules, name := "tvm.s_tir.tensor_intrin", types.ModuleType(name))
+    x, target = X.reshape(48, 19), as_target({"kind": "llvm", "num-cores": 2})
     mod = module(lambda key, x: tr.dropout(key, dense(x, x), 0.5)[1], *like(KEY, x))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*already scheduled")
@@ -200,7 +205,7 @@ def test_a_short_real_tuning(tmp_path):
             str(tmp_path),
             4,
             num_trials_per_iter=2,
-            # The default first imports every tensor intrinsic, which outlasts its own time limit on a small machine.
+            # The default would import them too.
             builder=meta_schedule.builder.LocalBuilder(f_build=lambda mod, target, _: tvm.build(mod, target=target)),
             cost_model="random",
             strategy="replay-trace",
@@ -214,6 +219,7 @@ def test_a_short_real_tuning(tmp_path):
 
 
 @pytest.mark.parametrize("key", [None, 7, tr.key_data(7)], ids=["parameter", "seed", "array"])
+@pytest.mark.slow_on_relay
 def test_a_model_that_draws_its_own_weights(key):
     parameters = tr.key_input(), var("x", X.shape, "float32"), var("conv.weight", W.shape, "float32")
     mod, rules = module(network, *parameters), {"*.weight": tr.init.xavier_normal}

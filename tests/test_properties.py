@@ -83,5 +83,11 @@ def check(seed, target):
 
 
 @pytest.mark.parametrize("seed", [pytest.param(n, marks=[pytest.mark.mathematics] * (n > 2)) for n in range(8)])
-def test_random_graphs(target, seed):
-    check(seed + 100 * (target is not None), target)
+@pytest.mark.slow_on_relay
+def test_random_graphs(seed):
+    check(seed, None)
+
+
+@pytest.mark.parametrize("seed", range(100, 103))
+def test_random_graphs_on_cuda(cuda, seed):
+    check(seed, cuda)

@@ -76,6 +76,7 @@ def test_cuda_gives_the_cpus_tokens(cuda, vocabulary):
 
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.mathematics
+@pytest.mark.slow
 def test_narrow_and_wide_logits(dtype):
     tokens = sampler(2000, dtype)(np.ones(2000), 8000)
     assert tokens.mean() == pytest.approx(999.5, abs=25)
@@ -95,6 +96,7 @@ def test_masked_and_bad_rows(target, vocabulary):
         assert (tokens[:, [1, 2, 3, 5]] == [-1, -1, 2, 0]).all()
 
 
+@pytest.mark.mathematics
 def test_bad_settings_spoil_their_row_alone(target):
     sample, logits = sampler(75, "float32", target), some_logits(75)
     good = sample(logits, 3)
@@ -129,12 +131,14 @@ def test_a_row_is_the_same_alone_and_in_a_batch():
     assert batch.tolist() == alone
 
 
+@pytest.mark.mathematics
 def test_a_top_k_of_minus_one_is_no_limit():
     logits, keys = np.tile(some_logits(75), (40, 1)), tr.key_data(np.arange(40))
     same(sampler(75)(logits, top_k=-1), sampler(75)(logits))
     same(run(lambda keys, logits: tr.sample_tokens(keys, logits, top_k=-1)[1], keys, logits), sampler(75)(logits))
 
 
+@pytest.mark.mathematics
 def test_constant_settings_match_tensors():
     logits, settings = np.tile(some_logits(75), (40, 1)), SETTINGS[5]
     _, tokens = run(lambda keys, logits: tr.sample_tokens(keys, logits, **settings), tr.key_data(np.arange(40)), logits)

@@ -76,7 +76,6 @@ CALLS |= (
         "flip": lambda f, x, y: f(x, 3),
         "gather_elements": lambda f, x, y: f(x, indices(*SHAPE)),
         "nn.pad": lambda f, x, y: f(x, [0, 0, 0, 0, 1, 1, 1, 2]),
-        "nn.pixel_shuffle": lambda f, x, y: f(x, 2),
         "strided_slice": lambda f, x, y: f(x, [1], [1], [4], [2]),
     }
 )

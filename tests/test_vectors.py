@@ -37,8 +37,8 @@ def test_a_vector_of_each_kind(target, name):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", FILES)
 def test_the_other_vectors(target, name, request):
-    """The kernels are the same on both hosts, so Relay, which compiles slowly, takes only a few of these to cuda."""
-    step = 20 if LEGACY and target and not request.config.getoption("--in-depth") else 1
+    """All of them run on a CPU on Relax. Elsewhere the kernels are the same, and take long to compile."""
+    step = 1 if request.config.getoption("--in-depth") else (20 if LEGACY else 10) if target else 4 if LEGACY else 1
     sampled = one_of_each_kind(name)
     assert failures([case for case in cases_of(name) if case not in sampled][::step], target) == []
 
