@@ -55,7 +55,11 @@ _MKL_GENERATORS = {"Philox": 16 << 20, "ARS-5": 15 << 20, "SFMT": 13 << 20, "MT1
 
 @functools.cache
 def _mkl():
-    """Of the `mkl` package."""
+    """Of the `mkl` package. It keeps its fastest code for Intel's CPUs, so it is told that this is one."""
+    with tempfile.TemporaryDirectory() as folder:
+        source = b"static int yes(void) { return 1; } void *mkl_serv_get_cpu_true(void) { return yes; }"
+        subprocess.run(["cc", "-shared", "-xc", "-", "-o", f"{folder}/intel.so"], input=source, check=True)
+        ctypes.CDLL(f"{folder}/intel.so", ctypes.RTLD_GLOBAL)
     return next((ctypes.CDLL(path) for path in Path(sys.prefix, "lib").glob("libmkl_rt.so*")), None)
 
 

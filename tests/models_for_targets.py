@@ -3,7 +3,7 @@
 import numpy as np
 
 import tvm_random as tr
-from graphs import const, module, op, var
+from graphs import module, var
 from tvm_random.compat import cinn, jax, relay, tensorflow, torch_cuda, xla2018
 
 
@@ -49,7 +49,7 @@ def without_float64(key, x):
     rng, seeds = tr.Rng(tr.split_many(key, 4)), jax.split_tuple(jax.key(1), 8)
     draws = [getattr(rng, name)(99) for name in ("bits", "uniform", "truncated_normal", "gumbel", "exponential")]
     draws += [rng.bernoulli(99, 0.5), rng.categorical(x), rng.sample_tokens(x, 0.7, 40, 0.9, 0.01)]
-    rows = tr.llm.penalize(x, op.greater(x, const(1)), 1.2, 0.1)
+    rows = tr.llm.penalize(x, np.arange(500, dtype="int32") % 3, 1.2, 0.1)
     tokens = rng.sample_tokens(rows, top_k=9, mask=np.full((4, 16), 0x5555AAAA, "int32"))
     draws += [tokens, *tr.llm.logprobs(rows, tokens, 3), tr.llm.probabilities(x, top_p=0.5)]
     draws += [rng.normal(99, engine="ars"), rng.stochastic_round(x, "bfloat16")]
