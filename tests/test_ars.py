@@ -31,6 +31,15 @@ def test_each_path_gives_the_known_answers_and_the_stream(path):
     def draws(a, b):
         return tr.bits(a, 1001, engine="ars", offset=2**40 + 3)[1], tr.threefry_generate(b, 3, engine="ars")[1]
 
+    def long_draws(keys):
+        """They reuse the table of the first two rounds, until the key or the counter's sixth byte changes."""
+        return tr.bits(keys, 5000, engine="ars", offset=2**42 - 2500)[1]
+
+    keys = tr.key_data([1, 2, 1])
+    same(
+        run(long_draws, keys, target=PATHS[path]),
+        [oracle.bits(k, (5000,), engine="ars", offset=2**42 - 2500) for k in keys],
+    )
     narrow, wide = run(draws, KEY, KEY, target=PATHS[path])
     same(narrow, oracle.bits(KEY, (1001,), engine="ars", offset=2**40 + 3))
     same(wide, oracle.words64(KEY, (3,), "ars"))

@@ -82,9 +82,12 @@ def allocate(buffers: Sequence[Buffer], body: Stmt, *, for_llvm: bool) -> Stmt:
     """On a CPU, TVM would take a local array from its workspace pool, where it cannot be kept in registers."""
 
     def stack_space(buffer: Buffer) -> Expr | None:
-        if for_llvm and buffer.scope() == "local":
-            return tir.tvm_stack_alloca("shape", -(-int(buffer.shape[0]) * tvm.DataType(str(buffer.dtype)).bits // 64))
-        return None
+        if not for_llvm or buffer.scope() != "local":
+            return None
+        words = -(-int(buffer.shape[0]) * tvm.DataType(str(buffer.dtype)).bits // 64)
+        if words >= 512 and not LEGACY:  # This kind of slot has 16 words, and starts on a cache line.
+            return tir.tvm_stack_alloca("tensormap", -(-words // 16))
+        return tir.tvm_stack_alloca("shape", words)
 
     def notes(buffer: Buffer) -> dict[str, bool]:
         return {"disable_lower_builtin": True} if buffer.scope() == "local" else {}

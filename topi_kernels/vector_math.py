@@ -102,7 +102,8 @@ def sigmoid(x: Value) -> Value:
 
 def erf(x: Value) -> Value:
     size = _at_most(absolute(x).stored(), _ERF_REACH[x.bits])
-    rest = _polynomial(size if x.bits == 32 else (size * (1 / 3) - 1).stored(), [-c for c in _ERF[x.bits]])
+    terms = [-c for c in _ERF[x.bits]]
+    rest = elementary.polynomial(size, terms) if x.bits == 32 else _polynomial((size * (1 / 3) - 1).stored(), terms)
     return _with_sign_of(x, _rise((size * rest - 2 / math.sqrt(math.pi)) * size))
 
 
