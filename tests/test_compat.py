@@ -33,6 +33,7 @@ def jax_calls(random, key, shape, logits, **layout):
 
 
 @pytest.mark.slow
+@pytest.mark.mathematics
 def test_live_against_jax(target, partitionable):
     import jax
 

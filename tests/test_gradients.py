@@ -116,6 +116,7 @@ def differentiated(draw, arrays, dtype, target=None):
 )
 @pytest.mark.parametrize("name", LAWS)
 @pytest.mark.slow
+@pytest.mark.mathematics
 def test_a_gradient_holds_the_quantile_fixed(name, dtype):
     law, parameters = LAWS[name]
     arrays = {n: np.tile(np.array(x, "float32").astype("float64"), (100, 1)) for n, x in parameters.items()}

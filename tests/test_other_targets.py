@@ -119,7 +119,10 @@ def test_opencl_is_clean_under_oclgrind(opencl, tmp_path, monkeypatch):
 @pytest.mark.parametrize("cpu", other_cpus.CPUS)
 def test_vectors_on_other_cpus(cpu, monkeypatch, request):
     target = other_cpus.stand_in(monkeypatch, cpu)
-    assert failures([case for name in FILES for case in sampled(name, request)], target) == []
+    cases = [case for name in FILES for case in sampled(name, request)]
+    if cpu != "aarch64" and not request.config.getoption("--in-depth"):  # These three share out the operators.
+        cases = cases[list(other_cpus.CPUS).index(cpu) % 3 :: 3]
+    assert failures(cases, target) == []
 
 
 @pytest.mark.parametrize("job", neon.JOBS)

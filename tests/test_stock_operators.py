@@ -142,7 +142,7 @@ def unfused(names, dtype, arrays):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("dtype", [*DTYPES[:2], *(pytest.param(d, marks=pytest.mark.mathematics) for d in DTYPES[2:])])
 def test_fused_equals_unfused(dtype, request):
     """Past the first two dtypes, each takes another third of the operators, unless it is asked for all."""
     step = 1 if dtype in DTYPES[:2] or request.config.getoption("--in-depth") else 3

@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from graphs import LEGACY
 from tvm_random.cli import main
 from vectors import FILES, cases_of, failures, one_of_each_kind
 
@@ -36,9 +35,10 @@ def test_a_vector_of_each_kind(target, name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", FILES)
+@pytest.mark.mathematics
 def test_the_other_vectors(target, name, request):
-    """All of them run on a CPU on Relax. Elsewhere the kernels are the same, and take long to compile."""
-    step = 1 if request.config.getoption("--in-depth") else (20 if LEGACY else 10) if target else 4 if LEGACY else 1
+    """The kernels for cuda are the same, and take long to compile and to interpret."""
+    step = 20 if target and not request.config.getoption("--in-depth") else 1
     sampled = one_of_each_kind(name)
     assert failures([case for case in cases_of(name) if case not in sampled][::step], target) == []
 
