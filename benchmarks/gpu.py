@@ -20,7 +20,6 @@ from pathlib import Path
 
 import numpy as np
 import tvm
-from cuda.pathfinder import load_nvidia_dynamic_lib
 from tvm import te
 from tvm.support import nvcc
 
@@ -31,10 +30,11 @@ from tvm_random.cli.verify import SHIPPED
 from tvm_random.compat import torch_cuda
 from tvm_random.compiler import as_target
 from tvm_random.hosts import host
-from tvm_random.hosts.relax.cuda import find_compiler, prepare
+from tvm_random.hosts.relax.cuda import prepare
 from tvm_random.verification import cases
 from tvm_random.verification.executor import Executor
 from tvm_random.verification.streams import STREAMS, stream_of
+from tvm_random_cuda import find_compiler, load_library
 
 HERE = Path(__file__).parent
 TIMED = [
@@ -162,7 +162,7 @@ def pack(folder, arch, args, devices):
         HERE / "gpu_steps.py",
         HERE / "timing.py",
         cases.__file__,
-        load_nvidia_dynamic_lib("cudart").abs_path,
+        load_library("cudart"),
     ):
         shutil.copy(helper, folder)
 

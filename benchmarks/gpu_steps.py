@@ -106,16 +106,18 @@ def curand(out):
     }
 
 
-def jax_job(job):
+def jax_jobs(job):
     import jax
 
+    if jax.default_backend() != "gpu":
+        return {}
     functions = {
         "uniform": lambda key, x: jax.random.uniform(key, (N,)),
         "normal": lambda key, x: jax.random.normal(key, (N,)),
         "dropout": lambda key, x: jax.numpy.where(jax.random.bernoulli(key, 0.9, (N,)), x / 0.9, 0),
         "x + sigma * normal": lambda key, x: x + 0.1 * jax.random.normal(key, (N,)),
     }
-    return jax.default_backend(), functools.partial(jax.jit(functions[job]), jax.random.key(0), jax.numpy.ones(N))
+    return {"JAX": functools.partial(jax.jit(functions[job]), jax.random.key(0), jax.numpy.ones(N))}
 
 
 def _top_p(logits):
@@ -124,12 +126,12 @@ def _top_p(logits):
     return order.gather(-1, (kept / kept.new_empty(kept.shape).exponential_()).argmax(-1, keepdim=True))
 
 
-def peers(job, data):
-    """A peer that has no GPU runs on the CPU, and is named so."""
+def torch_jobs(job, data):
     import torch
 
-    where = "cuda" if torch.cuda.is_available() else "cpu"
-    x = torch.from_numpy(data).to(where)
+    if not torch.cuda.is_available():
+        return {}
+    x = torch.from_numpy(data).cuda()
     out = torch.empty_like(x)
     jobs = {
         "uniform": out.uniform_,
@@ -138,13 +140,13 @@ def peers(job, data):
         "x + sigma * normal": lambda: torch.add(x, torch.randn_like(x), alpha=0.1),
         "top-p": lambda: _top_p(x),
     }
-    found = {"torch": jobs[job], "copy": lambda: out.copy_(x)} if where == "cuda" else {"torch on the CPU": jobs[job]}
-    if where == "cuda" and job in ("uniform", "normal"):
-        found["cuRAND"] = curand(out)[job]
-    if job != "top-p" and importlib.util.find_spec("jax"):
-        backend, function = jax_job(job)
-        found["JAX" if backend == "gpu" else "JAX on the CPU"] = function
-    return found
+    found = {"torch": jobs[job], "copy": lambda: out.copy_(x)}
+    return found | {"cuRAND": curand(out)[job]} if job in ("uniform", "normal") else found
+
+
+def peers(job, data):
+    """Those that have a GPU. On a CPU, one would outlast the step's time limit."""
+    return torch_jobs(job, data) | (jax_jobs(job) if job != "top-p" and importlib.util.find_spec("jax") else {})
 
 
 def batched(job):

@@ -12,9 +12,11 @@ import numpy as np
 import pytest
 import scipy.special
 
+import oracle
 import tvm_random as tr
 from graphs import KEY, LEGACY, module, relax_only, relay_only, run, same, var
 from models_for_targets import everything, model
+from toolchain import shared_library
 from tvm_random import compat
 from tvm_random.cli.verify import SHIPPED
 
@@ -126,4 +128,41 @@ def test_the_packed_gpu_command(tmp_path):
     report = (path.parent / "report.md").read_text()
     assert f"Vectors: {good} passed, 3 failed" in report
     assert re.findall(r"^- (\w+)", report, re.MULTILINE) == list(changes)
-    assert len(re.findall(r"^\| .* \| [\d.,e-]+ \| torch", report, re.MULTILINE)) == 10
+    assert len(re.findall(r"^\| .* \| [\d.,e-]+ \| ", report, re.MULTILINE)) == 10
+
+
+FRESH = """
+import ctypes, sys
+import numpy as np
+
+ctypes.CDLL(sys.argv[1])
+import tvm
+from tvm.support import nvcc
+
+tvm.register_global_func("tvm_callback_cuda_compile", lambda code: nvcc.compile_cuda(code, "ptx"), override=True)
+"""
+JIT = """
+import tvm_random as tr
+
+print(tr.jit(lambda key: tr.bits(key, 3)[1], "cuda")(tr.key_data(0)))
+"""
+LOAD = """
+machine = tvm.relax.VirtualMachine(tvm.runtime.load_module("model.so"), tvm.cuda(0))
+print(machine["main"](tvm.runtime.tensor(np.load("key.npy"), tvm.cuda(0)))[0].numpy())
+"""
+
+
+@relax_only
+@pytest.mark.parametrize("program", [JIT, LOAD], ids=["jit", "load"])
+def test_a_new_process_finds_the_cuda_extra_beside_cuda_12(cuda, tmp_path, program):
+    """The loader's cache is off, since a system's own libcudart would hide a failure."""
+    mod = module(lambda key: tr.bits(key, 3)[1], tr.key_input())
+    tr.compile(mod, cuda).export_library(str(tmp_path / "model.so"))
+    np.save(tmp_path / "key.npy", tr.key_data(0))
+    older = shared_library("int cuda_12;", ["-Wl,-soname,libcudart.so.12"], Path(cuda_driver.__file__).parent)
+    [loader] = {*re.findall(r"/\S*/ld-linux\S*", Path("/proc/self/maps").read_text())}
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(("CUDA_", "TVM_CUDA"))}
+    options = ["--inhibit-cache", "--preload", cuda_driver.library()] if cuda_driver.install() else []
+    command = [loader, *options, sys.executable, "-c", FRESH + program, older]
+    output = subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
+    assert output.strip() == str(oracle.bits(tr.key_data(0), (3,)))

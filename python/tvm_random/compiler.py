@@ -8,7 +8,9 @@ from typing import Any
 import tvm
 
 from topi_kernels.targets.cpu import full_triple
+from tvm_random_cuda import load_runtime
 
+from . import this_cpu
 from .core.reuse import KeyReuse, KeyReuseWarning
 from .hosts import host
 from .typing import Target
@@ -17,7 +19,9 @@ from .typing import Target
 def as_target(target: Any) -> Any:
     """None is this CPU. Bare `llvm` would be the oldest of its family, with narrow vectors."""
     if target is None:
-        target = {"kind": "llvm", "mcpu": tvm.target.codegen.llvm_get_system_cpu()}
+        target = this_cpu.description()
+    elif "cuda" in str(target):
+        load_runtime()  # TVM asks it for the arch of the GPU as it parses the target.
     try:
         target = tvm.target.Target(target)
     except (ValueError, RuntimeError) as error:

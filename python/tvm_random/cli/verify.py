@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from ..frontend.errors import summary
 from ..verification import cases
 from ..verification.executor import Executor
 from ..verification.streams import STREAMS, stream_of
@@ -17,10 +18,6 @@ SHIPPED = sorted((Path(__file__).parents[1] / "vectors").glob("*.json"))
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", nargs="*", type=Path, metavar="FILE", help="default: the vectors in the package")
     parser.add_argument("--target", help="a TVM target, as a name or JSON (default: this CPU)")
-
-
-def _summary(error: Exception) -> str:
-    return f"{type(error).__name__}: {(str(error).strip().splitlines() or [''])[-1]}"
 
 
 def fault_of(case: Any, executor: Executor) -> str | None:
@@ -37,7 +34,11 @@ def fault_of(case: Any, executor: Executor) -> str | None:
     except Exception as error:  # Whatever a back end raises, the other cases still run.
         # Our own refusals start with the operator's name. Python's, for a missing argument, start with a function's.
         refusal = isinstance(error, (TypeError, ValueError)) and "()" not in str(error).partition(" ")[0]
-        return None if refusal and case["expect"] == "error" else f"cannot run it: {_summary(error)}"
+        return (
+            None
+            if refusal and case["expect"] == "error"
+            else f"cannot run it: {type(error).__name__}: {summary(error)}"
+        )
 
 
 def faults(path: Path, executor: Executor) -> Iterator[str | None]:

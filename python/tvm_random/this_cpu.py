@@ -1,0 +1,57 @@
+"""The target for the CPU that this process runs on."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tvm
+from tvm.target import codegen
+
+# LLVM's names for the sets of instructions that it may emit, and that a CPU of a given name may yet lack.
+_OPTIONAL = re.compile(
+    r"avx.*|amx-.*|s?sse[34].*|bmi2?|fma4?|v?aes|v?pclmul.*|f16c|gfni|lzcnt|movbe|popcnt|adx|sha[23]?|xop|tbm"
+    r"|sve2?|sme2?|dotprod|fullfp16|bf16|i8mm|lse"
+)
+# Where Linux or NumPy spells one differently, apart from case and punctuation.
+_SPELLINGS = {
+    "sse3": "pni",
+    "bmi": "bmi1",
+    "lzcnt": "abm",
+    "pclmul": "pclmulqdq",
+    "sha": "shani",
+    "dotprod": "asimddp",
+    "fullfp16": "asimdhp",
+    "lse": "atomics",
+}
+
+
+def _plain(name: str) -> str:
+    name = re.sub(r"[\W_]", "", name.lower())
+    return _SPELLINGS.get(name, name)
+
+
+def _listed_by_linux() -> set[str] | None:
+    with suppress(OSError), Path("/proc/cpuinfo").open() as lines:
+        for line in lines:
+            if line.startswith(("flags", "Features")):
+                return set(map(_plain, line.partition(":")[2].split()))
+    return None
+
+
+def _denied_by_the_cpu() -> set[str]:
+    """NumPy asks the CPU itself, which under an emulator or valgrind has less than Linux lists."""
+    core = getattr(np, "_core", None) or np.core
+    return {_plain(name) for name, is_there in core._multiarray_umath.__cpu_features__.items() if not is_there}
+
+
+def description() -> dict[str, Any]:
+    """LLVM infers features from the CPU's name, but a hypervisor may hide some and keep the name."""
+    named = {"kind": "llvm", "mcpu": codegen.llvm_get_system_cpu()}
+    implied = filter(_OPTIONAL.fullmatch, map(str, codegen.llvm_get_cpu_features(tvm.target.Target(named))))
+    listed, denied = _listed_by_linux(), _denied_by_the_cpu()
+    missing = sorted(f"-{x}" for x in implied if _plain(x) in denied or (listed and _plain(x) not in listed))
+    return {**named, "mattr": missing} if missing else named

@@ -1,0 +1,74 @@
+"""Points TVM at the CUDA libraries of the `cuda` extra. TVM itself looks only for a toolkit on the system's paths.
+
+`import tvm` calls `autoload`, so that an exported model loads in a program that never imports `tvm_random`. This is a
+package of its own because `tvm_random` cannot be imported while `tvm` still is.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import shlex
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+REMEDY = "Install the cuda extra, as in pip install '.[cuda]', which has CUDA 13's runtime, NVRTC and their headers."
+
+
+def load_library(name: str) -> str:
+    """Loads CUDA 13's library, and returns its path. cuda.pathfinder would settle for a CUDA 12 one that is loaded."""
+    from cuda.pathfinder import load_nvidia_dynamic_lib
+
+    folders = [Path(entry, "nvidia", "cu13", "lib") for entry in sys.path]
+    roots = filter(None, map(os.environ.get, ("CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH")))
+    for folder in folders + [Path(root, part) for root in roots for part in ("lib64", "lib")]:
+        if (path := folder / f"lib{name}.so.13").exists():
+            for library in (*folder.glob(f"lib{name}-builtins.so.13.*"), path):  # NVRTC opens the first by its name.
+                ctypes.CDLL(str(library))
+            return str(path)
+    return str(load_nvidia_dynamic_lib(name).abs_path)
+
+
+def load_runtime() -> bool:
+    """Whether TVM's CUDA runtime is loaded, which it cannot be without NVIDIA's driver."""
+    import tvm
+
+    def is_loaded() -> bool:
+        return tvm.get_global_func("device_api.cuda", allow_missing=True) is not None
+
+    if not is_loaded():
+        with suppress(ImportError, OSError, RuntimeError):
+            ctypes.CDLL("libcuda.so.1")
+            load_library("cudart")
+            ctypes.CDLL(str(Path(tvm.__file__).parent / "lib" / "libtvm_runtime_cuda.so"))
+    return is_loaded()
+
+
+def find_compiler() -> None:
+    from tvm.support import nvcc
+
+    try:
+        from cuda.bindings import nvrtc
+        from cuda.pathfinder import find_nvidia_header_directory
+
+        with suppress(OSError):  # The bindings then say what is missing.
+            load_library("nvrtc")
+        nvrtc.nvrtcVersion()
+    except (ImportError, RuntimeError) as error:
+        raise RuntimeError(f"compile: TVM compiles for cuda with NVRTC, which is missing. {REMEDY}") from error
+    runtime, standard = map(find_nvidia_header_directory, ("cudart", "cccl"))
+    if runtime is None or standard is None:
+        raise RuntimeError(f"compile: NVRTC needs CUDA's headers, which are missing. {REMEDY}")
+    with suppress(RuntimeError):
+        if Path(nvcc.find_cuda_path(), "targets").is_dir():  # A whole toolkit, in which TVM finds both.
+            return
+    os.environ.setdefault("CUDA_PATH", str(Path(runtime).parent))
+    os.environ.setdefault("TVM_CUDA_NVRTC_EXTRA_OPTS", shlex.quote(f"-I{standard}"))
+
+
+def autoload() -> None:
+    """A model that was exported without a driver holds source, so loading it needs the compiler too."""
+    if load_runtime():
+        with suppress(ImportError, RuntimeError):  # Compiled kernels load without it.
+            find_compiler()
