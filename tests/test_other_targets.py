@@ -12,7 +12,7 @@ import neon
 import other_cpus
 import shader_device
 import tvm_random as tr
-from graphs import KEY, built, module, run, same, symbol, var
+from graphs import KEY, built, cast, const, module, op, run, same, symbol, var
 from models_for_targets import everything, without_float64
 from toolchain import output_of
 from vectors import FILES, cases_of, failures, one_of_each_kind
@@ -84,6 +84,30 @@ def test_webgpu_gets_64_bit_arithmetic_right(webgpu):
     low = np.array([[-(2**63)], [-1], [2**32 - 1], [-(2**32)], [2**62], [0]])
     high = np.array([[2**63 - 1], [2**32], [2**32 + 1], [2**45 + 1], [2**63 - 1], [3]])
     agree(run(draws, KEY, low, high, target=webgpu), run(draws, KEY, low, high))
+
+
+def test_webgpu_takes_the_int64_indices_of_imported_models(webgpu):
+    def draws(key, x):
+        rng = tr.Rng(key)
+        finite = cast(op.less(x, const(np.inf)), "int32")
+        order, best = cast(rng.permutation(4), "int64"), op.topk(x + rng.gumbel((4, 50)), 3, dtype="int64")[1]
+        return [order, op.take(x, order, 0), cast(rng.multinomial(op.abs(x), 3), "int64"), best + best, finite]
+
+    agree(run(draws, KEY, X[:, :50], target=webgpu), run(draws, KEY, X[:, :50]))
+
+
+def test_webgpu_kernels_bind_few_enough_buffers(webgpu):
+    def draws(key, *xs):
+        return [
+            sum(xs, tr.uniform(key, 9)[1]),
+            sum(xs[1:], xs[0] * xs[0]),
+            op.concat(xs),
+            op.stack(xs, 1),
+            *(op.split(op.concat(xs[:4]), 12)[n] for n in range(12)),
+        ]
+
+    xs = X.ravel()[:108].reshape(12, 9)
+    agree(run(draws, KEY, *xs, target=webgpu), run(draws, KEY, *xs))
 
 
 @pytest.mark.parametrize("name", FILES)

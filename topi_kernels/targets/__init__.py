@@ -26,6 +26,10 @@ _KINDS: dict[str, Callable[[Target], Machine]] = {
 SCALAR_MACHINES: dict[str, Machine] = {"llvm": Cpu(None), "cuda": Cuda(), "default": Gpu()}
 
 
+def lacks_int64(target: Target) -> bool:
+    return target.kind.name in ("vulkan", "webgpu") and isinstance(machine_for(target), Vulkan)
+
+
 def machine_for(target: Target) -> Machine:
     if (kind := target.kind.name) not in _KINDS:
         raise ValueError(f"tvm_random: there is no schedule for the target {kind!r}. Use one of {', '.join(_KINDS)}.")

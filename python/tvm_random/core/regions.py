@@ -29,6 +29,7 @@ class Step:
     kind: Literal["draw", "key", "routine", "formula", "reduction", "other"]
     inputs: Sequence[tuple[Hashable, Role]]
     shape: Shape = ()  # What its loop runs over: for a reduction, the shape of the terms.
+    needs_our_kernel: bool = False  # TVM cannot compile this formula for the target.
 
     def can_compute(self, source: Step) -> bool:
         """Whether this step's kernel can work out `source` on its way."""
@@ -55,8 +56,8 @@ class Region:
 class _Partition:
     """Works back from the results. A region takes the place of its last step, so its outputs' users must come later."""
 
-    def __init__(self, steps: Sequence[Step], escaping: Collection[Hashable]) -> None:
-        by_name, self.escaping = {step.name: step for step in steps}, escaping
+    def __init__(self, steps: Sequence[Step], escaping: Collection[Hashable], most_buffers: float) -> None:
+        by_name, self.escaping, self.most_buffers = {step.name: step for step in steps}, escaping, most_buffers
         self.users: dict[Step, list[Step]] = defaultdict(list)
         self.random: set[Step] = set()  # Draws, and formulas of them.
         rounds: dict[Step, int] = {}
@@ -87,19 +88,30 @@ class _Partition:
         steps = sorted([step, *(other for region in regions for other in region.steps)], key=self.place.__getitem__)
         if len(steps) > _MOST_STEPS or sum(other.kind == "draw" for other in steps) > _MOST_DRAWS:
             return False
+        if self._buffers(steps) > self.most_buffers:
+            return False
         outside = (self.place[user] for other in steps for user in self.users[other] if user not in steps)
         if min(outside, default=math.inf) < self.place[steps[-1]]:
             return False
         self.region |= dict.fromkeys(steps, Region(steps))
         return True
 
+    def _buffers(self, steps: list[Step]) -> int:
+        """At most this many. A key or a draw may go by way of a temporary, even if it is no output."""
+        stored = (s.kind != "formula" or s.name in self.escaping or not {*self.users[s]} <= {*steps} for s in steps)
+        return len(Region(steps).inputs) + sum(stored)
+
     def is_output(self, step: Step) -> bool:
         regions = {self.region[user] for user in self.users[step]}
         return step.name in self.escaping or regions != {self.region[step]}
 
 
-def regions_of(steps: Sequence[Step], escaping: Collection[Hashable]) -> list[Region]:
-    """Those that hold one of our operators. `steps` has operands first, and `escaping` names what others use."""
-    partition = _Partition(steps, escaping)
-    regions = [r for r in dict.fromkeys(partition.region.values()) if any(step.kind in _OURS for step in r.steps)]
+def regions_of(steps: Sequence[Step], escaping: Collection[Hashable], most_buffers: float = math.inf) -> list[Region]:
+    """Those that need a kernel of ours. `steps` has operands first, and `escaping` names what others use."""
+    partition = _Partition(steps, escaping, most_buffers)
+    regions = [
+        region
+        for region in dict.fromkeys(partition.region.values())
+        if any(step.kind in _OURS or step.needs_our_kernel for step in region.steps)
+    ]
     return [Region(region.steps, list(filter(partition.is_output, region.steps))) for region in regions]

@@ -13,6 +13,7 @@ import tvm
 from tvm import relax, tirx
 
 from topi_kernels.fusion.graph import postorder
+from topi_kernels.targets import lacks_int64
 
 from ...core.op import Graph
 from ...core.regions import Region, Step, regions_of
@@ -21,6 +22,7 @@ from .calls import parse
 from .exprs import known_type
 from .formulas import Formula
 from .kernels import Kernel
+from .webgpu import most_buffers
 
 _NEVER_FORMULAS = ("relax.nn.conv", "relax.nn.attention", "relax.reshape", "relax.take", "relax.ccl")
 
@@ -81,8 +83,14 @@ class _Fuser(relax.PyExprMutator):
         formula = Formula.of(functions[value.args[0]])
         return (value, formula) if formula else None
 
+    def _needs_pairs(self, value: Graph) -> bool:
+        """Whether this has 64-bit integers that the target lacks. Only our kernels compute them as pairs of words."""
+        if not lacks_int64(self._target) or not isinstance(value, relax.Call):
+            return False
+        return any((found := known_type(x.ty)) and found.dtype in ("int64", "uint64") for x in (value, *value.args))
+
     def _find_formulas(self, bindings: list[Any]) -> None:
-        """Those that a draw reaches through other formulas. No other operator is looked at."""
+        """Those that a draw reaches through other formulas, and those that need pairs. No other is looked at."""
         values, neighbours = {binding.var: binding.value for binding in bindings}, defaultdict(list)
         for var, value in values.items():
             for source in filter(values.__contains__, relax.analysis.free_vars(value)):
@@ -96,7 +104,7 @@ class _Fuser(relax.PyExprMutator):
                 self._formulas[var] = found
             return neighbours[var] if var in self._formulas or (parsed and parsed[0].kind == "draw") else []
 
-        postorder(draws, reached, lambda var: var)
+        postorder([*draws, *(var for var in values if self._needs_pairs(values[var]))], reached, lambda var: var)
 
     def _step(self, var: Graph, value: Graph) -> Step:
         parsed = parse(value)
@@ -107,14 +115,15 @@ class _Fuser(relax.PyExprMutator):
         reduced = formula.reduced_input if formula else None
         found = known_type((value if reduced is None else call.args[1].fields[reduced]).ty)
         kind = parsed[0].kind if parsed else "other" if not formula else "formula" if reduced is None else "reduction"
-        return Step(var, kind, inputs, found.shape if found else ())
+        return Step(var, kind, inputs, found.shape if found else (), bool(formula) and self._needs_pairs(value))
 
     def _regrouped(self, bindings: list[Any], uses: Counter[Graph]) -> list[Any]:
         """Without the bindings that a region computes on its way, and with each region after all of its inputs."""
         self._find_formulas(bindings)
         steps = {binding.var: self._step(binding.var, binding.value) for binding in bindings}
         inside = Counter(name for step in steps.values() for name in {name for name, _ in step.inputs})
-        regions = regions_of(list(steps.values()), {var for var in steps if uses[var] > inside[var]})
+        escaping = {var for var in steps if uses[var] > inside[var]}
+        regions = regions_of(list(steps.values()), escaping, most_buffers(self._target))
         self._values |= {binding.var: binding.value for binding in bindings}
         self._regions |= {step.name: region for region in regions for step in region.outputs}
         hidden = {step.name for region in regions for step in region.steps if step not in region.outputs}
@@ -164,7 +173,7 @@ def fuse_draws(target: Any) -> Any:
     def run(mod: Any, _: Any) -> Any:
         fuser = _Fuser(mod, target)
         for name, function in mod.functions_items():
-            if isinstance(function, relax.Function) and _has_our_calls(function):
+            if isinstance(function, relax.Function) and (lacks_int64(target) or _has_our_calls(function)):
                 fuser.builder_.update_func(name, fuser.visit_expr(function))
         return fuser.builder_.get()
 

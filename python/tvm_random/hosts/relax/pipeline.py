@@ -16,6 +16,7 @@ from .cpu.rules import Default
 from .fusion import fuse_draws
 from .kernels import OPAQUE
 from .symbols import define_symbols_first
+from .webgpu import fuse_within_buffers, rewrite_for_the_web
 
 
 def _under(target: Any, name: str, passes: list[Any]) -> Any:
@@ -44,7 +45,9 @@ def lower(target: Any, *, tunable: bool) -> Any:
     """To calls of fused functions, of which only ours are scheduled. If `tunable`, the rest are as TVM makes them."""
     own_forms = target.kind.name == "llvm" and not tunable
     views = transform.RewriteDataflowReshape()  # Before our forms, on whose symbolic sizes its analysis can fail.
+    on_the_web = target.kind.name == "webgpu"
     passes = [
+        *([rewrite_for_the_web] if on_the_web else []),
         transform.CanonicalizeBindings(),
         transform.DeadCodeElimination(),
         *_backend(target).library_dispatch_passes(target),
@@ -55,7 +58,7 @@ def lower(target: Any, *, tunable: bool) -> Any:
         _keep_float8_apart,
         transform.AnnotateTIROpPattern(),
         transform.FoldConstant(),
-        transform.FuseOps(),
+        fuse_within_buffers if on_the_web else transform.FuseOps(),
         transform.FuseTIR(),
         define_symbols_first,
         *([] if own_forms else [views]),
