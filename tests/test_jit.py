@@ -1,18 +1,26 @@
 """What `jit` takes, what it shares, and its cache."""
 
 import collections
+import dataclasses
+import gc
+import os
+import platform
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import pytest
+from tvm.target import codegen
 
 import oracle
 import tvm_random as tr
 from graphs import KEY, const, op, refused, relax_only, same
 from tvm_random.hosts import host
+from tvm_random.snapshot import snapshot
 
 X = np.random.default_rng(0).standard_normal((3, 200), "float32")
 
@@ -116,9 +124,11 @@ def test_trees_and_static_arguments():
 
 
 def test_a_sequence_of_keys_is_still_a_batch():
-    f = tr.jit(lambda keys: tr.uniform(keys, 3)[1])
-    for keys in ([KEY, KEY], (KEY, KEY)):
+    traced = []
+    f = tr.jit(lambda keys: traced.append(1) or tr.uniform(keys, 3)[1])
+    for keys in ([KEY, KEY], *[(KEY, KEY)] * 3):
         same(f(keys), np.stack([oracle.uniform(KEY, (3,))] * 2))
+    assert len(traced) == 2  # Once as an array, and once as a tuple, which failed.
 
 
 @pytest.mark.slow
@@ -186,3 +196,97 @@ def test_processes_share_the_cache(cache):
         list(pool.map(subprocess.check_call, [[sys.executable, "-c", code]] * 3))
     check_a_draw()
     assert (len(list(cache[0].iterdir())), cache[1]) == (1, [])
+
+
+def test_no_array_of_the_users_is_cached(cache):
+    same(tr.jit(lambda x: x + const(X))(X), X + X)
+    assert not list(cache[0].iterdir())
+    same(tr.jit(lambda x: x * const(2))(X), X + X)
+    assert len(list(cache[0].iterdir())) == 1
+
+
+@pytest.mark.parametrize("megabytes", ["0", "9"])
+def test_a_dropped_function_is_unmapped_and_its_results_live_on(cache, monkeypatch, megabytes):
+    def maps_after(calls):
+        results.extend(tr.jit(lambda x: x + x)(X[0, :2]) for _ in range(calls))
+        gc.collect()
+        return sum(" r-x" in line for line in Path("/proc/self/maps").read_text().splitlines())
+
+    monkeypatch.setenv("TVM_RANDOM_CACHE_MB", megabytes)
+    results = []
+    assert maps_after(1) >= maps_after(3)
+    same(np.array(results), np.array([2 * X[0, :2]] * 4))
+
+
+LIMITED = """
+import os, resource, signal, sys
+import tvm_random as tr
+
+resource.setrlimit(resource.RLIMIT_FSIZE, (2048, 2048))
+draw = tr.Generator(0).bits
+draw(2**20)
+for draws in (0, 1):
+    if not os.fork():
+        signal.alarm(60)
+        draw(draws * 2**20)
+        sys.exit(7 * draws)
+    print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
+"""
+
+
+def test_an_unwritable_cache_is_passed_over_and_forked_children_exit(cache):
+    environment = os.environ | {"TVM_NUM_THREADS": "2", "PYTHONDONTWRITEBYTECODE": "1"}
+    assert subprocess.check_output([sys.executable, "-c", LIMITED], env=environment).split() == [b"0", b"7"]
+    assert not list(cache[0].iterdir())
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="names an x86 CPU")
+def test_the_target_has_only_what_the_cpu_reports(monkeypatch):
+    monkeypatch.setattr(codegen, "llvm_get_system_cpu", lambda: "znver4")
+    reported = {flag for flag in tr.this_cpu._listed_by_linux() if not flag.startswith("avx512")}
+    monkeypatch.setattr(tr.this_cpu, "_listed_by_linux", lambda: reported)
+    target = tr.compiler.as_target(None)
+    assert codegen.target_has_features("avx2", target) and not codegen.target_has_features("avx512f", target)
+    same(tr.jit(lambda key: tr.bits(key, 999, engine="ars")[1])(KEY), oracle.bits(KEY, (999,), engine="ars"))
+
+
+@dataclasses.dataclass(unsafe_hash=True, slots=True)
+class Slotted:
+    value: object
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [lambda x: x, lambda x: frozenset({x}), lambda x: {x: 0}, lambda x: collections.deque([(x,)]), Slotted, np.array],
+)
+def test_static_values_that_python_calls_equal_are_distinguished(wrap):
+    values = (1, True, 1.0, np.float32(1), 0.0, -0.0, 0j, complex(0, -0.0))
+    assert len({snapshot(wrap(x)) for x in values * 2}) == len(values)
+
+
+def test_a_static_object_may_change_in_place():
+    class Settings:
+        pass
+
+    f, settings = tr.jit(lambda x, settings: x * const(settings.scales[0]), static="settings"), Settings()
+    settings.scales, settings.itself, settings.lock = [2], settings, threading.Lock()
+    for scale in (2, 4, 2):
+        settings.scales[0] = scale
+        same(f(X, settings), X * scale)
+
+
+def test_a_mask_is_never_dropped():
+    masked, f = np.ma.array(X, mask=X < 0), tr.jit(lambda x: x)
+    for call in (f, lambda x: f([x, x]), tr.Generator(0).shuffle, lambda x: tr.normal(KEY, X.shape, mean=x)):
+        with refused(match="masked elements"):
+            call(masked)
+    same(f(np.ma.array(X)), X)
+
+
+def test_read_only_tensors_are_taken_and_a_device_is_named():
+    f, tensor = tr.jit(lambda x: x), Foreign(np.frombuffer(X.tobytes(), "float32"))
+    same(f(tensor), X.ravel())
+    tensor.__dlpack_device__ = lambda: (2, 1)
+    for call in (f, tr.Generator(0).shuffle):
+        with refused(match="argument 0 is on cuda:1"):
+            call(tensor)

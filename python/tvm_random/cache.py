@@ -20,6 +20,7 @@ from .hosts import host
 
 _DIGEST_BYTES = 32  # An entry is a shared library, and then its SHA-256.
 _MEGABYTES = 512
+_SCRATCH_BYTES = 2**24  # Far more than the machine code of any entry.
 
 
 def _folder() -> Path:
@@ -66,10 +67,12 @@ def _load(entry: Path) -> Any:
         os.utime(entry)  # It is the most recently used.
     with tempfile.TemporaryDirectory() as folder:
         (copy := Path(folder, "kernels.so")).write_bytes(content)
-        return tvm.runtime.load_module(str(copy))
+        return host.load(copy)
 
 
 def _store(entry: Path, compiled: Any) -> None:
+    with tempfile.TemporaryFile() as probe:  # LLVM ends the process if it cannot write its object file there.
+        probe.write(bytes(_SCRATCH_BYTES))
     entry.parent.mkdir(0o700, parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=entry.parent) as folder:
         host.export(compiled, draft := Path(folder, "kernels.so"))

@@ -16,26 +16,18 @@ import tvm
 
 from .cache import cached
 from .compiler import as_target, warn_of_reuse
-from .core.arrays import NARROW_FLOATS, compact, from_dlpack
+from .core.arrays import NARROW_FLOATS, as_numpy, compact
 from .core.op import Graph
 from .hosts import host
 from .ops.apply import INTEGER_LISTS, exact_array
 from .ops.trees import Rebuild, flatten, tuple_like
 from .process import PROCESS
+from .snapshot import snapshot
 from .typing import Target
-
-_CPU = 1  # To DLPack.
 
 
 def _as_array(name: str, given: Any) -> np.ndarray:
-    if not isinstance(given, np.ndarray) and hasattr(given, "__dlpack__"):
-        try:
-            given = from_dlpack(given) if given.__dlpack_device__()[0] == _CPU else np.asarray(host.unwrap(given))
-        except (BufferError, RuntimeError, TypeError) as error:
-            raise TypeError(
-                f"jit: argument {name} must be a tensor that its library shares on the CPU. {error}"
-            ) from None
-    array = exact_array(host.unwrap(given))
+    array = exact_array(host.unwrap(as_numpy("jit", f"argument {name}", given)))
     if array.dtype.kind not in "biuf" and array.dtype.name not in NARROW_FLOATS:
         raise TypeError(
             f"jit: argument {name} must be a number or an array of numbers, got {given!r}. List it in static."
@@ -57,15 +49,15 @@ def _is_tree(items: tuple[Any, ...] | list[Any], stack_tuples: bool) -> bool:
     return not alike or (isinstance(items, tuple) and not stack_tuples)
 
 
-def _identity(name: str, value: Any) -> Hashable:
-    """It tells apart what Python calls equal, such as 1, 1.0 and True."""
-    if isinstance(value, (tuple, list, dict)):
-        return type(value), *(_identity(name, x) for x in (value.items() if isinstance(value, dict) else value))
-    if not isinstance(value, Hashable):
+def _static_key(name: str, value: Any) -> Hashable:
+    if isinstance(value, np.ndarray):
+        raise TypeError(f"jit: static argument {name} must be hashable, got an array. Pass it as a tensor.")
+    try:
+        return snapshot(value)
+    except TypeError as error:
         raise TypeError(
-            f"jit: static argument {name} must be hashable, got {type(value).__name__}. Pass it as a tensor."
-        )
-    return type(value), repr(value) if isinstance(value, (float, np.floating)) else value
+            f"jit: static argument {name} cannot be compared between calls. Pass the plain values in it. {error}"
+        ) from None
 
 
 class _Arguments:
@@ -81,14 +73,14 @@ class _Arguments:
             self._parts[name] = self._fixed(name, value) if name in static else self._walk(name, value)
 
     def _fixed(self, name: str, value: Any) -> Rebuild:
-        self.signature.append(_identity(name, value))
+        self.signature.append(_static_key(name, value))
         return lambda _: value
 
     def _walk(self, name: str, value: Any) -> Rebuild:
         if value is None:
             return self._fixed(name, value)
         if isinstance(value, dict):
-            self.signature.append((dict, *value))
+            self.signature.append((dict, snapshot(tuple(value))))
             parts = {label: self._walk(f"{name}[{label!r}]", x) for label, x in value.items()}
             return lambda variables: {label: part(variables) for label, part in parts.items()}
         if isinstance(value, (tuple, list)) and _is_tree(value, self._stack_tuples):
@@ -131,9 +123,10 @@ def _compiled(fn: Callable[..., Any], arguments: _Arguments, target: Any) -> _Co
 
     mod = copy_context().run(host.module, variables, trace)
     warn_of_reuse(mod)
-    return _Compiled(
-        cached(lambda: tvm.ir.save_json(mod), target, lambda: host.compile_for_arrays(mod, target)), rebuilders[0]
-    )
+    compile = functools.partial(host.compile_for_arrays, mod, target)
+    # A library contains its module's constants, and those must not reach the disk.
+    library = compile() if host.holds_data(mod) else cached(lambda: tvm.ir.save_json(mod), target, compile)
+    return _Compiled(library, rebuilders[0])
 
 
 def _static_places(fn: Callable[..., Any], static: str | Collection[str]) -> set[Any]:
@@ -149,8 +142,9 @@ def _static_places(fn: Callable[..., Any], static: str | Collection[str]) -> set
 def jit(fn: Callable[..., Any], target: Target = None, static: str | Collection[str] = ()) -> Callable[..., Any]:
     """Compiles a function of graph tensors, to call on arrays.
 
-    It is compiled once for each set of shapes, dtypes and static arguments, and kept in a cache on disk. It never
-    writes to its inputs, and its results stay valid. Threads and forked children may share it.
+    It is compiled once for each set of shapes, dtypes and static arguments, and kept in a cache on disk unless it
+    holds constant arrays. It never writes to its inputs, and its results stay valid. Threads and forked children may
+    share it.
 
     Parameters
     ----------
@@ -159,7 +153,7 @@ def jit(fn: Callable[..., Any], target: Target = None, static: str | Collection[
     target
         A TVM target, or its name or dict. None is this CPU.
     static
-        The names of arguments that stay Python values. They must be hashable, or lists or dicts of such.
+        The names of arguments that stay Python values. They are compared by type and contents, at any depth.
 
     Returns
     -------
@@ -175,6 +169,7 @@ def jit(fn: Callable[..., Any], target: Target = None, static: str | Collection[
     """
     target, places, own = as_target(target), _static_places(fn, static), threading.local()
     programs: dict[Hashable, _Compiled] = {}
+    need_stacking: set[Hashable] = set()  # Signatures whose tuples `fn` takes only as arrays.
 
     def runner(arguments: _Arguments) -> tuple[Callable[..., list[np.ndarray]], Rebuild]:
         runners, signature = vars(own).setdefault("runners", {}), tuple(arguments.signature)
@@ -187,17 +182,21 @@ def jit(fn: Callable[..., Any], target: Target = None, static: str | Collection[
 
     def in_general(given: dict[Any, Any]) -> tuple[Any, list[np.ndarray]]:
         arguments = _Arguments(given, places)
+        if need_stacking and tuple(arguments.signature) in need_stacking:
+            arguments = _Arguments(given, places, stack_tuples=True)
         try:
             return runner(arguments), arguments.arrays
         except TypeError:  # A tuple of arrays that are all alike may also stand for one array.
             if (stacked := _Arguments(given, places, stack_tuples=True)).signature != arguments.signature:
                 with suppress(TypeError, ValueError):
-                    return runner(stacked), stacked.arrays
+                    found = runner(stacked)
+                    need_stacking.add(tuple(arguments.signature))
+                    return found, stacked.arrays
             raise
 
     @functools.wraps(fn)
     def run(*args: Any, **kwargs: Any) -> Any:
-        # The short way is for positional arrays that needed no conversion the last time that they looked like this.
+        # Fast path: positional arrays with the shapes, layouts and dtypes of an earlier call that converted none.
         looks = None if kwargs else tuple([type(x) is np.ndarray and (x.shape, x.flags.num, x.dtype) for x in args])
         known: dict[Any, Any] = vars(own)  # This thread's.
         if found := known.get(looks):

@@ -11,6 +11,8 @@ import ml_dtypes  # noqa: F401 (it teaches NumPy these names)
 import numpy as np
 
 ALIGNMENT = 64
+_DEVICES = {1: "cpu", 2: "cuda", 4: "opencl", 7: "vulkan", 8: "metal", 10: "rocm", 14: "oneapi", 15: "webgpu"}
+_VERSIONED_HEADER = 32  # The bytes before the DLTensor in a DLManagedTensorVersioned.
 # DLPack's codes of the types that NumPy can neither export nor import. They cross as unsigned integers.
 _CODES = {"bfloat16": 4, "float8_e4m3fn": 10, "float8_e5m2": 12}
 _NAMES, _UNSIGNED = {code: name for name, code in _CODES.items()}, 1
@@ -34,8 +36,16 @@ class _Head(ctypes.Structure):
 
 class _Exported:
     def __init__(self, tensor: Any) -> None:
-        self._capsule = tensor.__dlpack__()
-        self.head = _Head.from_address(_pointer(self._capsule, b"dltensor"))
+        try:
+            self._capsule = tensor.__dlpack__()
+            address = _pointer(self._capsule, b"dltensor")
+        except BufferError as refusal:  # Only DLPack 1 can say that a tensor is read-only.
+            try:
+                self._capsule = tensor.__dlpack__(max_version=(1, 0))
+            except TypeError:
+                raise refusal from None
+            address = _pointer(self._capsule, b"dltensor_versioned") + _VERSIONED_HEADER
+        self.head = _Head.from_address(address)
 
     def __dlpack__(self, *_: Any, **__: Any) -> Any:
         return self._capsule
@@ -57,8 +67,40 @@ def from_dlpack(tensor: Any) -> np.ndarray:
     exported = _Exported(tensor)
     if name := _NAMES.get(exported.head.code):
         exported.head.code = _UNSIGNED
-    array = writable(np.from_dlpack(exported))
+    has_memory, array = bool(exported.head.data), writable(np.from_dlpack(exported))
+    if array.size and not has_memory:
+        raise BufferError("It has no memory of its own.")
     return array.view(name) if name else array
+
+
+def refuse_masked(op: str, name: str, given: Any) -> None:
+    """NumPy drops a mask as it converts an array, or a list of them."""
+    if isinstance(given, (list, tuple)):
+        for item in given:
+            if not isinstance(item, (int, float)):
+                refuse_masked(op, name, item)
+    elif isinstance(given, np.ma.MaskedArray) and np.ma.is_masked(given):
+        raise TypeError(f"{op}: {name} has masked elements, which a tensor cannot hold. Pass its filled(value).")
+
+
+def as_numpy(op: str, name: str, given: Any) -> Any:
+    """Another library's tensor as an array of its true values, and anything else as it is."""
+    refuse_masked(op, name, given)
+    if isinstance(given, (np.ndarray, np.generic)) or not hasattr(given, "__dlpack__"):
+        return given
+    place = "another device"
+    try:
+        kind, number = given.__dlpack_device__()
+        place = f"{_DEVICES.get(kind, f'DLPack device {int(kind)}')}:{number or 0}"
+        if hasattr(given, "resolve_neg"):  # torch negates lazily, by a flag that DLPack leaves out.
+            given = given.resolve_neg()
+        if _DEVICES.get(kind) == "cpu":
+            return from_dlpack(given)
+        return given.numpy() if hasattr(given, "numpy") else given.__array__()  # Some libraries copy it themselves.
+    except (AttributeError, BufferError, RuntimeError, TypeError, ValueError) as error:
+        if place.startswith("cpu"):
+            raise TypeError(f"{op}: {name} must be a tensor that its library shares on the CPU. {error}") from None
+        raise TypeError(f"{op}: {name} is on {place}, but must be on the CPU. Copy it there, as by .cpu().") from error
 
 
 def to_dlpack(array: np.ndarray) -> Any:

@@ -110,6 +110,12 @@ class Host(Protocol):
 
     def export(self, compiled: Any, path: Path) -> None: ...
 
+    def load(self, path: Path) -> Any:
+        """What `export` wrote. It is unloaded once nothing uses it."""
+
+    def holds_data(self, mod: Any) -> bool:
+        """Whether the module has a constant array. A scalar is part of the program, as `mean=0.5` is."""
+
     def runner(self, compiled: Any, target: Any) -> Callable[[dict[str, np.ndarray]], list[np.ndarray]]:
         """Calls `main` on copies of every parameter, in order, from one thread at a time."""
 

@@ -14,6 +14,7 @@ import numpy as np
 from topi_kernels._tvm import is_expr, tir
 from topi_kernels.extents import extent
 
+from ..core.arrays import refuse_masked
 from ..core.op import Call, Graph, KeyType, Op
 from ..core.options import is_name
 from ..core.roles import Role
@@ -120,6 +121,7 @@ def _typed_integers(call: Call, name: str, array: np.ndarray) -> np.ndarray:
 
 
 def _array(call: Call, name: str, given: Any) -> np.ndarray:
+    refuse_masked(call.op.name, name, given)
     if isinstance(given, (np.ndarray, np.generic, list, tuple, range, numbers.Real)):
         try:
             array = exact_array(given)
@@ -171,6 +173,7 @@ def known_or_none(given: Any) -> Any:
 
 def integers(op: str, name: str, given: Any, low: int, high: int, limits: str) -> np.ndarray:
     """Python ints in [low, high), in an array of objects, so that none loses a bit."""
+    refuse_masked(op, name, given)
     array = np.array(given, object)
     for at, number in np.ndenumerate(array):
         if not isinstance(number, numbers.Integral):

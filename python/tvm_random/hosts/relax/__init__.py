@@ -1,12 +1,16 @@
 """The adapter for Relax, in current TVM."""
 
+from tvm_random_cuda import autoload
+
 from .build import (
     bind_parameters,
     compile,
     compile_for_arrays,
     compile_kernel,
     export,
+    holds_data,
     is_tuning,
+    load,
     module,
     parameters_of,
 )
@@ -38,3 +42,4 @@ from .trace import trace
 from .tracing import tracing
 
 shield()
+autoload()  # TVM has already called it, unless the package is used without being installed.

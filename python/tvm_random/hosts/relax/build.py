@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import tvm
+import tvm_ffi
 from tvm import relax
 from tvm.relax.frontend import nn
 from tvm.s_tir import meta_schedule
@@ -74,6 +75,19 @@ def is_tuning() -> bool:
 
 def export(compiled: Any, path: Path) -> None:
     compiled.export_library(str(path))
+
+
+def load(path: Path) -> Any:
+    """`tvm.runtime.load_module` would keep the library mapped for the life of the process."""
+    return tvm_ffi.load_module(path, keep_module_alive=False)
+
+
+def holds_data(mod: Any) -> bool:
+    nodes: list[Graph] = []
+    for function in mod.functions.values():
+        if isinstance(function, relax.Function):
+            relax.analysis.post_order_visit(function, nodes.append)
+    return any(isinstance(node, tvm.ir.GenericConst) and getattr(node.ty, "ndim", 0) for node in nodes)
 
 
 def parameters_of(model: Any) -> dict[str, tuple[Any, str]]:

@@ -6,7 +6,9 @@ from .build import (
     compile_for_arrays,
     compile_kernel,
     export,
+    holds_data,
     is_tuning,
+    load,
     module,
     parameters_of,
 )

@@ -80,6 +80,17 @@ def export(compiled: Any, path: Path) -> None:
     (compiled.mod if isinstance(compiled, Executable) else compiled).export_library(str(path))
 
 
+def load(path: Path) -> Any:
+    return tvm.runtime.load_module(str(path))
+
+
+def holds_data(mod: Any) -> bool:
+    nodes: list[Graph] = []
+    for function in mod.functions.values():
+        relay.analysis.post_order_visit(function, nodes.append)
+    return any(isinstance(node, relay.Constant) and node.data.shape for node in nodes)
+
+
 def parameters_of(model: Any) -> dict[str, tuple[Any, str]]:
     """The shape and dtype of each, by name."""
     function = model["main"] if isinstance(model, tvm.IRModule) else model
