@@ -1,6 +1,8 @@
 """A Generator gives the graph's values."""
 
+import copy
 import pickle
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ import oracle
 import tvm_random as tr
 from graphs import refused, run, same
 from tvm_random import eager
+from tvm_random.compat import cinn, torch_cpu, torch_cuda
 from tvm_random.ops import DRAWS
 
 X = np.random.default_rng(0).standard_normal((5, 70), "float32")
@@ -91,3 +94,62 @@ def test_a_refused_call_leaves_the_key(call, message):
     with refused(match=message):
         call(generator := tr.Generator(0))
     same(generator.key, tr.key_data(0))
+
+
+def test_an_array_parameter_is_not_expanded():
+    generator, mean, out = tr.Generator(0), X[0], np.empty((4000, 70), "float32")
+    generator.normal((2, 70), mean=mean)
+    tracemalloc.start()
+    generator.normal(out.shape, mean=mean, out=out)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < out.nbytes / 10
+
+
+@pytest.mark.parametrize(
+    ("seed", "shape", "low", "high"),
+    [
+        ([1, 2], (3, 1, 70), (2, 1, 1, 1), (70,)),
+        *(
+            pytest.param(*case, marks=pytest.mark.slow)
+            for case in [(0, (3, 4, 5), (3, 1, 5), (4, 1)), ([[1], [2]], (0, 3), (3,), ()), (0, (1, 1), (1,), (1, 1))]
+        ),
+    ],
+)
+def test_parameters_broadcast_as_in_the_graph(seed, shape, low, high):
+    generator, rng = tr.Generator(seed), np.random.default_rng(0)
+    bounds = {"low": -rng.random(low, "float32"), "high": rng.random(high, "float32")}
+    _, want = run(lambda key: tr.uniform(key, shape, **bounds), generator.key)
+    same(generator.uniform(shape, **bounds), want)
+
+
+def test_zeros_keep_their_signs():
+    def draw(mean):
+        return tr.Generator(0).normal(99, mean=mean, scale=0.0)
+
+    assert [np.signbit(draw(mean)).any() for mean in (0.0, -0.0, 0.0)] == [False, True, False]
+
+
+@pytest.mark.parametrize(
+    ("make", "draw"),
+    [
+        (lambda: torch_cpu.Generator(3), lambda g: g.rand(5)),
+        (lambda: torch_cuda.Generator(3, "T4", offset=8), lambda g: np.append(g.rand(5), g.offset)),
+        (lambda: cinn.LinearRandomEngine(3), lambda g: g.uniform_int(0, 2**30)),
+    ],
+)
+def test_the_other_generators_resume(make, draw):
+    draw(generator := make())
+    twins, want = [pickle.loads(pickle.dumps(generator)), copy.copy(generator)], draw(generator)
+    assert all(np.array_equal(draw(twin), want) for twin in twins)
+
+
+def test_released_pickles_load():
+    def loaded(name, fields):
+        return pickle.loads(f"ccopy_reg\n_reconstructor\n(c{name}\nc__builtin__\nobject\nNtR(d{fields}b.".encode())
+
+    words = "".join(f"L{word}L\na" for word in tr.key_data(3))
+    generator = loaded("tvm_random.generator\nGenerator", f"Vkey\n(l{words}sVengine\nVphilox\ns")
+    same(generator.key, tr.key_data(3))
+    assert generator.engine == "philox"
+    assert loaded("tvm_random.compat.cinn_engine\nLinearRandomEngine", "Vstate\nI7\ns").next() == 7 * 48271

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import tvm_random as tr
-from graphs import FLOATS, built, relax_only, run, same
-from tvm_random.compat import torch_cpu
+from graphs import FLOATS, built, refused, relax_only, run, same
+from tvm_random.compat import torch_cpu, torch_cuda
 
 pytestmark = relax_only
 
@@ -110,3 +110,32 @@ def test_a_draw_that_is_not_imitated_is_refused(draw):
     }
     with pytest.raises(NotImplementedError, match=r"node .*would not match torch"):
         imported(functions.get(draw, lambda x: getattr(x.clone(), draw)()), torch.rand(4, 3))
+
+
+@pytest.mark.parametrize(("words", "normals"), [(0, 0), (1, 0), (623, 0), (624, 0), (700, 3), (620, 1)])
+def test_torchs_state_is_continued(words, normals):
+    import torch
+
+    theirs = torch.Generator().manual_seed(5)
+    torch.rand(words, generator=theirs), torch.randn(normals, generator=theirs)
+    ours = torch_cpu.Generator(theirs.get_state())
+    for name, size in (("randn", 3), ("rand", 1500), ("randn", 40)):
+        agree(name, getattr(ours, name)(size), getattr(torch, name)(size, generator=theirs))
+
+
+def test_a_state_is_for_one_kind_of_device():
+    import torch
+
+    on_cuda = torch.tensor([42, 8]).view(torch.uint8)
+    assert torch_cuda.state_data(on_cuda).tolist() == [42, 8]
+    for module, state in ((torch_cpu, on_cuda), (torch_cuda, torch.Generator().get_state())):
+        with refused(match="seed is the state of a"):
+            module.Generator(state)
+
+
+def test_a_lazily_negated_view_keeps_its_sign():
+    import torch
+
+    view, want = torch.tensor([1 + 2j, 3 + 4j]).conj().imag, np.float32([-2, -4])
+    same(tr.jit(lambda x: x)(view), want)
+    same(tr.Generator(0).normal(2, mean=view, scale=0), want)

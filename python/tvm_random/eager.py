@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +20,7 @@ from .compiler import as_target
 from .core.arrays import aligned_empty, compact
 from .core.kinds import DrawOp
 from .core.op import INTEGERS, OPS, Call, Op, Type
+from .core.options import decode, encode
 from .core.roles import Role
 from .hosts import host
 from .ops.apply import sorted_out
@@ -28,9 +30,8 @@ Form = tuple[str, str, tuple[str | int, ...]]  # An operand's name, its dtype, a
 
 
 @functools.cache
-def _kernel(
-    name: str, options: tuple[tuple[str, Any], ...], forms: tuple[Form, ...], shape: tuple[str, ...]
-) -> Callable[..., None]:
+def _kernel(name: str, options: str, forms: tuple[Form, ...], shape: tuple[str, ...]) -> Callable[..., None]:
+    """`options` is text, in which 1, 1.0 and True all differ, and so do 0.0 and -0.0."""
     symbols, target = (
         functools.cache(lambda size: tir.Var(size, "int64") if isinstance(size, str) else size),
         as_target(None),
@@ -39,7 +40,7 @@ def _kernel(
     def compile() -> Any:
         tensors = {n: te.placeholder([*map(symbols, sizes)], own_dtype(dtype), n) for n, dtype, sizes in forms}
         sizes = te.placeholder([*map(symbols, shape), 0], "int8")  # It binds those that the result's shape leaves out.
-        result = OPS[name].lower(dict(options), tensors, tuple(map(symbols, shape)))
+        result = OPS[name].lower(decode(options)[0], tensors, tuple(map(symbols, shape)))
         return host.compile_kernel(
             unaligned(topi_kernels.prim_func([sizes, *tensors.values()], result, target)), target
         )
@@ -111,19 +112,42 @@ def _sizes(shape: tuple[int, ...]) -> np.ndarray:
     return compact(np.empty((*shape, 0), "int8"))
 
 
+def _stored(array: np.ndarray, rank: int) -> np.ndarray:
+    """With that many axes, and with a length of 1 along those that only repeat an element."""
+    array = array.reshape((1,) * (rank - array.ndim) + array.shape)
+    return array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
+
+
+def _runs(axes: range, shape: tuple[int, ...], operands: Collection[np.ndarray]) -> list[list[int]]:
+    """Groups the neighbouring axes that the same operands vary along. There is at least one group."""
+    long_axes = (axis for axis in axes if shape[axis] != 1)
+    groups = itertools.groupby(long_axes, lambda axis: [x.shape[axis] != 1 for x in operands])
+    return [list(run) for _, run in groups] or [[]]
+
+
 def _elementwise(
     call: Call, key: np.ndarray, options: dict[str, Any], arrays: dict[str, np.ndarray], result: Type
 ) -> Launch:
-    """As rows, one for each key, so that one kernel serves every rank."""
-    flat, forms = (math.prod(key.shape[:-1]), math.prod(result.shape[key.ndim - 1 :])), list[Form]()
-    for name, array in arrays.items():
-        is_whole = array.ndim > 0 or name in call.op.named(Role.INPUT, Role.SHAPE_FROM)
-        arrays[name] = compact(np.broadcast_to(array, result.shape)).reshape(flat) if is_whole else array
-        forms.append((name, array.dtype.name, ("rows", "size") if is_whole else ()))
-    shape = ("size",) if call.op.named(Role.SHAPE) else ()
-    kernel = _kernel(call.op.name, tuple(options.items()), (("key", "uint64", ("rows", 10)), *forms), shape)
-    sizes = _sizes(flat[1:] * len(shape))
-    return Launch(call.op, kernel, sizes, (flat[0], 10), list(arrays.values()), result, flat)
+    """Merges axes wherever it can, so that one kernel serves every rank, and no parameter is expanded."""
+    rank, batch, inputs = len(result.shape), key.ndim - 1, call.op.named(Role.INPUT, Role.SHAPE_FROM)
+    operands = {n: x if n in inputs else _stored(x, rank) for n, x in arrays.items() if x.ndim or n in inputs}
+    rows, columns = (_runs(axes, result.shape, operands.values()) for axes in (range(batch), range(batch, rank)))
+    runs = {f"size{n}": run for n, run in enumerate(rows + columns)}
+
+    def merged(shape: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(math.prod(shape[axis] for axis in run) for run in runs.values())
+
+    names, lengths = tuple(runs), merged(result.shape)
+    forms: dict[str, tuple[str | int, ...]] = dict.fromkeys(arrays, ())
+    for name, array in operands.items():
+        own = merged(array.shape)
+        arrays[name] = compact(array).reshape(own)
+        forms[name] = tuple(size if m == n else 1 for size, m, n in zip(names, own, lengths, strict=True))
+    asked = slice(len(rows), None if call.op.named(Role.SHAPE) else 0)
+    described = [("key", "uint64", (*names[: len(rows)], 10)), *((n, arrays[n].dtype.name, forms[n]) for n in arrays)]
+    kernel = _kernel(call.op.name, encode(options, ()), tuple(described), names[asked])
+    key_shape = (*lengths[: len(rows)], 10)
+    return Launch(call.op, kernel, _sizes(lengths[asked]), key_shape, list(arrays.values()), result, lengths)
 
 
 def _along_axes(
@@ -134,7 +158,7 @@ def _along_axes(
         tuple(f"{name}{axis}" for axis in range(rank))
         for name, rank in (("key", key.ndim - 1), ("size", len(call.shape)))
     )
-    kernel = _kernel(call.op.name, tuple(options.items()), (("key", "uint64", (*batch, 10)), *forms), shape)
+    kernel = _kernel(call.op.name, encode(options, ()), (("key", "uint64", (*batch, 10)), *forms), shape)
     return Launch(
         call.op, kernel, _sizes(call.shape), key.shape, [*map(compact, arrays.values())], result, result.shape
     )

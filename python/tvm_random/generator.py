@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 import functools
-import threading
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from .core.arrays import from_dlpack
+from .core.arrays import as_numpy
 from .core.op import Call, Op
 from .eager import Launch, prepare
 from .methods import GeneratorMethods
 from .ops.keys import SPLIT_MANY, key_data
 from .ops.native import Eager
 from .ops.native import engine as check_engine
+from .stateful import Stateful
 from .typing import Engine, Seed
 
 _DRAWS_SO_FAR = 7  # The word of a key that counts them.
-_PLAIN = (int, float, str, bool, type, type(None))
+_PLAIN = (int, str, bool, type, type(None))
 
 
 class _Preparer(Eager):
@@ -38,18 +38,24 @@ _remembered = functools.lru_cache(256, typed=True)(_prepared)  # Checking a call
 
 
 def _is_plain(x: Any) -> bool:
+    """Whether this is a safe key for `_remembered`, to which -0.0 would be the same as 0.0."""
+    if type(x) is float:
+        return x != 0 or str(x) == "0.0"
     return type(x) in _PLAIN or (type(x) is tuple and all(type(size) is int for size in x))
 
 
-def _on_the_cpu(x: Any) -> Any:
-    return from_dlpack(x) if hasattr(x, "__dlpack__") and not isinstance(x, (np.ndarray, np.generic)) else x
+def _count_a_draw(key: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The next key, and this one."""
+    after = key.copy()
+    after[..., _DRAWS_SO_FAR] += 1
+    return after, key
 
 
-class Generator(GeneratorMethods):
+class Generator(Stateful, GeneratorMethods):
     """Draws straight to NumPy arrays, with the values that the graph gives for the same key.
 
     Each draw is a method. It compiles once for each dtype, and a new size or parameter value compiles nothing. A
-    generator can be pickled, and shared by threads.
+    generator can be pickled, copied, and shared by threads.
 
     Parameters
     ----------
@@ -65,43 +71,38 @@ class Generator(GeneratorMethods):
     (3, 4)
     """
 
+    _STATE_NAME = "key"
+
     def __init__(self, seed: Seed, engine: Engine = "threefry") -> None:
         check_engine(Call(SPLIT_MANY, {"after": "Generator", "engine": engine}))
-        self.engine, self._key, self._lock = engine, key_data(seed), threading.Lock()
+        super().__init__(key_data(seed))
+        self.engine = engine
 
     @property
     def key(self) -> np.ndarray:
         """A copy of the key of the next draw. Assign one to go on from there."""
-        return self._key.copy()
+        return self._state.copy()
 
     @key.setter
     def key(self, key: Any) -> None:
         if not isinstance(key, np.ndarray) or key.dtype != "uint64" or key.shape[-1:] != (10,):
             raise TypeError(f"Generator: key must be a uint64[..., 10] array, got {key!r}. Make one with key_data.")
-        self._key = np.array(key, order="C")
-
-    def _next_key(self) -> np.ndarray:
-        with self._lock:
-            key, self._key = self._key, self._key.copy()
-            self._key[..., _DRAWS_SO_FAR] += 1
-        return key
+        self._state = np.array(key, order="C")
 
     def _draw(
         self, function: Callable[..., Any], /, *args: Any, out: np.ndarray | None = None, **kwargs: Any
     ) -> np.ndarray:
         kwargs["engine"] = kwargs.get("engine") or self.engine
         if all(map(_is_plain, (*args, *kwargs.values()))):
-            launch = _remembered(function, self._key.shape[:-1], *args, **kwargs)
+            launch = _remembered(function, self._state.shape[:-1], *args, **kwargs)
         else:
-            launch = _prepared(
-                function,
-                self._key.shape[:-1],
-                *map(_on_the_cpu, args),
-                **{n: _on_the_cpu(x) for n, x in kwargs.items()},
-            )
+            op = function.__name__
+            args = tuple(as_numpy(op, f"argument {n}", x) for n, x in enumerate(args))
+            kwargs = {name: as_numpy(op, name, x) for name, x in kwargs.items()}
+            launch = _prepared(function, self._state.shape[:-1], *args, **kwargs)
         if out is not None:
             launch.fits(out)
-        return launch.run(self._next_key(), out)
+        return launch.run(self._advance(_count_a_draw), out)
 
     def spawn(self, n: int) -> list[Generator]:
         """Makes generators for workers. They are independent of this one, of each other and of later ones.
@@ -122,14 +123,8 @@ class Generator(GeneratorMethods):
         >>> np.array_equal(first.bits(4), second.bits(4))
         False
         """
-        keys, children = prepare(SPLIT_MANY, self._key, [n]).run(self._next_key(), None), []
+        keys, children = prepare(SPLIT_MANY, self._state, [n]).run(self._advance(_count_a_draw), None), []
         for key in np.moveaxis(keys, -2, 0):
             children.append(child := Generator(0, self.engine))
             child.key = key
         return children
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"key": self._key.tolist(), "engine": self.engine}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.engine, self._key, self._lock = state["engine"], np.array(state["key"], "uint64"), threading.Lock()

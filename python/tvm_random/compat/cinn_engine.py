@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from topi_kernels.compat.cinn import FORK_MODULUS, FORK_MULTIPLIER, MODULUS, MULTIPLIER
 
 from ..ops.apply import integers
+from ..stateful import Stateful
 
 
 def int_range(op: str, low: int, high: int) -> tuple[int, int]:
@@ -22,8 +23,8 @@ def int_range(op: str, low: int, high: int) -> tuple[int, int]:
     return low, high
 
 
-class LinearRandomEngine:
-    """CINN's engine, with the distributions of libstdc++. Its attribute `state` can be read and set.
+class LinearRandomEngine(Stateful):
+    """CINN's engine, with the distributions of libstdc++.
 
     Parameters
     ----------
@@ -37,7 +38,16 @@ class LinearRandomEngine:
     """
 
     def __init__(self, seed: int) -> None:
-        self.state = self.normalize_state(seed)
+        super().__init__(self.normalize_state(seed))
+
+    @property
+    def state(self) -> int:
+        """The last raw value. Assign one to go on from there."""
+        return int(self._state)
+
+    @state.setter
+    def state(self, state: int) -> None:
+        self._state = state
 
     @staticmethod
     def normalize_state(seed: int) -> int:
@@ -78,8 +88,7 @@ class LinearRandomEngine:
         >>> tr.compat.cinn.LinearRandomEngine(1).next()
         48271
         """
-        self.state = self.state * MULTIPLIER % MODULUS
-        return self.state
+        return self._advance(lambda state: (value := int(state) * MULTIPLIER % MODULUS, value))
 
     def fork_state(self) -> int:
         """Draws a seed for another engine.
@@ -102,9 +111,9 @@ class LinearRandomEngine:
                 pass
             return sample
         width = (MODULUS - 1) // span or 1
-        while span > 1 and self.next() >= span * width:
+        while span > 1 and (sample := self.next()) >= span * width:
             pass
-        return self.state // width if span > 1 else 0
+        return sample // width if span > 1 else 0
 
     def uniform_int(self, min: int, max: int) -> int:
         """Draws an integer.

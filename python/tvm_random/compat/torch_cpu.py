@@ -7,7 +7,6 @@ The state is uint32[629]: the Mersenne Twister's, and the normal value that torc
 from __future__ import annotations
 
 import functools
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -25,8 +24,10 @@ from ..core.kinds import RoutineOp
 from ..core.op import FLOATS, INTEGERS, Call, Graph, KeyType, Type, batch_of
 from ..hosts import host
 from ..ops.apply import apply, dimensions, dtype_name, integers, parameter
+from ..stateful import Stateful
 from ..tracing import jit
 from ..typing import DType, Key, Seed, Shape, Size, Tensor
+from . import torch_state
 
 __all__ = ["Generator", "manual_seed", "rand", "randint", "randn", "randperm", "state_data", "state_input"]
 
@@ -113,7 +114,8 @@ def state_data(seed: Seed) -> np.ndarray:
     Parameters
     ----------
     seed
-        An integer, or an array of them. As in torch, only its low 32 bits count.
+        An integer, or an array of them. As in torch, only its low 32 bits count. The bytes from torch's `get_state()`
+        continue that generator.
 
     Returns
     -------
@@ -125,6 +127,8 @@ def state_data(seed: Seed) -> np.ndarray:
     >>> tr.compat.torch_cpu.state_data(0).shape
     (629,)
     """
+    if torch_state.is_saved("cpu", seed):
+        return np.apply_along_axis(torch_state.converted, -1, np.asarray(seed))
     seeds = integers("torch_cpu", "seed", seed, -(2**63), 2**64, "[-2**63, 2**64)")
     state = np.zeros((*seeds.shape, kernels.STATE_WORDS), "uint32")
     for at, number in np.ndenumerate(seeds):  # NumPy's own twister is seeded in the same way.
@@ -138,7 +142,8 @@ def manual_seed(seed: Seed) -> Tensor:
     Parameters
     ----------
     seed
-        An integer, or an array of them. As in torch, only its low 32 bits count.
+        An integer, or an array of them. As in torch, only its low 32 bits count. The bytes from torch's `get_state()`
+        continue that generator.
 
     Returns
     -------
@@ -328,15 +333,16 @@ def _compiled(op: RoutineOp, dtype: str, bits: int | None) -> Callable[..., Any]
     )
 
 
-class Generator:
+class Generator(Stateful):
     """Gives the values of `torch.Generator().manual_seed(seed)` as NumPy arrays.
 
-    The first draw of each kind and dtype compiles a kernel. `state` is that of the next draw.
+    The first draw of each kind and dtype compiles a kernel. A pickle or a copy resumes where it was.
 
     Parameters
     ----------
     seed
-        An integer, or an array of them. As in torch, only its low 32 bits count.
+        An integer, or an array of them. As in torch, only its low 32 bits count. The bytes from torch's `get_state()`
+        continue that generator.
 
     Examples
     --------
@@ -344,15 +350,25 @@ class Generator:
     [0.49625658988952637, 0.7682217955589294]
     """
 
+    _STATE_DTYPE = "uint32"
+
     def __init__(self, seed: Seed) -> None:
-        self.state, self._lock = state_data(seed), threading.Lock()
+        super().__init__(state_data(seed))
+
+    @property
+    def state(self) -> np.ndarray:
+        """The state of the next draw. Assign one to go on from there."""
+        return self._state
+
+    @state.setter
+    def state(self, state: np.ndarray) -> None:
+        self._state = state
 
     def _next(self, op: RoutineOp, shape: Any, dtype: Any, bits: int | None = None, **bounds: Any) -> np.ndarray:
         sizes = dimensions(op.name, shape)
         Call(op, {}).limit(sizes)
         function = _compiled(op, dtype_name(op.name, dtype), bits)
-        with self._lock:
-            self.state, values = function(self.state, np.int64(extents.product(sizes)), **bounds)
+        values = self._advance(lambda state: function(state, np.int64(extents.product(sizes)), **bounds))
         return values.reshape((*self.state.shape[:-1], *sizes))
 
     def rand(self, shape: Shape, dtype: DType = "float32") -> np.ndarray:

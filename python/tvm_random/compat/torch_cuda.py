@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import functools
 import math
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -24,8 +23,10 @@ from ..core.kinds import DrawOp, KeyOp
 from ..core.op import Call, Graph, KeyType
 from ..hosts import host
 from ..ops.apply import apply, dimensions, dtype_name, integers, parameter
+from ..stateful import Stateful
 from ..tracing import jit
 from ..typing import DType, Key, Seed, Shape, Tensor
+from . import torch_state
 
 __all__ = ["DEVICES", "Device", "Generator", "manual_seed", "rand", "randn", "state_data", "state_input"]
 
@@ -114,7 +115,7 @@ def state_data(seed: Seed, offset: Seed = 0) -> np.ndarray:
     Parameters
     ----------
     seed
-        An integer, or an array of them.
+        An integer, or an array of them. The tensor from a CUDA generator's `get_state()` continues that generator.
     offset
         The generator's offset, a multiple of 4.
 
@@ -128,6 +129,10 @@ def state_data(seed: Seed, offset: Seed = 0) -> np.ndarray:
     >>> tr.compat.torch_cuda.state_data(42, 8).tolist()
     [42, 8]
     """
+    if torch_state.is_saved("cuda", seed):
+        if np.any(offset):
+            raise ValueError("torch_cuda: seed is torch's own state, which has an offset. Leave out offset.")
+        seed, offset = np.asarray(seed).copy().view("uint64").tolist()
     seeds = integers("torch_cuda", "seed", seed, -(2**63), 2**64, "[-2**63, 2**64)")
     offsets = integers("torch_cuda", "offset", offset, 0, 2**64, "[0, 2**64)")
     if np.any(offsets % 4):
@@ -141,7 +146,7 @@ def manual_seed(seed: Seed, offset: Seed = 0) -> Tensor:
     Parameters
     ----------
     seed
-        An integer, or an array of them.
+        An integer, or an array of them. The tensor from a CUDA generator's `get_state()` continues that generator.
     offset
         The generator's offset, a multiple of 4.
 
@@ -271,13 +276,13 @@ def _compiled(draw: Callable[..., Graph], shape: tuple[int, ...], dtype: str, de
     return jit(lambda state: draw(state, shape, dtype, device=device))
 
 
-class Generator:
+class Generator(Stateful):
     """Gives a GPU's noise as NumPy arrays, made on this CPU. The first draw of each shape compiles a kernel.
 
     Parameters
     ----------
     seed
-        An integer, or an array of them.
+        An integer, or an array of them. The tensor from a CUDA generator's `get_state()` continues that generator.
     device
         The GPU to match: a name in `DEVICES`, or a `Device`. None is the simple stream of `randn`, which small draws
         follow on every GPU.
@@ -292,8 +297,8 @@ class Generator:
 
     def __init__(self, seed: Seed, device: Device | str | None = None, *, offset: Seed = 0) -> None:
         _threads("torch_cuda.Generator", device)
-        self._state, self._device, self._lock = state_data(seed, offset), device, threading.Lock()
-        self._one_offset = np.ndim(offset) == 0
+        super().__init__(state_data(seed, offset))
+        self._device, self._one_offset = device, np.ndim(offset) == 0
 
     @property
     def offset(self) -> Any:
@@ -303,10 +308,7 @@ class Generator:
 
     def _next(self, draw: Callable[..., Graph], shape: Any, dtype: Any) -> np.ndarray:
         op = f"torch_cuda.{draw.__name__}"
-        function = _compiled(draw, dimensions(op, shape), dtype_name(op, dtype), self._device)
-        with self._lock:
-            self._state, values = function(self._state)
-        return values
+        return self._advance(_compiled(draw, dimensions(op, shape), dtype_name(op, dtype), self._device))
 
     def rand(self, shape: Shape, dtype: DType = "float32") -> np.ndarray:
         """Draws values identical to those of `torch.rand` on a GPU. The generator must have a device.

@@ -1,0 +1,36 @@
+"""What the generators that draw at once, outside a graph, have in common."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+
+Result = TypeVar("Result")
+
+
+class Stateful:
+    """Holds the state of the next draw. Threads may share it, and a pickle or a copy resumes where it was."""
+
+    _STATE_NAME: ClassVar[str] = "state"  # In a pickle.
+    _STATE_DTYPE: ClassVar[str] = "uint64"
+
+    def __init__(self, state: Any) -> None:
+        self._state: Any = np.array(state, self._STATE_DTYPE)
+        self._lock = threading.Lock()
+
+    def _advance(self, step: Callable[[Any], tuple[Any, Result]]) -> Result:
+        """`step` takes the state, and returns the next state and a result."""
+        with self._lock:
+            self._state, result = step(self._state)
+        return result
+
+    def __getstate__(self) -> dict[str, Any]:
+        saved = {name: value for name, value in vars(self).items() if name not in ("_state", "_lock")}
+        return {self._STATE_NAME: self._state, **saved}
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        vars(self).update(saved)
+        Stateful.__init__(self, vars(self).pop(self._STATE_NAME))
