@@ -11,7 +11,7 @@ import tvm_random as tr
 from graphs import built, const, like, module, op, relax_only, stock, symbol, var
 from tvm_random.compiler import as_target
 
-pytestmark = relax_only
+pytestmark = [relax_only, pytest.mark.numerical]
 
 
 def noise(*shape):
@@ -39,6 +39,13 @@ CASES = {
         [(2, 3, -6, -7)],
     ),
     "transposed, stride 1": (lambda x: nn.conv1d_transpose(x, weights(2, 3, 5), 1, 1), [(1, 2, -30)]),
+    "transposed, uneven": (lambda x: nn.conv2d_transpose(x, weights(3, 2, 3, 1), 2, (1, 0), 1), [(1, 3, -5, 6)]),
+    "widely dilated": (lambda x: nn.conv2d(x, weights(4, 3, 3, 5), (1, 2), (12, 14), (12, 7)), [(1, 3, -9, -11)]),
+    "deep": (lambda a, b: nn.relu(op.matmul(a, b)) / const(9), [(-7, -2053), (-2053, 18)]),
+    "deep convolution": (lambda x: nn.conv1d(x, weights(5, 350, 3)) / const(9), [(1, 350, -12)]),
+    "a product less its first row": (lambda x: (z := op.matmul(x, x)) - op.strided_slice(z, [0], [0], [1]), [(16, 16)]),
+    "a product less a column": (lambda x: (z := op.matmul(x, x)) - op.strided_slice(z, [1], [0], [1]), [(16, 16)]),
+    "a row by itself": (lambda x: op.linear(*[op.strided_slice(x, [0], [0], [1])] * 2), [(-4, 16)]),
     "pooling": (lambda x: nn.avg_pool2d(nn.max_pool2d(x, 3, 2, 1), 2), [(-2, 3, 19, 40)]),
     "softmax": (lambda x: nn.softmax(x) + nn.log_softmax(x, 0), [(-5, -77)]),
     "norms": (lambda x: nn.rms_norm(nn.layer_norm(x, weights(64), weights(64), -1), weights(64)), [(-9, 64)]),
@@ -134,6 +141,18 @@ def test_a_long_product_stays_accurate():
     x = np.random.default_rng(0).random((2, 2**23), "float32")
     [got] = built(module(lambda x: op.linear(x, x), *like(x)))(x)
     np.testing.assert_allclose(got, x.astype("float64") @ x.T, rtol=2e-6)
+
+
+@pytest.mark.parametrize(("taps", "stride", "dilation"), [(3, 2, 1), (2, 3, 1), (3, 1, 2), (4, 2, 1)])
+def test_an_infinity_reaches_only_its_own_results_of_a_transposed_convolution(taps, stride, dilation):
+    x = noise(1, 2, 9)
+    x[0, 1, 4] = np.inf
+    mod = module(lambda x: nn.conv1d_transpose(x, weights(2, 3, taps), stride, dilation=dilation), *like(x))
+    [got], w = built(mod)(x), noise(2, 3, taps) / 4
+    want = np.zeros_like(got)
+    for tap in range(taps):
+        want[0, :, tap * dilation :: stride][:, :9] += np.einsum("ci,co->oi", x[0], w[..., tap])
+    agree([got], [want])
 
 
 def test_special_values_and_empty_tensors():

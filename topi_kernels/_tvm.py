@@ -39,6 +39,7 @@ class RelayTypeError(TypeError, getattr(tvm.error, "TVMError", RuntimeError)):  
 
 BadKey: type[TypeError] = RelayTypeError if LEGACY else TypeError
 Load = tir.BufferLoad if LEGACY else tvm.ir.TensorLoad
+Call = tir.Call if LEGACY else tvm.ir.Call
 OUR_KERNEL = "tvm_random.kernel"  # The attribute that marks our functions.
 PREFIX = "tir" if LEGACY else "tirx"
 
@@ -164,13 +165,29 @@ def rewrite(
     return tvm_ffi.structural_map(expr, rules)
 
 
-def rewrite_calls(code: Any, on_call: Callable[[Expr], Expr]) -> Any:
-    """An expression or a statement with its calls replaced, innermost first."""
+def rewrite_nodes(code: Any, rules: Mapping[type, Callable[[Any], Any]]) -> Any:
+    """An expression or a statement with its nodes of these classes replaced, innermost first.
+
+    In TVM 0.19 it leaves alone the body of an extern stage, such as one of our kernels.
+    """
     if not LEGACY:
-        return tvm_ffi.structural_map(code, [(tvm.ir.Call, on_call)])
+        return tvm_ffi.structural_map(code, list(rules.items()))
+
+    def before(node: Any) -> Any:
+        return node if isinstance(node, tir.AttrStmt) and node.attr_key == "extern_scope" else None
+
+    def after(node: Any) -> Any:
+        return rules[type(node)](node) if type(node) in rules else None
+
     statement = tir.Evaluate(code) if is_expr(code) else code
-    result = tir.stmt_functor.ir_transform(statement, None, on_call, ["tir.Call"])
+    result = tir.stmt_functor.ir_transform(
+        statement, before, after, [f"tir.{kind.__name__}" for kind in (*rules, tir.AttrStmt)]
+    )
     return result.value if is_expr(code) else result
+
+
+def rewrite_calls(code: Any, on_call: Callable[[Expr], Expr]) -> Any:
+    return rewrite_nodes(code, {Call: on_call})
 
 
 def nodes_of(expr: Expr) -> list[Expr]:
@@ -190,6 +207,10 @@ def called(expr: Expr) -> str | None:
 
 def loaded_buffer(load: Expr) -> Buffer:
     return load.buffer if LEGACY else load.source
+
+
+def loaded_from(expr: Expr) -> Buffer | None:
+    return loaded_buffer(expr) if isinstance(expr, Load) else None
 
 
 _OPERANDS = (("args",), ("condition", "true_value", "false_value"), ("a", "b"), ("a",), ("value",))

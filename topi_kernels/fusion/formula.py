@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from .. import _tvm
+from .. import _tvm, ieee
 from .._tvm import Expr, Tensor, tir
 from ..lang import Value, widest
 from ..lang.control import lanewise
@@ -23,6 +23,7 @@ _VECTOR_NODES = {
 _VECTOR_CALLS = {
     *("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not", "shift_left", "shift_right"),
     *("fabs", "floor", "ceil", "trunc", "round", "nearbyint", "sqrt"),
+    *ieee.INTRINSICS,
 }
 
 
@@ -75,6 +76,6 @@ def formula(term: Term, operands: dict[Hashable, Value]) -> Value:
     def on_load(tensor: Tensor, indices: list[Expr]) -> Expr:
         return scalars.name(operands[operand_name(term, tensor, indices)], str(tensor.dtype))
 
-    body = _tvm.rewrite(term.tensor.op.body[term.tensor.value_index], on_load)
+    body = ieee.strict(_tvm.rewrite(term.tensor.op.body[term.tensor.value_index], on_load))
     is_vector = widest(0, *operands.values()) > 1
     return scalars.evaluate(_tvm.rewrite_calls(body, scalars.with_vector_math) if is_vector else body)

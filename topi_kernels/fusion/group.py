@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from .. import _tvm, extents
+from .. import _tvm, extents, ieee
 from .._tvm import Expr, Tensor, tir
 from ..extents import Extent
 from ..kernel import KeyContext, KeyFunction
@@ -95,7 +95,7 @@ class Group:
         indices = [at if extents.known(n) else tir.Min(at, n - 1) for at, n in zip(indices, shape, strict=True)]
         if self._inlined_size(tensor) or identity(tensor) in self._filling:
             # Operands first, since one of TOPI's may use the axes of the formula that reads it.
-            body = _tvm.rewrite(tensor.op.body[tensor.value_index], self.element)
+            body = _tvm.rewrite(ieee.strict(tensor.op.body[tensor.value_index]), self.element)
             return substitute(body, [axis.var for axis in tensor.op.axis], indices)
         position = extents.expr(0)
         for at, extent in zip(indices, shape, strict=True):

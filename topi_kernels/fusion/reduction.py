@@ -65,13 +65,9 @@ class Reduction:
 
     @property
     def dtype(self) -> str:
-        """That of the running result. Floats add up in float64, where even 10**8 of them lose nothing that counts."""
-        own = carrier(str(self.terms.dtype))
-        return (
-            "float64"
-            if "float" in own and self.kind in ("Add", "Mul") and "float64" not in current_machine().lacks
-            else own
-        )
+        """That of the running result."""
+        own = str(self.terms.dtype)
+        return current_machine().accumulator(own) if self.kind in ("Add", "Mul") else carrier(own)
 
     @property
     def reducer(self) -> Reducer:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, cast
 
-from .. import extents
+from .. import accuracy, extents
 from .._tvm import Buffer
 from ..extents import Extent
 from ..lang import Memory, current, index
@@ -49,6 +49,10 @@ class Machine(ABC):
     def require(self, dtype: str) -> None:
         if dtype in self.lacks:
             raise MissingType(type(self).__name__.lower(), dtype)
+
+    def accumulator(self, dtype: str) -> str:
+        """The type in which to add up any number of terms."""
+        return accuracy.accumulator(dtype, has_float64="float64" not in self.lacks)
 
     def rewriter(self) -> Rewriter:
         return Rewriter()

@@ -11,9 +11,9 @@ from ..lang import Cell, Memory, Value, const, index, lazy_select, loop, maximum
 from ..lang.floats import is_finite, round_nearest
 from ..launch.machine import current_machine
 from ..launch.span import Span
-from ..launch.team import Column, adding
+from ..launch.team import Column, Team, Weight, adding
 from .logits import Filters, Logits, Prefix, Setting, of_row, row_in
-from .rows import each_row
+from .rows import Row, each_row
 from .weights import INVALID
 
 
@@ -43,6 +43,11 @@ def penalize(out: Memory, logits: Memory, counts: Memory, bias: Memory | None = 
             span.store(out, round_nearest(select(valid, x, math.nan), out.dtype))
 
 
+def _total(team: Team | Row, share: Weight) -> Value:
+    wide = current_machine().accumulator("float32")
+    return team.reduce(lambda column: [share(column).to(wide)], adding(wide))[0].to("float32").stored()
+
+
 def probabilities(out: Memory, logits: Memory, mask: Memory | None = None, **settings: Setting) -> None:
     with each_row(extents.product(logits.shape[:-1]), logits.shape[-1]) as row:
         filters = Filters(row, logits, mask, settings)
@@ -53,7 +58,7 @@ def probabilities(out: Memory, logits: Memory, mask: Memory | None = None, **set
             found = scores.share(x).stored()
             return select(is_kept(x, column) & (found > 2 * math.exp(-80)), found, 0)
 
-        [total] = row.reduce(lambda column: [share(column)], adding("float32"))
+        total = _total(row, share)
         factor = select(filters.valid, 1 / total, math.nan).stored()
         row.team.visit(lambda column: column.store(out, share(column) * factor))
 
@@ -64,11 +69,11 @@ def normalizer(out: Memory, logits: Memory) -> None:
         lowest = const(-math.inf, logits.carrier)
         [top] = team.reduce(lambda column: [column.load(logits)], (lambda a, b: maximum(b, a), lowest))
 
-        def share(column: Column) -> list[Value]:
+        def share(column: Column) -> Value:
             x = column.load(logits)
-            return [select(x < top, decay((x - top).to("float32")), select(x >= top, const(1, "float32"), math.nan))]
+            return select(x < top, decay((x - top).to("float32")), select(x >= top, const(1, "float32"), math.nan))
 
-        [total] = team.reduce(share, adding("float32"))
+        total = _total(team, share)
         with team.once():
             out[team.row * 2] = top
             out[team.row * 2 + 1] = select((total >= 1) & (top > -math.inf), log(total), math.nan)

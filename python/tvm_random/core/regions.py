@@ -29,7 +29,7 @@ class Step:
     kind: Literal["draw", "key", "routine", "formula", "reduction", "other"]
     inputs: Sequence[tuple[Hashable, Role]]
     shape: Shape = ()  # What its loop runs over: for a reduction, the shape of the terms.
-    needs_our_kernel: bool = False  # TVM cannot compile this formula for the target.
+    needs_our_kernel: bool = False  # Even with no draw: TVM's own would be wrong, or cannot be compiled.
 
     def can_compute(self, source: Step) -> bool:
         """Whether this step's kernel can work out `source` on its way."""

@@ -72,10 +72,12 @@ class _Fuser(relax.PyExprMutator):
         if op.name != "relax.call_tir":
             if not all(known_type(x.ty) for x in value.args if isinstance(x.ty, relax.TensorType)):
                 return None
-            scratch, legalize = relax.BlockBuilder(), op.get_attr("FLegalize")
+            scratch, legalize, declared = relax.BlockBuilder(), op.get_attr("FLegalize"), value.ty.dtype
             scratch._begin_dataflow_block()
             value = scratch.normalize(legalize(scratch, value)) if legalize else value
             if scratch._end_block().bindings or getattr(getattr(value, "op", None), "name", "") != "relax.call_tir":
+                return None
+            if value.ty.dtype != declared:  # As for an integer divided by a size.
                 return None
             functions = scratch.get()
         if not all(known_type(x.ty) for x in value.args[1].fields):

@@ -10,6 +10,7 @@ from tvm.relax import transform
 from tvm.relax.backend import cpu_generic, cuda, gpu_generic
 from tvm.s_tir import dlight, meta_schedule
 
+from .accuracy import fold_constants, follow_ieee, rewrite_for_accuracy, widen_sums
 from .arrays import allow_any_address, copy_shared_results
 from .cpu.forms import rewrite_for_registers
 from .cpu.rules import Default
@@ -50,6 +51,7 @@ def lower(target: Any, *, tunable: bool) -> Any:
         *([rewrite_for_the_web] if on_the_web else []),
         transform.CanonicalizeBindings(),
         transform.DeadCodeElimination(),
+        *rewrite_for_accuracy(target),
         *_backend(target).library_dispatch_passes(target),
         fuse_draws(target),
         *([views, rewrite_for_registers(target), transform.CanonicalizeBindings()] if own_forms else []),
@@ -57,7 +59,8 @@ def lower(target: Any, *, tunable: bool) -> Any:
         transform.LegalizeOps(skip_ops=["relax.reshape"] if own_forms else []),
         _keep_float8_apart,
         transform.AnnotateTIROpPattern(),
-        transform.FoldConstant(),
+        widen_sums(target),
+        fold_constants,
         fuse_within_buffers if on_the_web else transform.FuseOps(),
         transform.FuseTIR(),
         define_symbols_first,
@@ -79,7 +82,7 @@ def schedule(target: Any, database: Any) -> Any:
     gpu = dlight.gpu
     rules = [gpu.Matmul(), gpu.GEMV(), gpu.Reduction(), gpu.GeneralReduction(), gpu.Fallback()]
     rules = rules if "gpu" in target.keys else [Default()] if target.kind.name == "llvm" else []
-    return _under(target, "ApplySchedules", [tuned, dlight.ApplyDefaultSchedule(*rules)])
+    return _under(target, "ApplySchedules", [tuned, dlight.ApplyDefaultSchedule(*rules), *follow_ieee(target)])
 
 
 def pipeline(target: Any, database: Any = None, *, for_arrays: bool = False) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,10 @@ from tvm import relay
 from tvm.runtime.vm import Executable
 
 from ...core.op import Graph
-from .chains import cut_dynamic_broadcasts, cut_long_chains, is_primitive
+from .accuracy import following_ieee, rewrite_for_accuracy
+from .chains import cut_dynamic_broadcasts, cut_long_chains
 from .fusion import fuse_regions
+from .rewriting import each_function, is_finished
 
 
 def module(parameters: Sequence[Graph], results: Any) -> Any:
@@ -35,7 +37,7 @@ def _needs_vm(mod: Any) -> bool:
         is_call = isinstance(node, relay.Call)
         if (
             isinstance(node, (relay.If, relay.Match, relay.RefCreate))
-            or (is_call and not isinstance(node.op, tvm.ir.Op) and not is_primitive(node.op))
+            or (is_call and not isinstance(node.op, tvm.ir.Op) and not is_finished(node.op))
             or ((is_call or isinstance(node, relay.Var)) and relay.ty.is_dynamic(node.checked_type))
             or (is_call and "float8" in getattr(node.checked_type, "dtype", ""))  # A graph's JSON has no name for it.
         ):
@@ -45,21 +47,16 @@ def _needs_vm(mod: Any) -> bool:
     return bool(found)
 
 
-def _rewritten(mod: Any, rewrite: Callable[[Any], Any]) -> Any:
-    functions = {name: rewrite(f) if isinstance(f, relay.Function) else f for name, f in mod.functions_items()}
-    return tvm.IRModule(functions, mod.type_definitions, mod.attrs)
-
-
 def compile(mod: Any, target: Any, database: Any) -> Any:
     if database is not None:
         raise ValueError("compile: database is for Relax. On Relay, compile inside autotvm.apply_history_best.")
-    mod = relay.transform.InferType()(mod)
+    mod = rewrite_for_accuracy(relay.transform.InferType()(mod), target, tuned=is_tuning())
     build = relay.vm.compile if _needs_vm(mod) else relay.build
     if build is relay.vm.compile:
-        mod = relay.transform.InferType()(_rewritten(mod, cut_dynamic_broadcasts))
-    mod = _rewritten(mod, lambda function: cut_long_chains(fuse_regions(function)))
+        mod = relay.transform.InferType()(each_function(mod, cut_dynamic_broadcasts))
+    mod = each_function(mod, lambda function: cut_long_chains(fuse_regions(function)))
     # With no context of its own, Relay would try to download tuning logs.
-    with tvm.autotvm.utils.EmptyContext() if is_tuning() else tvm.autotvm.apply_history_best([]):
+    with tvm.autotvm.utils.EmptyContext() if is_tuning() else tvm.autotvm.apply_history_best([]), following_ieee():
         return build(mod, target=target)
 
 

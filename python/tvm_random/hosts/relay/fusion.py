@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable
 from typing import Any
 
-import tvm
 from tvm import relay
 from tvm.relay.op import OpPattern
 
@@ -15,21 +15,18 @@ from ...core.op import DTYPES, Graph
 from ...core.options import encode
 from ...core.regions import Region, Step, regions_of
 from ...core.roles import Role
-from .chains import is_primitive
 from .exprs import from_relay
 from .ops import parse
 from .registry import PREFIX, make
+from .rewriting import is_finished, nodes_of, op_name
 
 _REDUCTIONS = ("sum", "mean", "max", "min")
+_LONGEST_STOCK_SUM = 128
 _NOT_FORMULAS = ("qnn.", "dyn.", "annotation.", "reshape", "squeeze", "expand_dims")  # Rewritten, or free, elsewhere.
 
 
-def _name(node: Graph) -> str:
-    return node.op.name if isinstance(node, relay.Call) and isinstance(node.op, tvm.ir.Op) else ""
-
-
 def _pattern(node: Graph) -> int:
-    found = node.op.get_attr("TOpPattern") if _name(node) else None
+    found = node.op.get_attr("TOpPattern") if op_name(node) else None
     return int(OpPattern.OPAQUE if found is None else found)
 
 
@@ -49,7 +46,7 @@ def _reduced_axes(call: Graph) -> tuple[int, ...]:
 
 def _transposition(node: Graph) -> list[int] | None:
     """The axes of a change of layout that only reorders them, as those of ConvertLayout do."""
-    if _name(node) != "layout_transform":
+    if op_name(node) != "layout_transform":
         return None
     before, after = str(node.attrs.src_layout), str(node.attrs.dst_layout)
     return list(map(before.index, after)) if sorted(before) == sorted(after) and before.isalpha() else None
@@ -60,21 +57,26 @@ def _shape(node: Graph) -> extents.Shape:
     return tuple(n if extents.known(n) else -1 for n in from_relay(node.checked_type).shape)
 
 
+def _relay_would_err(call: Graph) -> bool:
+    """Its reductions add one term after another in their own type, and on a GPU drop NaN."""
+    sizes = [_shape(call.args[0])[axis] for axis in _reduced_axes(call)]
+    is_long = min(sizes) < 0 or math.prod(sizes) > _LONGEST_STOCK_SUM
+    return "float" in call.checked_type.dtype and (is_long or op_name(call) in ("max", "min"))
+
+
 def _step(node: Graph, fixed: set[Graph]) -> Step:
     """`fixed` has the expressions that Relay will fold into constants."""
-    name, inputs = _name(node), [(child, Role.INPUT) for child in _children(node)]
+    name, inputs = op_name(node), [(child, Role.INPUT) for child in _children(node)]
     if name and (parsed := parse(node)):
         roles = {tensor: parsed[0].operands[operand].role for operand, tensor in parsed[2].items()}
         return Step(node, parsed[0].kind, [(child, roles.get(child, role)) for child, role in inputs], _shape(node))
     types = [part.checked_type for part in (node, *node.args)] if name else []
-    if (
-        not name
-        or node in fixed
-        or not all(isinstance(found, relay.TensorType) and found.dtype in DTYPES for found in types)
-    ):
+    if not name or not all(isinstance(found, relay.TensorType) and found.dtype in DTYPES for found in types):
         return Step(node, "other", inputs)
     if name in _REDUCTIONS and types[0].dtype != "bool" and _reduced_axes(node):
-        return Step(node, "reduction", inputs, _shape(node.args[0]))
+        return Step(node, "reduction", inputs, _shape(node.args[0]), _relay_would_err(node))
+    if node in fixed:
+        return Step(node, "other", inputs)
     if _transposition(node):
         return Step(node, "formula", inputs, _shape(node))
     computed = node.op.get_attr("FTVMCompute") or node.op.get_attr("FTVMStrategy")
@@ -86,9 +88,9 @@ def _relay_would_cut(region: Region) -> bool:
     """It would for a reduction, several outputs or draws, a change of layout, and the bias of a dense."""
     kinds = [step.kind for step in region.steps]
     claimed = any(
-        _pattern(source) == OpPattern.OUT_ELEMWISE_FUSABLE and _name(source) != PREFIX + "anchor"
+        _pattern(source) == OpPattern.OUT_ELEMWISE_FUSABLE and op_name(source) != PREFIX + "anchor"
         for step in region.steps
-        if step.kind == "formula" and _name(step.name) != PREFIX + "fence"
+        if step.kind == "formula" and op_name(step.name) != PREFIX + "fence"
         for source, _ in step.inputs
     )
     claimed |= any(_transposition(step.name) for step in region.steps)
@@ -96,7 +98,7 @@ def _relay_would_cut(region: Region) -> bool:
 
 
 def _is_built_in(node: Graph) -> bool:
-    return _name(node) == PREFIX + "anchor" or (isinstance(node, relay.Constant) and not node.data.shape)
+    return op_name(node) == PREFIX + "anchor" or (isinstance(node, relay.Constant) and not node.data.shape)
 
 
 def _primitive(region: Region, arguments: list[Graph]) -> Any:
@@ -107,8 +109,8 @@ def _primitive(region: Region, arguments: list[Graph]) -> Any:
         call: Graph = step.name
         operands = [values.get(x, anchor if isinstance(x, relay.Call) else x) for x in call.args]
         if step.kind == "reduction":
-            options = {"kind": _name(call), "axes": _reduced_axes(call), "keepdims": bool(call.attrs.keepdims)}
-            values[call] = make("reduce", operands, encode(options, ()))
+            options = {"kind": op_name(call), "axes": _reduced_axes(call), "keepdims": bool(call.attrs.keepdims)}
+            values[call] = make("reduce", [*operands, anchor], encode(options, ()))
         elif axes := _transposition(call):
             values[call] = relay.transpose(operands[0], axes)
         else:
@@ -135,16 +137,17 @@ class _Fuser(relay.ExprMutator):
 
 def fuse_regions(function: Any) -> Any:
     """For a function whose types have been inferred."""
-    nodes: list[Graph] = []
-    relay.analysis.post_order_visit(function, nodes.append)
-    fixed: set[Graph] = set()
+    nodes, fixed = nodes_of(function), set[Graph]()
     for node in nodes:
         if isinstance(node, relay.Constant) or (
-            _name(node) and not _name(node).startswith(PREFIX) and fixed.issuperset(node.args)
+            op_name(node) and not op_name(node).startswith(PREFIX) and fixed.issuperset(node.args)
         ):
             fixed.add(node)
-    regions = [region for region in regions_of([_step(node, fixed) for node in nodes], ()) if _relay_would_cut(region)]
-    if not regions or any(map(is_primitive, nodes)):  # A function that is fused already is its author's.
+    regions = regions_of([_step(node, fixed) for node in nodes], ())
+    regions = [
+        region for region in regions if _relay_would_cut(region) or any(s.needs_our_kernel for s in region.steps)
+    ]
+    if not regions or any(map(is_finished, nodes)):  # A function that is fused already is its author's.
         return function
     fuser = _Fuser(regions)
     return [fuser.visit(node) for node in nodes][-1]  # Operands first, so that no visit recurses far.

@@ -75,7 +75,7 @@ def _reduce(text: str, tensors: list[Tensor], *_: Any) -> Tensor:
 # Relay allows a kernel either an anchor or one reduction. Inside ours, this stands for each. It is never stored.
 define(
     "reduce",
-    ["data"],
+    ["data", "anchor"],
     OpPattern.ELEMWISE,
     lambda text, types: relay.TensorType(_reduced_shape(text, types[0].shape), types[0].dtype),
     _reduce,

@@ -10,24 +10,18 @@ from tvm.relay.op._tensor import elemwise_shape_func
 from tvm.relay.quantize import QAnnotateKind, _calibrate
 
 from .ops import parse
-
-
-def _nodes(expr: Any) -> list[Any]:
-    found: list[Any] = []
-    relay.analysis.post_order_visit(expr, found.append)
-    return [node for node in found if isinstance(node, relay.Call)]
+from .rewriting import nodes_of, op_name
 
 
 def shield() -> None:
     _complete_shape_functions()
+    _keep_erf_in_float64()
     stock = _calibrate._set_params
 
     def set_scales(mod: Any, *arguments: Any) -> Any:
-        for call in _nodes(mod["main"]):
-            is_weight = (
-                getattr(call.op, "name", "").endswith("simulated_quantize") and call.attrs.kind == QAnnotateKind.WEIGHT
-            )
-            if is_weight and (drawn := next(filter(None, map(parse, _nodes(call.args[0]))), None)):
+        for call in nodes_of(mod["main"]):
+            is_weight = op_name(call).endswith("simulated_quantize") and call.attrs.kind == QAnnotateKind.WEIGHT
+            if is_weight and (drawn := next(filter(None, map(parse, filter(op_name, nodes_of(call.args[0])))), None)):
                 raise ValueError(
                     f"quantize: a weight comes from {drawn[0].name}, and has no values to calibrate until it runs. "
                     "Draw it beforehand, as init.compile does, and pass it in params, "
@@ -36,6 +30,16 @@ def shield() -> None:
         return stock(mod, *arguments)
 
     _calibrate._set_params = set_scales
+
+
+def _keep_erf_in_float64() -> None:
+    """On x86, Relay's legalization computes every `erf` in float32."""
+    stock = tvm.ir.Op.get("erf").get_attr("FTVMLegalize")
+
+    def legalize(attrs: Any, inputs: Any, types: Any) -> Any:
+        return None if types[0].dtype == "float64" else stock(attrs, inputs, types)
+
+    relay.op.op.register_legalize("erf", legalize, level=11)
 
 
 def _complete_shape_functions() -> None:

@@ -13,7 +13,6 @@ from topi_kernels._tvm import Buffer, Expr
 from topi_kernels.extents import Extent
 
 TILE = "tvm_random.tile"  # The (height, width) to which a product has been padded.
-LONGEST_PRODUCT = 1 << 16  # A longer sum is added up in parts, like any other reduction.
 
 _SPATIAL, _REDUCED = 0, 2
 _LEAST_PARALLEL = 1 << 15  # Less work than this takes about as long as waking a thread.
@@ -21,7 +20,19 @@ _ENOUGH_TASKS = 64
 _TYPICAL = 1 << 10  # What a symbolic size is taken for.
 
 
-def is_plain(statement: Any) -> bool:
+def is_plain(function: Any) -> bool:
+    """Whether a function has only plain blocks. One that was scheduled by hand does not."""
+    if not isinstance(function.body, s_tir.SBlockRealize) or function.body.block.iter_vars:
+        return False
+    body = function.body.block.body
+    return all(map(_is_plain_nest, body.seq if isinstance(body, tirx.SeqStmt) else [body]))
+
+
+def blocks_of(schedule: Any) -> list[Any]:
+    return schedule.get_child_blocks(schedule.get_sblock("root"))
+
+
+def _is_plain_nest(statement: Any) -> bool:
     """Whether this is a loop nest as TE writes one, with a loop for each axis of one block."""
     variables: list[Expr] = []
     while isinstance(statement, tirx.For) and statement.kind == tirx.ForKind.SERIAL:
@@ -58,6 +69,11 @@ class Block:
 
     def size(self, loop: Any) -> Extent:
         return extents.extent(self.schedule.get(loop).extent)
+
+    @property
+    def terms(self) -> Extent:
+        """Of each result."""
+        return extents.product(map(self.size, self.reduced))
 
     @property
     def dtype(self) -> str:

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
+import tvm
 from tvm import relax, te, tirx
 
-from topi_kernels import extents
+from topi_kernels import accuracy, extents
 from topi_kernels._tvm import Expr, Tensor
 from topi_kernels.launch.span import broadcast
 
 from ....core.op import Graph
-from .blocks import LONGEST_PRODUCT, TILE
+from ..exprs import known_type
+from ..rewriting import op_name
+from .blocks import TILE
 from .registers import Registers, rounded_up
 
 _TAKES_EPILOGUE = {"op_pattern": 4}
@@ -44,11 +47,20 @@ def _product(a: Tensor, panels: Tensor, shape: extents.Shape, tile: tuple[int, i
     return te.compute(list(map(extents.expr, shape)), lambda *at: tiles(*at), "product")
 
 
-def matmul(builder: Any, call: Graph, registers: Registers, is_constant: Any) -> Graph | None:
+def _is_constant(builder: Any, expr: Graph, depth: int = 8) -> bool:
+    """Whether FoldConstant will make it one."""
+    value = builder.lookup_binding(expr) if isinstance(expr, relax.Var) else expr
+    if op_name(value) and not op_name(value).startswith("call"):
+        tensors = [x for x in value.args if not isinstance(x, relax.ShapeExpr)]
+        return depth > 0 and all(_is_constant(builder, x, depth - 1) for x in tensors)
+    return isinstance(value, tvm.ir.GenericConst) and known_type(value.ty) is not None
+
+
+def matmul(builder: Any, call: Graph, registers: Registers) -> Graph | None:
     """Constant weights are laid out in panels as the model is compiled, and other operands a panel at a time."""
     (a, b), whole = call.args, extents.shape_of(call.ty)
     depth = extents.shape_of(a.ty)[-1]
-    if b.ty.ndim < 2 or (extents.known(depth) and depth > LONGEST_PRODUCT):
+    if b.ty.ndim < 2 or not accuracy.is_added_in_runs(depth):
         return None
     if extents.known(whole[-1]) and whole[-1] < 4:  # Its vectors had better run along the sum.
         return None
@@ -62,7 +74,7 @@ def matmul(builder: Any, call: Graph, registers: Registers, is_constant: Any) ->
     transposed = _swaps_last_axes(source)
     b, tile = source.args[0] if transposed else b, registers.tile(shape[-2], shape[-1], call.ty.dtype.dtype)
     assert tile is not None
-    prepared = is_constant(b)
+    prepared = _is_constant(builder, b)
     b = builder.emit_te(_panels, b, tile[1], transposed, primfunc_name_hint="panels") if prepared else b
 
     def compute(a: Tensor, b: Tensor, shape: Any) -> Tensor:
@@ -73,8 +85,8 @@ def matmul(builder: Any, call: Graph, registers: Registers, is_constant: Any) ->
     return result if len(shape) == len(whole) else relax.op.reshape(builder.emit(result), list(whole))
 
 
-def _swaps_last_axes(value: Graph | None) -> bool:
-    if not isinstance(value, relax.Call) or getattr(value.op, "name", "") != "relax.permute_dims":
+def _swaps_last_axes(value: Graph) -> bool:
+    if op_name(value) != "permute_dims":
         return False
     rank = value.ty.ndim
     axes = range(rank)[::-1] if value.attrs.axes is None else [int(axis) % rank for axis in value.attrs.axes]

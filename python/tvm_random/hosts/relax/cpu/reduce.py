@@ -21,7 +21,7 @@ def reduce(block: Block, registers: Registers) -> None:
     summed = [at for _, at in block.reads if any(block.moves(at, loop) for loop in block.reduced)]
     # Whether neighbours in memory go to different results, as in pooling, or to the same one.
     by_column = any(block.moves(at[-1:], loop) for at in summed for loop in across)
-    terms = extents.product(map(block.size, block.reduced))
+    terms = block.terms
     lanes = 1 if by_column or not simple else 2 * registers.lanes(block.dtype)
     if not simple or (extents.known(terms) and terms < (2 * lanes if lanes > 1 else 4 * _DEPTH)):
         _in_order(block, block.handle, block.spatial, block.reduced, by_column)

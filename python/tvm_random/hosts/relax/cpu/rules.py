@@ -11,7 +11,7 @@ from topi_kernels import _tvm, extents
 from topi_kernels._tvm import Expr
 from topi_kernels.vector_calls import is_costly, with_vector_math
 
-from .blocks import Block, is_plain
+from .blocks import Block, blocks_of, is_plain
 from .reduce import reduce
 from .registers import Registers
 from .tile import is_product, tile
@@ -55,6 +55,8 @@ def spread(block: Block) -> None:
     schedule, loops = block.schedule, block.spatial
     own = block.node.body.indices if block.value is not None else []
     sizes = list(map(block.size, loops))
+    if any(extents.is_exactly(size, 0) for size in sizes):
+        return
     if len(loops) > 1 and extents.known(*sizes) and all(_tvm.equal(list(own), at) or not at for _, at in block.reads):
         loops, sizes = [schedule.fuse(*loops)], [extents.product(sizes)]
     if loops and extents.known(sizes[-1]) and sizes[-1] >= 2 * _RUN:
@@ -70,17 +72,14 @@ class Default(dlight.ScheduleRule):
     """It declines a function that holds anything but plain blocks, as those that are scheduled by hand do."""
 
     def apply(self, func: Any, target: Any, tunable: bool) -> Any:
-        if not isinstance(func.body, s_tir.SBlockRealize) or func.body.block.iter_vars:
-            return None
-        body = func.body.block.body
-        if not all(map(is_plain, body.seq if isinstance(body, tirx.SeqStmt) else [body])):
+        if not is_plain(func):
             return None
         schedule, registers = (
             s_tir.Schedule(func.with_body(with_vector_math(func.body)), enable_check=False),
             Registers.of(target),
         )
         try:
-            handles = _inlined(schedule, schedule.get_child_blocks(schedule.get_sblock("root")), set(func.params))
+            handles = _inlined(schedule, blocks_of(schedule), set(func.params))
             for handle in handles:
                 if not schedule.get_loops(handle):  # rfactor fails beside a block that has no loop.
                     schedule.add_unit_loop(handle)

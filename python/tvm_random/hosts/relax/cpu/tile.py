@@ -6,9 +6,9 @@ from typing import Any
 
 from tvm import tirx
 
-from topi_kernels import _tvm, extents
+from topi_kernels import _tvm, accuracy, extents
 
-from .blocks import LONGEST_PRODUCT, TILE, Block, estimate
+from .blocks import TILE, Block, estimate
 from .registers import Registers
 
 _ROW_BYTES = 1 << 18  # Of the left operand, to stay in the second-level cache while the panels go by.
@@ -21,12 +21,15 @@ def is_product(block: Block) -> bool:
         return False
     if TILE in block.node.annotations:
         return True
-    term, depth = block.value.b, [block.size(loop) for loop in block.reduced]
+    term = block.value.b
     if not isinstance(term, tirx.Mul) or not all(isinstance(x, _tvm.Load) for x in (term.a, term.b)):
         return False
-    short = not extents.known(*depth) or extents.product(depth) <= LONGEST_PRODUCT
     moving = [block.moves(indices, block.spatial[-1]) for _, indices in block.reads]
-    return block.dtype in ("float32", "float64") and short and sorted(moving) == [False, True]
+    return (
+        block.dtype in ("float32", "float64")
+        and accuracy.is_added_in_runs(block.terms)
+        and sorted(moving) == [False, True]
+    )
 
 
 def tile(block: Block, registers: Registers) -> list[Any]:
@@ -41,39 +44,59 @@ def tile(block: Block, registers: Registers) -> list[Any]:
     if shape is None:
         return []
     height, width = map(int, shape)
-    depth = [block.size(loop) for loop in block.reduced]
-    batch = [loop for loop in others if loop is not rows]
-    rows = schedule.add_unit_loop(columns) if rows is None else rows
+    depth, result = [block.size(loop) for loop in block.reduced], block.handle
+    if any(extents.is_exactly(size, 0) for size in map(block.size, block.variables)):
+        return []
+    users = [Block(schedule, user) for user in schedule.get_consumers(result)]
+    epilogue = [user.handle for user in users if len(users) == 1 and _follows(user, block)]
+    row_axis = None if rows is None else others.index(rows)
+    partial, (*others, columns), runs, reduced = _in_runs(block)
+
+    rows = schedule.add_unit_loop(columns) if row_axis is None else others.pop(row_axis)
     row_tiles, row = schedule.split(rows, [None, height])
     bands, band = schedule.split(row_tiles, [None, _band(extents.ceil_div(count, height), height * estimate(depth))])
     panels, column = schedule.split(columns, [None, width])
-    schedule.reorder(*batch, bands, panels, band, *block.reduced, row, column)
+    schedule.reorder(*others, bands, panels, band, *runs, *reduced, row, column)
 
-    taken = [block.handle]
-    producers = [h for h in schedule.get_producers(block.handle) if schedule.get(h).writes[0].source.same_as(wide)]
-    if padded and producers and schedule.get(producers[0]).name_hint.startswith("panels"):
+    producers = [h for h in schedule.get_producers(partial) if schedule.get(h).writes[0].source.same_as(wide)]
+    producers = [h for h in producers if padded and schedule.get(h).name_hint.startswith("panels")]
+    if producers:
         schedule.compute_at(producers[0], panels)
-        taken += producers
     elif not padded and len(depth) == 1 and extents.known(depth[0]) and estimate([count]) > height:
-        operand = next(n for n, region in enumerate(block.node.reads) if region.source.same_as(wide))
-        schedule.compute_at(schedule.cache_read(block.handle, operand, "global"), panels)
-    users = schedule.get_consumers(block.handle)
-    totals = schedule.cache_write(block.handle, 0, "global")
-    schedule.reverse_compute_at(totals, band, preserve_unit_loops=True)
+        operand = next(n for n, region in enumerate(schedule.get(partial).reads) if region.source.same_as(wide))
+        schedule.compute_at(schedule.cache_read(partial, operand, "global"), panels)
+    totals = result if runs else schedule.cache_write(result, 0, "global")
+    schedule.reverse_compute_at(totals, runs[0] if runs else band, preserve_unit_loops=True)
     *copies, last = schedule.get_loops(totals)
-    for unrolled, along in (([row], column), (copies[len(batch) + 3 :], last)):
+    for unrolled, along in (([row], column), (copies[len(others) + 3 + len(runs) :], last)):
         *vectors, lane = schedule.split(along, [None, registers.lanes(block.dtype)])
         schedule.vectorize(lane)
         for loop in (*unrolled, *vectors):
-            schedule.unroll(loop)
-    if len(users) == 1 and _follows(Block(schedule, users[0]), block):
-        schedule.reverse_compute_at(users[0], band)
-        taken += users
-    if len(depth) > 1 and extents.known(depth[-1]) and depth[-1] <= _MOST_UNROLLED:
-        schedule.unroll(block.reduced[-1])
-    block.share_out([*batch, bands, panels], whole=True)
-    schedule.decompose_reduction(block.handle, block.reduced[0])
-    return taken
+            if extents.known(block.size(loop)):
+                schedule.unroll(loop)
+    for user in epilogue:
+        schedule.reverse_compute_at(user, band)
+    if len(reduced) > 1 and extents.known(depth[-1]) and depth[-1] <= _MOST_UNROLLED:
+        schedule.unroll(reduced[-1])
+    block.share_out([*others, bands, panels], whole=True)
+    schedule.decompose_reduction(partial, reduced[0])
+    if runs:
+        schedule.decompose_reduction(result, runs[0])
+    return [result, *producers, *epilogue]
+
+
+def _in_runs(block: Block) -> tuple[Any, list[Any], list[Any], list[Any]]:
+    """The block that adds up one run of terms, and its loops over results, over runs (if any) and over terms."""
+    schedule, (outer, *inner) = block.schedule, block.reduced
+    if not accuracy.is_long(block.terms):
+        return block.handle, block.spatial, [], block.reduced
+    each = extents.product(map(block.size, inner))
+    if accuracy.is_long(each):
+        outer, each = schedule.fuse(*block.reduced), 1
+    length = accuracy.run_length(block.size(outer), accuracy.LONGEST_RUN // each)
+    partial = schedule.rfactor(schedule.split(outer, [None, length])[0], factor_axis=0)
+    loops, rank = schedule.get_loops(partial), len(block.spatial)
+    return partial, loops[:rank], [loops[rank]], loops[rank + 1 :]
 
 
 def _band(tiles: extents.Extent, elements: int) -> int:
@@ -85,10 +108,14 @@ def _band(tiles: extents.Extent, elements: int) -> int:
 def _follows(user: Block, product: Block) -> bool:
     """Whether this reads the product element by element, and needs nothing else that is yet to be computed."""
     own, axes = product.node.writes[0].source, [user.variables[loop] for loop in user.spatial]
-    aligned = all(
-        len(indices) == len(axes)
-        and all(at.same_as(axis) or isinstance(at, tirx.IntImm) for at, axis in zip(indices, axes, strict=True))
-        for buffer, indices in user.reads
-        if buffer.same_as(own)
-    )
+
+    def is_aligned(indices: list[Any]) -> bool:
+        sizes = map(user.size, user.spatial)
+        return len(indices) == len(axes) and all(
+            at.same_as(axis)
+            or (isinstance(at, tirx.IntImm) and extents.is_exactly(size, 1) and _tvm.equal(whole, at + 1))
+            for at, axis, size, whole in zip(indices, axes, sizes, own.shape, strict=True)
+        )
+
+    aligned = user.value is not None and all(is_aligned(at) for buffer, at in user.reads if buffer.same_as(own))
     return not user.reduced and aligned and len(user.schedule.get_producers(user.handle)) == 1

@@ -1,0 +1,190 @@
+"""Relax's passes for the rules of `topi_kernels.accuracy` and `topi_kernels.ieee`."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import tvm
+from tvm import relax, s_tir, tirx
+from tvm.relax import op
+
+from topi_kernels import _tvm, accuracy, extents, ieee
+from topi_kernels._tvm import Expr
+from topi_kernels.lang.floats import carrier
+
+from ...core.op import INTEGERS, Graph
+from . import norms
+from .cpu.blocks import TILE, Block, blocks_of, is_plain
+from .exprs import constant_value, known_type
+from .rewriting import Rule, bindings_of, op_name, rewrite_calls
+
+_MOMENTS = ("mean", "variance", "std")
+_ADDING = (
+    *_MOMENTS,
+    *("sum", "prod", "collapse_sum_like", "collapse_sum_to", "einsum", "grad.avg_pool2d_backward"),
+    *(f"nn.{name}" for name in ("softmax", "log_softmax", "attention", "attention_bias", "nll_loss")),
+    *(f"nn.{kind}_norm" for kind in ("batch", "group", "instance", "layer", "rms")),
+    *(f"nn.{kind}avg_pool{n}d" for kind in ("", "adaptive_") for n in (1, 2, 3)),
+    "nn.cross_entropy_with_logits",
+)
+_PRODUCTS = ("matmul", *(f"nn.conv{n}d{kind}" for n in (1, 2, 3) for kind in ("", "_transpose")))
+
+
+def _dtype(x: Graph) -> str:
+    return str(x.ty.dtype.dtype) if isinstance(x.ty, relax.TensorType) and x.ty.dtype else ""
+
+
+def _cast(x: Graph, dtype: str) -> Graph:
+    return x if _dtype(x) == dtype else op.astype(x, dtype)
+
+
+def _widened(builder: Any, call: Graph) -> Graph | None:
+    """Narrow floats are computed in float32 and rounded once. The moments of integers are taken in 64 bits."""
+
+    def wide(x: Graph) -> Graph:
+        if isinstance(x, relax.Tuple):
+            return relax.Tuple(list(map(wide, x.fields)))
+        own = _dtype(x)
+        if own in INTEGERS and own != "uint64" and op_name(call) in _MOMENTS:
+            return _cast(x, "int64")
+        return _cast(x, carrier(own)) if "float" in own else x
+
+    arguments = list(map(wide, call.args))
+    if _tvm.equal(arguments, list(call.args)):
+        return None
+    result = builder.emit(relax.Call(call.op, arguments, call.attrs))
+    if isinstance(call.ty, relax.TupleType):
+        return relax.Tuple([op.astype(result[n], field.dtype.dtype) for n, field in enumerate(call.ty.fields)])
+    return _cast(result, _dtype(call))
+
+
+def _cumulative(has_float64: bool, builder: Any, call: Graph) -> Graph | None:
+    x, axis, found = call.args[0], call.attrs.axis, known_type(call.ty)
+    if not found or "float" not in found.dtype:
+        return None
+    wide = accuracy.accumulator(found.dtype, found.shape[int(axis or 0)], has_float64=has_float64)
+    if wide == found.dtype:
+        return None
+    return op.astype(
+        getattr(op, op_name(call))(op.astype(x, wide), axis, wide, bool(call.attrs.exclusive)), found.dtype
+    )
+
+
+def _first_extreme(builder: Any, call: Graph) -> Graph | None:
+    """TVM's own gives -1 if nothing beats the lowest finite value, passes over NaN, and on a GPU takes any of a tie."""
+    x, axis, found = call.args[0], call.attrs.axis, known_type(call.args[0].ty)
+    if not found:
+        return None
+    x = builder.emit(_cast(x, "int8" if found.dtype == "bool" else carrier(found.dtype)))
+    x, along = (builder.emit(op.flatten(x)), 0) if axis is None else (x, int(axis) % x.ty.ndim)
+    length = extents.shape_of(x.ty)[along]
+    is_extreme = op.equal(x, getattr(op, op_name(call).removeprefix("arg"))(x, along, keepdims=True))
+    is_extreme = op.logical_or(is_extreme, op.isnan(x)) if "float" in found.dtype else is_extreme
+    dtype = "int32" if extents.known(length) and length < 2**31 else "int64"
+    places = op.reshape(op.arange(extents.expr(length), dtype=dtype), [length, *[1] * (x.ty.ndim - along - 1)])
+    first = op.min(op.where(is_extreme, places, relax.const(tirx.max_value(dtype).value, dtype)), along)
+    return op.reshape(op.astype(first, _dtype(call)), call.ty.shape)
+
+
+def _with_opaque_zeros(builder: Any, call: Graph) -> Graph | None:
+    """Legalization folds a constant 0: it takes NaN * 0 for 0, and refuses x / 0."""
+
+    def opaque(x: Graph) -> Graph:
+        is_zero = "float" in _dtype(x) and x.ty.ndim == 0 and constant_value(x) == 0
+        return op.reshape(op.reshape(x, [1]), []) if is_zero else x
+
+    arguments = list(map(opaque, call.args))
+    return None if _tvm.equal(arguments, list(call.args)) else relax.Call(call.op, arguments, call.attrs)
+
+
+def rewrite_for_accuracy(target: Any) -> list[Any]:
+    """Passes over the graph. A GPU multiplies 16-bit floats as they are, and `widen_sums` adds the products."""
+    widened = (*_ADDING, *(() if "gpu" in target.keys else _PRODUCTS))
+    rules: dict[str, Rule] = {
+        **dict.fromkeys(("cumsum", "cumprod"), partial(_cumulative, accuracy.has_float64(target))),
+        **dict.fromkeys(("argmax", "argmin"), _first_extreme),
+        **dict.fromkeys(("multiply", "divide"), _with_opaque_zeros),
+        **{f"nn.{rule.__name__}": rule for rule in (norms.batch_norm, norms.group_norm, norms.instance_norm)},
+    }
+    return [rewrite_calls("Widen", dict.fromkeys(widened, _widened)), rewrite_calls("RewriteForAccuracy", rules)]
+
+
+def _wide_term(term: Expr, dtype: str) -> Expr:
+    if isinstance(term, tirx.Mul):
+        return tirx.Mul(_wide_term(term.a, dtype), _wide_term(term.b, dtype))
+    return tirx.Cast(dtype, term)
+
+
+def _accumulator(block: Block, has_float64: bool) -> str:
+    """The type in which a block should compute, which is its own unless it is a sum of floats."""
+    if not block.reduced or not isinstance(block.value, tirx.Add) or TILE in block.node.annotations:
+        return block.dtype
+    if not block.node.writes[0].source.same_as(_tvm.loaded_from(block.value.a)):
+        return block.dtype
+    if isinstance(block.value.b, tirx.Mul) and accuracy.is_added_in_runs(block.terms):
+        return carrier(block.dtype)
+    return accuracy.accumulator(block.dtype, block.terms, has_float64=has_float64)
+
+
+def widen_sums(target: Any) -> Any:
+    """Gives each sum in a function that has no schedule yet the accumulator that it needs."""
+
+    @tirx.transform.prim_func_pass(opt_level=0, name="tvm_random.WidenSums")
+    def run(function: Any, *_: Any) -> Any:
+        if not is_plain(function):
+            return function
+        schedule, totals = s_tir.Schedule(function, enable_check=False), set()
+        for handle in blocks_of(schedule):
+            block = Block(schedule, handle)
+            if (wide := _accumulator(block, accuracy.has_float64(target))) != block.dtype:
+                schedule.cache_write(handle, 0, "global")
+                schedule.unsafe_set_dtype(handle, 0, wide)  # It would still round after each term.
+                totals.add(schedule.get(handle).writes[0].source)
+
+        def unrounded(store: Any) -> Any:
+            if store.buffer not in totals:
+                return store
+            value, dtype = store.value.value, str(store.buffer.dtype)
+            if isinstance(value, tirx.Add):
+                return tirx.BufferStore(store.buffer, value.a.value + _wide_term(value.b, dtype), store.indices)
+            return tirx.BufferStore(store.buffer, value.astype(dtype), store.indices)
+
+        body = schedule.mod["main"].body
+        return function.with_body(_tvm.rewrite_nodes(body, {tirx.BufferStore: unrounded})) if totals else function
+
+    return run
+
+
+def _strict(function: Any) -> Any:
+    is_ours = _tvm.OUR_KERNEL in function.attrs
+    return function if is_ours else function.with_body(ieee.strict(ieee.from_infinity(function.body)))
+
+
+def follow_ieee(target: Any) -> list[Any]:
+    """For scheduled functions. A GPU's reduction across threads must be lowered while TVM still recognizes it."""
+    across = [s_tir.transform.CanonicalizeLoop(), s_tir.transform.LowerCrossThreadReduction()]
+    strict = tirx.transform.prim_func_pass(lambda function, *_: _strict(function), 0, "tvm_random.FollowIEEE")
+    return [*(across if "gpu" in target.keys else []), strict]
+
+
+@tvm.transform.module_pass(opt_level=0, name="tvm_random.FoldConstant")
+def fold_constants(mod: Any, _: Any) -> Any:
+    """TVM's pass, by way of strict copies of the functions that it may run."""
+    stock = {name: mod[name] for name in _called_on_constants(mod)}
+    strict = mod.clone()
+    strict.update({name: _strict(function) for name, function in stock.items()})
+    folded = relax.transform.FoldConstant()(strict)
+    folded.update(stock)
+    return folded
+
+
+def _called_on_constants(mod: Any) -> set[Any]:
+    """The functions that some `call_tir` gives no tensor that depends on a parameter."""
+    found, fixed = set[Any](), set[Graph]()
+    for function in mod.functions.values():
+        for binding in bindings_of(function) if isinstance(function, relax.Function) else ():
+            if fixed.issuperset(relax.analysis.free_vars(binding.value)):
+                fixed.add(binding.var)
+                found |= {binding.value.args[0]} if op_name(binding.value) == "call_tir" else set()
+    return found

@@ -1,0 +1,207 @@
+"""Relay's passes for the rules of `topi_kernels.accuracy` and `topi_kernels.ieee`.
+
+Relay's schedules are closed to us. So long sums are written as `sum` and `mean`, which `fusion` gives to our own
+kernel, or else are computed in a wider type.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import tvm
+from tvm import relay, tir
+
+from topi_kernels import accuracy, extents, ieee
+from topi_kernels._tvm import own_dtype, plain_dtype
+from topi_kernels.extents import Extent
+from topi_kernels.lang.floats import carrier
+
+from ...core.op import INTEGERS, Graph
+from .exprs import from_relay
+from .rewriting import Rule, each_function, nodes_of, op_name, rewritten
+
+_MOMENTS = ("mean", "variance")
+_NORMS = tuple(f"nn.{name}" for name in ("layer_norm", "group_norm", "instance_norm", "l2_normalize"))
+_SOFTMAXES = ("nn.softmax", "nn.log_softmax", "nn.fast_softmax")
+_MATRIX_PRODUCTS = ("nn.dense", "nn.matmul", "nn.batch_matmul")
+_CONVOLUTIONS = tuple(f"nn.conv{n}d{kind}" for n in (1, 2, 3) for kind in ("", "_transpose"))
+_OTHER_SUMS = (
+    *("prod", "cumsum", "cumprod", "collapse_sum_like", "collapse_sum_to", "einsum"),
+    *(f"nn.{name}" for name in ("global_avg_pool2d", "nll_loss", "cross_entropy", "cross_entropy_with_logits")),
+    *(f"nn.{kind}avg_pool{n}d" for kind in ("", "adaptive_") for n in (1, 2, 3)),
+)
+_MOST_SLICES = 16  # Of one matrix product.
+
+
+def _dtype(x: Graph) -> str:
+    found = x.checked_type
+    return plain_dtype((found.fields[0] if isinstance(found, relay.TupleType) else found).dtype)
+
+
+def _shape(x: Graph) -> extents.Shape:
+    return from_relay(x.checked_type).shape
+
+
+def _computed_in(dtype: str, call: Graph, rebuilt: Graph, *, operands_too: bool = True) -> Graph | None:
+    """The call with `dtype` in place of its own type, and its result rounded to that."""
+
+    def wide(old: Graph, new: Graph) -> Graph:
+        if isinstance(old.checked_type, relay.TupleType):
+            return relay.Tuple(
+                [relay.cast(relay.TupleGetItem(new, n), dtype) for n in range(len(old.checked_type.fields))]
+            )
+        return relay.cast(new, dtype) if operands_too and ("float" in _dtype(old)) == ("float" in dtype) else new
+
+    if dtype == _dtype(call):
+        return None
+    attrs = call.attrs
+    if attrs is not None and (typed := {"out_dtype", "dtype"} & set(attrs.keys())):
+        fields = {str(name): attrs[name] for name in attrs.keys()} | dict.fromkeys(typed, dtype)  # noqa: SIM118
+        attrs = tvm.ir.make_node(f"relay.attrs.{type(attrs).__name__}", **fields)
+    return relay.cast(relay.Call(call.op, list(map(wide, call.args, rebuilt.args)), attrs), own_dtype(_dtype(call)))
+
+
+def _widened(on_gpu: bool, call: Graph, rebuilt: Graph) -> Graph | None:
+    """Narrow floats are computed in float32 and rounded once. The moments of integers are taken in 64 bits."""
+    own, is_product = _dtype(call), op_name(call) in (*_MATRIX_PRODUCTS, *_CONVOLUTIONS)
+    wide = "int64" if own in INTEGERS and own != "uint64" and op_name(call) in _MOMENTS else carrier(own)
+    return _computed_in(wide, call, rebuilt, operands_too=not (on_gpu and is_product))
+
+
+def _terms(call: Graph) -> Extent | None:
+    """No fewer than any result of the call has. None if that is not known."""
+    name, x = op_name(call), call.args[0]
+    if name in _CONVOLUTIONS:
+        return extents.product(
+            n for n, axis in zip(_shape(call.args[1]), call.attrs.kernel_layout, strict=False) if axis != "O"
+        )
+    if name.startswith("nn.avg_pool"):
+        return math.prod(map(int, call.attrs.pool_size))
+    if name.startswith("cum") or name in _SOFTMAXES:
+        return _shape(call)[int(call.attrs.axis or 0)]
+    operands = x.checked_type.fields if name == "einsum" else [x.checked_type]
+    given, made = (
+        extents.product(n for found in operands for n in from_relay(found).shape),
+        extents.product(_shape(call)),
+    )
+    return given // max(made, 1) if extents.known(given, made) else None
+
+
+def _long_sum(has_float64: bool, call: Graph, rebuilt: Graph) -> Graph | None:
+    terms = _terms(call)
+    if op_name(call) in _CONVOLUTIONS and accuracy.is_added_in_runs(terms):
+        return None
+    return _computed_in(accuracy.accumulator(_dtype(call), terms, has_float64=has_float64), call, rebuilt)
+
+
+def _deep_product(has_float64: bool, in_slices: bool, call: Graph, rebuilt: Graph) -> Graph | None:
+    """As the sum of the products of slices, each of which is one run of terms."""
+    swapped = (getattr(call.attrs, "transpose_a", False), not getattr(call.attrs, "transpose_b", True))
+    axes = [len(_shape(x)) - 1 - bool(is_swapped) for x, is_swapped in zip(call.args, swapped, strict=True)]
+    depth = _shape(call.args[0])[axes[0]]
+    if _dtype(call) != "float32" or not accuracy.is_long(depth):
+        return None
+    if not extents.known(depth) or not accuracy.is_added_in_runs(depth):
+        return _computed_in(accuracy.accumulator("float32", has_float64=has_float64), call, rebuilt)
+    if not in_slices:
+        return None
+    length = accuracy.run_length(depth, max(accuracy.LONGEST_RUN, extents.ceil_div(depth, _MOST_SLICES)))
+    parts = [
+        relay.Call(
+            call.op,
+            [relay.strided_slice(x, [start], [end], [1], [axis]) for x, axis in zip(rebuilt.args, axes, strict=True)],
+            call.attrs,
+        )
+        for start, end in itertools.pairwise([*range(0, depth, length), depth])
+    ]
+    return sum(parts[1:], parts[0])
+
+
+def _softmax(call: Graph, rebuilt: Graph) -> Graph | None:
+    if not accuracy.is_long(_terms(call)):
+        return None
+    x, axis = rebuilt.args[0], int(call.attrs.axis)
+    shifted = x - relay.max(x, axis, keepdims=True)
+    total = relay.sum(powers := relay.exp(shifted), axis, keepdims=True)
+    return shifted - relay.log(total) if op_name(call) == "nn.log_softmax" else powers / total
+
+
+def _variance(has_float64: bool, call: Graph, rebuilt: Graph) -> Graph | None:
+    attrs, deviation = call.attrs, rebuilt.args[0] - rebuilt.args[1]
+    if attrs.unbiased or not accuracy.is_long(_terms(call)):
+        return _long_sum(has_float64, call, rebuilt)
+    axes = None if attrs.axis is None else list(map(int, attrs.axis))
+    return relay.mean(deviation * deviation, axes, bool(attrs.keepdims), bool(attrs.exclude))
+
+
+def _first_extreme(call: Graph, rebuilt: Graph) -> Graph:
+    """Relay's own gives -1 if nothing beats the lowest finite value, and passes over NaN."""
+    attrs, own = call.attrs, _dtype(call.args[0])
+    x = relay.cast(rebuilt.args[0], "int8" if own == "bool" else carrier(own))
+    axes = None if attrs.axis is None else list(map(int, attrs.axis))
+    is_extreme = relay.equal(x, getattr(relay, op_name(call).removeprefix("arg"))(x, axes, True, bool(attrs.exclude)))
+    is_extreme = relay.logical_or(is_extreme, relay.isnan(x)) if "float" in own else is_extreme
+    return relay.Call(tvm.ir.Op.get("argmax"), [relay.cast(is_extreme, "int32")], attrs)
+
+
+def _kept_apart(call: Graph, rebuilt: Graph) -> Graph | None:
+    """SimplifyExpr would drop a cast to a type that cannot hold every value, and would reorder sums with constants."""
+    first = call.args[0]
+    if op_name(call) == "cast":
+        is_risky = op_name(first) == "cast" and _dtype(first.args[0]) in INTEGERS and _dtype(first) != "int64"
+    else:
+        is_risky = op_name(first) in ("add", "multiply") and all(_has_number(x) for x in (call, first))
+    return relay.Call(call.op, [relay.copy(rebuilt.args[0]), *rebuilt.args[1:]], call.attrs) if is_risky else None
+
+
+def _has_number(call: Graph) -> bool:
+    return any(isinstance(x, relay.Constant) and not x.data.shape for x in call.args)
+
+
+def _applied(mod: Any, rules: Mapping[str, Rule]) -> Any:
+    """Takes and gives a module whose types have been inferred."""
+    changes = []
+
+    def rule(call: Graph, rebuilt: Graph) -> Graph | None:
+        changes.append(rules[op_name(call)](call, rebuilt) if op_name(call) in rules else None)
+        return changes[-1]
+
+    changed = each_function(mod, partial(rewritten, rule=rule))
+    return mod if all(change is None for change in changes) else relay.transform.InferType()(changed)
+
+
+def rewrite_for_accuracy(mod: Any, target: Any, *, tuned: bool) -> Any:
+    """A product that is tuned, or is on a GPU, keeps its shape."""
+    on_gpu, has_float64 = "gpu" in target.keys, accuracy.has_float64(target)
+    adding = ("sum", *_MOMENTS, *_NORMS, *_SOFTMAXES, *_MATRIX_PRODUCTS, *_CONVOLUTIONS, *_OTHER_SUMS)
+    mod = _applied(mod, dict.fromkeys(adding, partial(_widened, on_gpu)))
+    if any(
+        op_name(node) in _NORMS for f in mod.functions.values() if isinstance(f, relay.Function) for node in nodes_of(f)
+    ):
+        mod = relay.transform.InferType()(relay.transform.SimplifyInference()(mod))
+    rules: dict[str, Rule] = {
+        **dict.fromkeys((*_OTHER_SUMS, *_CONVOLUTIONS), partial(_long_sum, has_float64)),
+        **dict.fromkeys(_MATRIX_PRODUCTS, partial(_deep_product, has_float64, not on_gpu and not tuned)),
+        **dict.fromkeys(_SOFTMAXES, _softmax),
+        **dict.fromkeys(("argmax", "argmin"), _first_extreme),
+        **dict.fromkeys(("cast", "add", "multiply"), _kept_apart),
+        "variance": partial(_variance, has_float64),
+    }
+    return _applied(mod, rules)
+
+
+@tir.transform.prim_func_pass(opt_level=0, name="tvm_random.FollowIEEE")
+def _strict(function: Any, *_: Any) -> Any:
+    return function.with_body(ieee.strict(ieee.from_infinity(function.body)))
+
+
+def following_ieee() -> Any:
+    """The current PassContext, with a pass that meets each of Relay's kernels before any simplifier does."""
+    outer, key = tvm.transform.PassContext.current(), "tir.add_lower_pass"
+    config = {**outer.config, key: [(0, _strict), *outer.config.get(key, [])]}
+    lists = (list(names) for names in (outer.required_pass, outer.disabled_pass, outer.instruments))
+    return tvm.transform.PassContext(outer.opt_level, *lists, config)

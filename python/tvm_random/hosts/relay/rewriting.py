@@ -1,0 +1,54 @@
+"""Replaces the calls of a function, without deep recursion."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import tvm
+from tvm import relay
+
+from ...core.op import Graph
+
+Rule: TypeAlias = Callable[[Graph, Graph], Graph | None]  # Takes a typed call, and the same on its new operands.
+
+
+def op_name(node: Graph) -> str:
+    return node.op.name if isinstance(node, relay.Call) and isinstance(node.op, tvm.ir.Op) else ""
+
+
+def nodes_of(expr: Graph) -> list[Graph]:
+    """Operands first."""
+    nodes: list[Graph] = []
+    relay.analysis.post_order_visit(expr, nodes.append)
+    return nodes
+
+
+def is_finished(function: Any) -> bool:
+    """Whether this is a function that is fused already, or is meant for another compiler."""
+    attrs = function.attrs if isinstance(function, relay.Function) else None
+    return attrs is not None and any(name in attrs for name in ("Primitive", "Compiler", "Composite"))
+
+
+class _Rewriter(relay.ExprMutator):
+    def __init__(self, rule: Rule) -> None:
+        super().__init__()
+        self._rule = rule
+
+    def visit_function(self, function: Any) -> Any:
+        return function if is_finished(function) else super().visit_function(function)
+
+    def visit_call(self, call: Graph) -> Graph:
+        rebuilt = super().visit_call(call)
+        result = self._rule(call, rebuilt) if op_name(call) else None
+        return rebuilt if result is None else result
+
+
+def rewritten(function: Any, rule: Rule) -> Any:
+    rewriter = _Rewriter(rule)
+    return [rewriter.visit(node) for node in nodes_of(function)][-1]
+
+
+def each_function(mod: Any, change: Callable[[Any], Any]) -> Any:
+    functions = {name: change(f) if isinstance(f, relay.Function) else f for name, f in mod.functions_items()}
+    return tvm.IRModule(functions, mod.type_definitions, mod.attrs)

@@ -1,0 +1,121 @@
+"""Makes TIR that is not ours treat NaN and infinity as NumPy does.
+
+TVM's `max` and `min` drop a NaN, start a reduction from the largest finite number, and on LLVM call NaN equal to
+everything. Its simplifier turns `x - x` and `x * 0` into 0, `x == x` into true and `not x < y` into `y <= x`. The
+intrinsics here are opaque to it, and are lowered after it has run.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import tvm
+
+from . import _tvm
+from ._tvm import Expr, Stmt, tir
+from .lang.floats import LARGEST
+
+
+def _size(expr: Expr) -> int:
+    return len(_tvm.nodes_of(expr))
+
+
+def _llvm_extreme(node: Any, call: Expr) -> Expr:
+    """There, the node gives its second operand if either is NaN. Only the smaller expression is repeated."""
+    a, b = sorted(call.args, key=_size)
+    constant = a.value if isinstance(a, tir.Broadcast) else a
+    if isinstance(constant, tir.FloatImm) and not math.isnan(constant.value):
+        return node(a, b)
+    return tir.Select(tir.EQ(a, a), node(a, b), a)
+
+
+def _c_extreme(beats: Any, call: Expr) -> Expr:
+    a, b = (tir.Var(name, _tvm.dtype_of(call)) for name in "ab")
+    return tir.Let(
+        a, call.args[0], tir.Let(b, call.args[1], tir.Select(tir.EQ(a, a), tir.Select(beats(a, b), a, b), a))
+    )
+
+
+def _intrinsic(name: str, **lowerings: Callable[[Expr], Expr]) -> Callable[..., Expr]:
+    on_llvm = dict.fromkeys(("llvm", "nvptx", "rocm"), lowerings.get("llvm", lowerings["default"]))
+    op = _tvm.register_intrinsic(name, {**lowerings, **on_llvm})
+    tvm.ir.register_op_attr(op.name, "TVectorizable", True)
+    return lambda dtype, *operands: tir.call_intrin(dtype, op, *operands)
+
+
+_OPAQUE = _intrinsic("opaque", default=lambda call: call.args[0])
+_UNEQUAL = _intrinsic("unequal", default=lambda call: tir.NE(*call.args), llvm=lambda call: tir.Not(tir.EQ(*call.args)))
+_EXTREMES = {
+    node: _intrinsic(name, default=partial(_c_extreme, beats), llvm=partial(_llvm_extreme, node))
+    for node, name, beats in ((tir.Max, "maximum", tir.GT), (tir.Min, "minimum", tir.LT))
+}
+INTRINSICS = {f"tvm_random_{name}" for name in ("opaque", "unequal", "maximum", "minimum")}
+_COMPARISONS = (tir.LT, tir.LE, tir.GT, tir.GE, tir.EQ)
+
+
+def _opaque(x: Expr) -> Expr:
+    return _OPAQUE(_tvm.dtype_of(x), x)
+
+
+def _is_zero(x: Expr) -> bool:
+    return isinstance(x, tir.FloatImm) and x.value == 0
+
+
+def _strict(node: Expr) -> Expr:
+    kind, dtype = type(node), _tvm.dtype_of(node)
+    if kind is tir.Cast:
+        own = _tvm.dtype_of(node.value)
+        return _UNEQUAL(dtype, node.value, tir.const(0, own)) if dtype == "bool" and own in LARGEST else node
+    if _tvm.dtype_of(node.a) not in LARGEST:
+        return node
+    if kind in _EXTREMES:
+        return _EXTREMES[kind](dtype, node.a, node.b)
+    if kind is tir.NE:
+        return _UNEQUAL(dtype, node.a, node.b)
+    if kind in _COMPARISONS:
+        return _opaque(kind(node.a, _opaque(node.b)))
+    if kind is tir.Sub or _is_zero(node.b):
+        return kind(node.a, _opaque(node.b))
+    return kind(_opaque(node.a), node.b) if _is_zero(node.a) else node
+
+
+def strict(code: Expr | Stmt) -> Expr | Stmt:
+    """The code with IEEE's rules for floats. No schedule knows the result for a reduction, so schedule it first."""
+    kinds = (*_EXTREMES, *_COMPARISONS, tir.NE, tir.Sub, tir.Mul, tir.Div, tir.Cast)
+    return _tvm.rewrite_nodes(code, dict.fromkeys(kinds, _strict))
+
+
+def _unbounded(x: Expr) -> Expr:
+    is_limit = isinstance(x, tir.FloatImm) and abs(x.value) >= LARGEST.get(_tvm.dtype_of(x), math.inf)
+    return tir.FloatImm(_tvm.dtype_of(x), math.copysign(math.inf, x.value)) if is_limit else x
+
+
+def from_infinity(code: Stmt) -> Stmt:
+    """Each running `max` or `min` of floats starts from an infinity, and a pool is padded with one."""
+    running = set()
+
+    def note(store: Stmt) -> Stmt:
+        if type(store.value) in _EXTREMES and store.buffer.same_as(_tvm.loaded_from(store.value.a)):
+            running.add(store.buffer)
+        return store
+
+    def start(store: Stmt) -> Stmt:
+        value = _unbounded(store.value) if store.buffer in running else store.value
+        return store if value.same_as(store.value) else tir.BufferStore(store.buffer, value, store.indices)
+
+    def padding(call: Expr) -> Expr:
+        if _tvm.called(call) != "if_then_else":
+            return call
+        return _tvm.with_operands(call, [*call.args[:2], _unbounded(call.args[2])], _tvm.dtype_of(call))
+
+    def across_threads(reducer: Any) -> Any:
+        if not all(type(result) in _EXTREMES for result in reducer.result):
+            return reducer
+        return tir.CommReducer(reducer.lhs, reducer.rhs, reducer.result, [*map(_unbounded, reducer.identity_element)])
+
+    _tvm.rewrite_nodes(code, {tir.BufferStore: note})
+    rules = {tir.BufferStore: start, _tvm.Call: padding, tir.CommReducer: across_threads}
+    return _tvm.rewrite_nodes(code, rules) if running else code
