@@ -129,6 +129,26 @@ def test_truncated_normal_in_far_tails(dtype):
     assert 1e30 <= draw(1e30, np.inf).min() < 1.001e30
 
 
+@pytest.mark.parametrize("dtype", ["float32", pytest.param("float64", marks=pytest.mark.mathematics)])
+def test_truncated_normal_between_values(dtype):
+    f = tr.jit(lambda key, *law: tr.truncated_normal(key, 20_000, dtype, *law, absolute=True)[1])
+
+    def draw(*law):
+        return f(KEY, *np.array(law, dtype))
+
+    tail = draw(0, np.inf, -3, 0.0007)
+    assert tail.min() >= 0
+    assert stats.kstest(tail, stats.expon(0, 0.0007**2 / 3).cdf).pvalue > 1e-3
+    for low, high, mean, scale in [(0, 1, 0.3, 0.5), (-np.inf, 2, 7, 2), (4, 4.5, 1, 3), (-1, 0, 50, 10)]:
+        x, law = draw(low, high, mean, scale), stats.truncnorm((low - mean) / scale, (high - mean) / scale, mean, scale)
+        assert low <= x.min() < x.max() <= high
+        assert stats.kstest(x, law.cdf).pvalue > 1e-3
+    assert [set(draw(0, 1, mean, 0)) for mean in (-2, 0, 0.5, 7)] == [{0}, {0}, {0.5}, {1}]
+    assert all(
+        np.isnan(draw(*law)).all() for law in [(1, 0, 0, 1), (0, 1, 5, -1), (0, 1, np.inf, 1), (0, 1, 0, np.nan)]
+    )
+
+
 def test_truncated_normal_is_the_quantile_of_its_word():
     u = (oracle.words64(KEY, (9999,)) + 0.5) / 2.0**64
     np.testing.assert_allclose(

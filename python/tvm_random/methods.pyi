@@ -53,7 +53,7 @@ class RngMethods:
         """Rounds float32 to a narrower float, up or down at random, so that the mean is `x`."""
     def threefry_generate(self, shape: Shape, *, engine: Engine = "threefry", offset: Size = 0) -> Tensor:
         """Draws the stream's 64-bit words."""
-    def truncated_normal(self, shape: Shape, dtype: DType = "float32", low: Operand = -2.0, high: Operand = 2.0, mean: Operand = 0.0, scale: Operand = 1.0, *, engine: Engine = "threefry", offset: Size = 0) -> Tensor:
+    def truncated_normal(self, shape: Shape, dtype: DType = "float32", low: Operand = -2.0, high: Operand = 2.0, mean: Operand = 0.0, scale: Operand = 1.0, *, absolute: bool = False, engine: Engine = "threefry", offset: Size = 0) -> Tensor:
         """Draws from a normal distribution, between two bounds."""
     def uniform(self, shape: Shape, dtype: DType = "float32", low: Operand = 0.0, high: Operand = 1.0, *, engine: Engine = "threefry", offset: Size = 0) -> Tensor:
         """Draws floats that are uniform on [low, high). No rounding ever gives `high`."""
@@ -107,7 +107,7 @@ class GeneratorMethods:
         """Rounds float32 to a narrower float, up or down at random, so that the mean is `x`."""
     def threefry_generate(self, shape: Shape, *, engine: Engine | None = None, offset: Size = 0, out: np.ndarray | None = None) -> np.ndarray:
         """Draws the stream's 64-bit words."""
-    def truncated_normal(self, shape: Shape, dtype: DType = "float32", low: Operand = -2.0, high: Operand = 2.0, mean: Operand = 0.0, scale: Operand = 1.0, *, engine: Engine | None = None, offset: Size = 0, out: np.ndarray | None = None) -> np.ndarray:
+    def truncated_normal(self, shape: Shape, dtype: DType = "float32", low: Operand = -2.0, high: Operand = 2.0, mean: Operand = 0.0, scale: Operand = 1.0, *, absolute: bool = False, engine: Engine | None = None, offset: Size = 0, out: np.ndarray | None = None) -> np.ndarray:
         """Draws from a normal distribution, between two bounds."""
     def uniform(self, shape: Shape, dtype: DType = "float32", low: Operand = 0.0, high: Operand = 1.0, *, engine: Engine | None = None, offset: Size = 0, out: np.ndarray | None = None) -> np.ndarray:
         """Draws floats that are uniform on [low, high). No rounding ever gives `high`."""

@@ -10,8 +10,8 @@ import math
 
 from ..elementary import exp, log, log1p, polynomial
 from ..kernel import Element
-from ..lang import Cell, Operand, Value, any_lane, const, fold, maximum, minimum, repeat_while, select
-from ..lang.floats import absolute, is_finite
+from ..lang import Cell, Operand, Value, any_lane, const, floats, fold, maximum, minimum, repeat_while, select
+from ..lang.floats import is_finite
 from . import continuous, truncated
 from . import gamma as gammas
 from .basics import valid_if
@@ -42,21 +42,34 @@ def _by_low(z: Value, low: Value, high: Value) -> Value:
         return exp((nearest - x) * (nearest + x) * 0.5).stored()
 
     def below(x: Value) -> Value:  # The mass from that point to x, in the same unit.
-        mass = _mills_ratio(absolute(nearest)) - select(is_finite(x), _mills_ratio(absolute(x)) * density(x), 0)
+        mass = _mills_ratio(floats.absolute(nearest)) - select(
+            is_finite(x), _mills_ratio(floats.absolute(x)) * density(x), 0
+        )
         return select(x < nearest, -mass, mass).stored()
 
     top = below(high)
     return select(is_finite(low), (top - below(z)) / (top - below(low)) * density(low) / density(z), 0)
 
 
-def truncated_normal(element: Element, low: Operand, high: Operand, mean: Operand, scale: Operand, by: str) -> Value:
-    z = truncated.truncated_normal(element, low, high, 0, 1).to("float64").stored()
-    if by in ("mean", "scale"):
+def truncated_normal(
+    element: Element, low: Operand, high: Operand, mean: Operand, scale: Operand, by: str, absolute: bool = False
+) -> Value:
+    bounds = truncated.standardized(element, low, high, mean, scale)[:2] if absolute else map(element.real, (low, high))
+    a, b = (bound.to("float64").stored() for bound in bounds)
+    if absolute:
+        x = truncated.truncated_normal(element, low, high, mean, scale, absolute).to("float64")
+        z = ((x - element.real(mean).to("float64")) / element.real(scale).to("float64")).stored()
+    else:
+        z = truncated.truncated_normal(element, low, high, 0, 1).to("float64").stored()
+    if by in ("low", "high"):
+        slope = _by_low(z, a, b) if by == "low" else _by_low((-z).stored(), (-b).stored(), (-a).stored())
+        return slope if absolute else slope * element.real(scale).to("float64")
+    if not absolute:
         return z if by == "scale" else z * 0 + 1
-    a, b = (element.real(bound).to("float64").stored() for bound in (low, high))
-    return (_by_low(z, a, b) if by == "low" else _by_low((-z).stored(), (-b).stored(), (-a).stored())) * element.real(
-        scale
-    ).to("float64")
+    by_low, by_high = _by_low(z, a, b), _by_low((-z).stored(), (-b).stored(), (-a).stored())
+    if by == "mean":
+        return 1 - by_low - by_high
+    return z - select(is_finite(a), a * by_low, 0) - select(is_finite(b), b * by_high, 0)
 
 
 def _digamma(x: Value) -> Value:
@@ -98,7 +111,7 @@ def gamma(element: Element, alpha: Operand, scale: Operand, by: str) -> Value:
 def beta(element: Element, alpha: Operand, beta: Operand, by: str) -> Value:
     parameters = [element.real(alpha), element.real(beta)]
     (a, boost_a), (b, boost_b) = variates = [gammas.variate(element, p, n) for n, p in enumerate(parameters)]
-    odds = exp(-absolute(log(a / b) + boost_a - boost_b)).to("float64").stored()
+    odds = exp(-floats.absolute(log(a / b) + boost_a - boost_b)).to("float64").stored()
     slope = _log_slope(parameters[by == "beta"], *variates[by == "beta"])
     return (slope if by == "alpha" else -slope) * odds / ((odds + 1) * (odds + 1))
 

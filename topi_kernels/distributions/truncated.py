@@ -6,8 +6,8 @@ import math
 
 from ..elementary import exp, expm1, log, log1p, polynomial
 from ..kernel import Element
-from ..lang import Operand, Value, maximum, minimum, select
-from ..lang.floats import absolute, round_down, round_up
+from ..lang import Operand, Value, const, floats, maximum, minimum, select
+from ..lang.floats import LARGEST, SMALLEST_NORMAL, is_finite, round_down, round_up
 from .basics import first_accepted, fresh_words, open_unit, scaled, unit, valid_if
 
 # fmt: off
@@ -40,7 +40,7 @@ _QUANTILE = {
 
 
 def upper_tail(x: Value) -> Value:
-    size = minimum(absolute(x), 12).stored()
+    size = minimum(floats.absolute(x), 12).stored()
     t = (4 / (size + 4)).stored()
     tail = (t * exp(size * size * -0.5) * polynomial(t * 2 - 1, _TAIL[x.bits])).stored()
     return select(x < 0, 1 - tail, tail).stored()
@@ -61,29 +61,45 @@ def _by_inversion(word: Value, low: Value, high: Value) -> Value:
     return select(left < right, -size, size)
 
 
-def _by_rejection(element: Element, low: Value, high: Value, wanted: Value, otherwise: Value) -> Value:
-    """Proposes from an exponential distribution that starts at the bound nearer 0 and is cut off at the other."""
+def _step_by_rejection(element: Element, start: Value, width: Value, wanted: Value) -> Value:
+    """The distance from `start`, which is the bound nearer 0. The proposal is exponential, and cut off at `width`."""
 
     def propose(attempt: Value) -> list[tuple[Value, Value]]:
-        mirrored = (low + high < 0).stored()
-        start = select(mirrored, -high, low).stored()
         rate = maximum(start, 1).stored()
-        mass = expm1((low - high) * rate).stored()
-        size, test = fresh_words(element, attempt, 2, low.bits)
+        mass = expm1(-width * rate).stored()
+        size, test = fresh_words(element, attempt, 2, start.bits)
         step = (log1p((unit(size) * mass).stored()) / -rate).stored()
         distance = (step + (start - rate)).stored()
-        return [(log(open_unit(test)) * -2 >= distance * distance, select(mirrored, -(start + step), start + step))]
+        return [(log(open_unit(test)) * -2 >= distance * distance, step)]
 
-    return first_accepted(propose, wanted, otherwise, element.raw.lanes)
+    return first_accepted(propose, wanted, const(0, start.dtype), element.raw.lanes)
 
 
-def truncated_normal(element: Element, low: Operand, high: Operand, mean: Operand, scale: Operand) -> Value:
-    low, high = element.real(low), element.real(high)
-    valid = (low < high).stored()
-    central = ((low <= 1) & (high >= -1) & (high - low >= 0.5)).stored()
-    z = _by_rejection(element, low, high, valid & ~central, _by_inversion(element.raw, low, high))
-    first, last = (scaled(element, bound, scale, mean).stored() for bound in (low, high))
-    x = scaled(element, z, scale, mean).stored()
+def standardized(element: Element, low: Operand, high: Operand, mean: Operand, scale: Operand) -> list[Value]:
+    """Bounds that are values, and then their distance, in standard deviations. A scale of 0 gives no NaN."""
+    first, last, centre = element.real(low), element.real(high), element.real(mean)
+    spread, far = maximum(element.real(scale), SMALLEST_NORMAL[first.dtype]), LARGEST[first.dtype] / 4
+    sizes = minimum((first - centre) / spread, far), maximum((last - centre) / spread, -far), (last - first) / spread
+    return [size.stored() for size in sizes]
+
+
+def truncated_normal(
+    element: Element, low: Operand, high: Operand, mean: Operand, scale: Operand, absolute: bool = False
+) -> Value:
+    first, last = element.real(low), element.real(high)
+    valid = (first < last).stored()
+    a, b, width = standardized(element, low, high, mean, scale) if absolute else (first, last, (last - first).stored())
+    central, mirrored = ((a <= 1) & (b >= -1) & (width >= 0.5)).stored(), (a + b < 0).stored()
+    inverted = _by_inversion(element.raw, a, b).stored()
+    step = _step_by_rejection(element, select(mirrored, -b, a).stored(), width, valid & ~central)
+    step = select(mirrored, -step, step).stored()
+    if absolute:  # A tail is measured from its bound, so that it loses no digits to the mean.
+        origin = select(central, element.real(mean), select(mirrored, last, first))
+        x = scaled(element, select(central, inverted, step), scale, origin).stored()
+        valid &= is_finite(element.real(mean))
+    else:
+        x = scaled(element, select(central, inverted, select(mirrored, b, a) + step), scale, mean).stored()
+        first, last = (scaled(element, bound, scale, mean).stored() for bound in (a, b))
     spread = first < last
     first, last = round_up(first, element.dtype).stored(), round_down(last, element.dtype).stored()
     # Written so that a bound of NaN, which is 0 * inf, clamps nothing.

@@ -70,7 +70,8 @@ def declare(
 ) -> DrawOp:
     """An elementwise draw. Its words are as wide as its dtype needs. `slope` is from `distributions.derivatives`."""
     if slope:
-        twin = declare(f"{name}_derivative", slope, parameters=parameters, source=source, extras=("by",), **details)
+        twin_details = {**details, "extras": ("by", *details.get("extras", ()))}
+        twin = declare(f"{name}_derivative", slope, parameters=parameters, source=source, **twin_details)
         details["derivative"] = by_kernel(twin)
     return DrawOp(
         name,

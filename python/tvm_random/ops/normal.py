@@ -23,7 +23,7 @@ def _holds_a_value(call: Call) -> None:
         return
     low, high, mean, scale = given
     with np.errstate(all="ignore"):
-        first, last = mean + scale * low, mean + scale * high
+        first, last = (low, high) if call.options.get("absolute") else (mean + scale * low, mean + scale * high)
     if np.any(empty := (first < last) & (least_value(first, dtype).astype(last.dtype) > last)):
         call.fail(
             f"{dtype} has no value from low to high, that is from {first[empty][0]} to {last[empty][0]}. "
@@ -51,6 +51,7 @@ _TRUNCATED = declare(
     *_MEAN_AND_SCALE,
     _holds_a_value,
     parameters="low high mean scale",
+    extras=("absolute",),
     loops=True,
     slope=derivatives.truncated_normal,
 )
@@ -170,6 +171,7 @@ def truncated_normal(
     mean: Operand = 0.0,
     scale: Operand = 1.0,
     *,
+    absolute: bool = False,
     engine: Engine = "threefry",
     offset: Size = 0,
 ) -> tuple[Tensor, Tensor]:
@@ -187,6 +189,8 @@ def truncated_normal(
         The bounds, in standard deviations from the mean. They may be infinite, or far in a tail.
     mean, scale
         The mean and the standard deviation, before truncation.
+    absolute
+        Whether the bounds are values instead. Then no result passes them, however far they are from the mean.
     engine
         The hash that makes the bits. "philox" is the fastest on a GPU, and "ars" on a CPU with AES instructions.
     offset
@@ -206,9 +210,8 @@ def truncated_normal(
     >>> round(float(x.mean()), 1)
     5.2
     """
-    return draw(
-        _TRUNCATED, key, shape, dtype=dtype, low=low, high=high, mean=mean, scale=scale, engine=engine, offset=offset
-    )
+    law = {"low": low, "high": high, "mean": mean, "scale": scale, **({"absolute": True} if absolute else {})}
+    return draw(_TRUNCATED, key, shape, dtype=dtype, **law, engine=engine, offset=offset)
 
 
 @public(_LOGNORMAL)
