@@ -11,6 +11,7 @@ from fit import has_frequencies
 from graphs import KEY, built, module, refused, run, same, symbol, var
 from test_sampling import NAMES, SETTINGS, distribution, some_logits
 
+pytestmark = pytest.mark.numerical
 RNG = np.random.default_rng(0)
 
 
@@ -188,6 +189,12 @@ def test_verify_with_padding_and_bad_rows(target):
 
 
 LOGITS, TOKENS = var("logits", (2, 70), "float32"), var("tokens", (2,), "int32")
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_small_penalty_is_not_rounded_away(dtype):
+    got = run(lambda x, n: tr.llm.penalize(x, n, frequency=0.05), np.full((1, 2), 20, dtype), np.array([[1, 0]]))
+    assert (got.dtype, got.tolist()) == ("float32", [[np.float32(19.95), 20]])
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from typing import Any
 
 from tvm import te
 
+from topi_kernels.lang.floats import carrier
 from topi_kernels.routines import scores, tokens
 
 from .core import roles
@@ -32,7 +33,8 @@ def _penalized_type(call: Call) -> str:
     check_settings(call, _PENALTIES)
     check_rows(call, "counts", (*INTEGERS, *FLOATS, "bool"), length)
     check_rows(call, "bias", (*FLOATS, *INTEGERS), length)
-    return call.types["logits"].dtype
+    # A graph without the option was stored with a 16-bit result, on which the types of its other operators depend.
+    return carrier(call.types["logits"].dtype) if call.options.get("widen") else call.types["logits"].dtype
 
 
 def _probability_type(call: Call) -> str:
@@ -168,7 +170,8 @@ def penalize(
     Returns
     -------
     logits : Tensor
-        In the same shape and dtype. A bad run-time setting gives a row of NaN.
+        In the same shape. 16-bit logits give float32, since rounding would undo a small penalty. A bad
+        run-time setting gives a row of NaN.
 
     Examples
     --------
@@ -177,7 +180,7 @@ def penalize(
     [[4.0, 1.0, 0.0]]
     """
     settings = dict(zip(_PENALTIES, (repetition, presence, frequency), strict=True))
-    return apply(_PENALIZE, optional=["bias"], logits=logits, counts=counts, **settings, bias=bias)
+    return apply(_PENALIZE, optional=["bias"], logits=logits, counts=counts, **settings, bias=bias, widen=True)
 
 
 def probabilities(
