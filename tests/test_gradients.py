@@ -1,5 +1,7 @@
 """Derivatives of draws, against finite differences of SciPy's quantile functions."""
 
+import functools
+
 import numpy as np
 import pytest
 import tvm
@@ -7,7 +9,7 @@ from scipy import stats
 
 import oracle
 import tvm_random as tr
-from graphs import KEY, LEGACY, built, const, like, op, run, same, values
+from graphs import KEY, LEGACY, built, const, like, module, op, relax_only, run, same, values
 
 if LEGACY:
     from tvm import relay
@@ -124,6 +126,36 @@ def test_a_gradient_holds_the_quantile_fixed(name, dtype):
     for by, got in zip(arrays, gradients, strict=True):
         want = at_a_fixed_quantile(law, y, arrays, by)
         np.testing.assert_allclose(got, want, *((2e-3, 2e-4) if dtype == "float32" else (2e-5, 1e-6)), err_msg=by)
+
+
+@pytest.mark.slow
+@pytest.mark.mathematics
+def test_the_gradient_of_a_normal_between_values():
+    def law(low, high, mean, scale):
+        return truncated((low - mean) / scale, (high - mean) / scale, mean, scale)
+
+    parameters = {
+        "low": [-2, 0.5, -np.inf, 9],
+        "high": [2, np.inf, -3, 9.5],
+        "mean": [0, 1, 2, 0],
+        "scale": [1, 2, 2, 1],
+    }
+    arrays = {name: np.tile(np.array(x, "float64"), (100, 1)) for name, x in parameters.items()}
+    y, gradients = differentiated(functools.partial(tr.truncated_normal, absolute=True), arrays, "float64")
+    for by, got in zip(arrays, gradients, strict=True):
+        np.testing.assert_allclose(got, at_a_fixed_quantile(law, y, arrays, by), 2e-5, 1e-6, err_msg=by)
+
+
+@relax_only
+def test_a_call_that_the_gradient_pass_cannot_see_into_is_refused():
+    def graph(x, y):
+        inner = module(lambda x: x + x, *like(np.ones(3, "float32")))["main"].without_attr("global_symbol")
+        twice = tvm.relax.BlockBuilder.current().add_func(inner, "twice")
+        return op.sum(twice(x)[0] * y)
+
+    mod = module(graph, *like(*np.ones((2, 3), "float32")))
+    with pytest.raises(ValueError, match="Gradient: main calls twice"):
+        tvm.relax.transform.Gradient("main")(mod)
 
 
 @pytest.mark.slow_on_relay

@@ -72,7 +72,47 @@ def test_a_body_that_draws_from_the_loops_own_key_is_reported():
         lambda key, x: tr.loop(key, 3, lambda _, i, x: x + tr.normal(key, 10)[1] + tr.normal(_, 10)[1], x)[1],
         *like(KEY, X),
     )
-    assert len(tr.check_keys(mod)) == 1
+    assert [found.second.split()[0] for found in tr.check_keys(mod) if found.first.startswith("loop")] == ["normal"]
+
+
+def test_a_body_that_draws_the_same_at_every_step_is_reported():
+    def by_key(key, x):
+        return tr.loop(key, 100, lambda step, i, x: x + tr.normal(key, 10)[1], x)[1]
+
+    def by_rng(key, x):
+        rng = tr.Rng(tr.fold_in(key, 1))
+        return tr.loop(key, 100, lambda step, i, x: x + rng.normal(10) + tr.normal(step, 10)[1], x)[1]
+
+    for graph in (by_key, by_rng):
+        assert "normal" in str(tr.check_keys(module(graph, *like(KEY, X)))[0])
+
+
+@pytest.mark.parametrize("run_time", [False, True])
+def test_a_key_that_is_carried_in_the_state_is_no_reuse(run_time):
+    def native(_, i, state):
+        key, z = tr.normal(state[0], 10)
+        return key, state[1] + z
+
+    def torch(_, i, state):
+        generator, u = tr.compat.torch_cpu.rand(state[0], 10)
+        return generator, state[1] + u
+
+    def stuck(_, i, state):
+        return state[0], native(_, i, state)[1]
+
+    def findings(body, first):
+        parameters = like(KEY, np.int32(5), first, X)
+        return tr.check_keys(module(lambda key, n, *s: tr.loop(key, n if run_time else 5, body, s)[1], *parameters))
+
+    assert findings(native, KEY) == findings(torch, tr.compat.torch_cpu.state_data(0)) == []
+    assert findings(stuck, KEY)
+
+
+def test_a_negative_count_is_an_error_even_if_nothing_is_drawn():
+    f = tr.jit(lambda key, n, x: tr.loop(key, n, lambda key, i, x: x + x, x)[1])
+    same(f(KEY, np.int32(3), X), X * 8)
+    with pytest.raises(Exception, match=r"loop: a count.* must be 0 or more"):
+        f(KEY, np.int32(-1), X)
 
 
 @pytest.mark.parametrize(

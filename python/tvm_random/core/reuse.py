@@ -105,8 +105,8 @@ class Ledger:
 
     def merge(self, yes: Any, no: Any, test: Any) -> Any:
         """The result of an `if`. Where it may be either of two keys, a use of it is a use of each."""
-        if isinstance(yes, tuple) and isinstance(no, tuple):
-            return tuple(self.merge(a, b, test) for a, b in zip(yes, no, strict=True))
+        if whole := next((x for x in (yes, no) if isinstance(x, tuple)), None):
+            return tuple(self.merge(self.field(yes, n), self.field(no, n), test) for n in range(len(whole)))
         if yes == no:
             return yes
         either = self.unknown("from an if")
@@ -153,6 +153,7 @@ class Tracer(ABC):
         self.mod, self.ledger = mod, Ledger()
         self.values: dict[Graph, Any] = {}
         self.functions: dict[int, Graph] = {}
+        self.activation = object()  # Stands for the call that is being followed.
         self._open: list[tuple[Graph, str]] = []
 
     @abstractmethod
@@ -171,12 +172,12 @@ class Tracer(ABC):
         depth = sum(function.same_as(outer) for outer, _ in self._open)
         if depth > 1:  # Twice round shows what a loop does.
             return self.ledger.unknown(f"from {name}")
-        outer = self.values
+        outer, caller, self.activation = self.values, self.activation, object()
         self.values = (self.inherited() if depth else outer) | dict(zip(function.params, arguments, strict=True))
         self._open.append((function, name))
         result = self.visit(function.body)
         self._open.pop()
-        self.values = outer
+        self.values, self.activation = outer, caller
         return result
 
     def either(self, test: Any, choice: Graph) -> Any:

@@ -72,9 +72,10 @@ class Host(Protocol):
     def loop(
         self,
         count: Any,
-        step: Callable[[Graph, list[Graph]], list[Graph]],
+        step: Callable[[Graph, list[Graph]], tuple[list[Graph], list[Graph]]],
         state: list[Graph],
         check: Callable[[int, Type | None, Type | None], None],
+        needed: list[Graph],
     ) -> list[Graph]:
         """The state after `count` times `step(i, state)`. `check` sees each tensor's types before and after a step."""
 

@@ -15,7 +15,7 @@ from ..core.kinds import KeyOp
 from ..core.op import Graph, Type
 from ..hosts import host
 from ..typing import Key, Size, Tensor
-from .apply import apply, dimensions
+from .apply import DRAWN_IN_BODY, apply, dimensions
 from .keys import next_key
 from .trees import flatten
 
@@ -100,8 +100,13 @@ def loop(key: Key, n: Size, body: Callable[[Tensor, Tensor, Any], Any], state: A
     def wrapped(tensors: list[Graph]) -> Any:
         return rebuild(iter(host.like(tensor, [key, *leaves]) for tensor in tensors))
 
-    def step(i: Graph, tensors: list[Graph]) -> list[Graph]:
+    def step(i: Graph, tensors: list[Graph]) -> tuple[list[Graph], list[Graph]]:
         step_key, i = (host.like(x, [key, *leaves]) for x in (host.unwrap(apply(_STEP_KEY, key=used, number=i)), i))
-        return _leaves_like(wrapped(tensors), body(step_key, i, wrapped(tensors)))
+        token = DRAWN_IN_BODY.set(drawn := list[Graph]())
+        try:
+            return _leaves_like(wrapped(tensors), body(step_key, i, wrapped(tensors))), drawn
+        finally:
+            DRAWN_IN_BODY.reset(token)
 
-    return next_key(key, "loop"), wrapped(host.loop(count, step, list(map(_tensor, leaves)), _check_type))
+    checks = [] if extents.known(count) else [host.unwrap(apply(_LOOP, [count], key=key, replay=True))]
+    return next_key(key, "loop"), wrapped(host.loop(count, step, list(map(_tensor, leaves)), _check_type, checks))

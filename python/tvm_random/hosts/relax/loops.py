@@ -46,16 +46,17 @@ def _rebuilt(node: Graph, operands: list[Graph]) -> Graph:
 class _Body:
     """A step's results as expressions of parameters alone: its own, and one for each value from outside."""
 
-    def __init__(self, builder: Any, trace: Callable[[], list[Graph]], variables: Sequence[Graph]) -> None:
+    def __init__(self, builder: Any, trace: Callable[[], Any], variables: Sequence[Graph]) -> None:
         builder._begin_dataflow_block()  # To catch what the step emits, as the operators of `nn` do.
         try:
-            results = trace()
+            results, drawn = trace()
         finally:
             bindings = builder._end_block().bindings
         if not all(isinstance(binding, relax.VarBinding) for binding in bindings):
             raise TypeError(
                 "loop: body must not use match_cast, or a loop with a run-time count. Name sizes outside it."
             )
+        drawn = set(drawn)
         emitted = {binding.var: binding.value for binding in bindings}
         self._builder, self._varying = builder, set(variables)
         self.outside: dict[Graph, Graph] = {}  # From each value to its parameter.
@@ -68,7 +69,7 @@ class _Body:
             parts = [new[operand] for operand in operands(node)]
             if node in emitted:
                 new[node] = parts[0]
-            elif self._varying.intersection(parts):
+            elif self._varying.intersection(parts) or node in drawn:
                 self._varying.add(new.setdefault(node, _rebuilt(node, list(map(self._inside, parts)))))
             else:
                 unchanged = all(a.same_as(b) for a, b in zip(parts, operands(node), strict=True))
@@ -95,14 +96,16 @@ def _function(parameters: list[Graph], body: Graph, result: Any) -> Any:
 
 def loop(
     count: Any,
-    step: Callable[[Graph, list[Graph]], list[Graph]],
+    step: Callable[[Graph, list[Graph]], tuple[list[Graph], list[Graph]]],
     state: list[Graph],
     check: Callable[[int, Type | None, Type | None], None],
+    needed: list[Graph],
 ) -> list[Graph]:
     builder, (start, length) = _builder("loop"), (tirx.Var(name, "int64") for name in ("i", "length"))
     state = [bound(builder, tensor) for tensor in state]
     i, carried = relax.Var("i", relax.TensorType((), "int64")), [relax.Var("state", tensor.ty) for tensor in state]
     body = _Body(builder, lambda: step(i, carried), [i, *carried])
+    list(map(body._inside, needed))
     tensors, result = [*body.outside.values(), *carried], relax.TupleType([tensor.ty for tensor in state])
 
     inner = TraceBuilder()

@@ -37,7 +37,8 @@ class _Tracer(Tracer):
             return self.either(self.visit(expr.cond), expr)
         if isinstance(expr, relax.Call):
             return self.call(expr, name)
-        return ledger.value(tvm_ffi.structural_hash(expr), "that is a constant")
+        scope = self.activation if tvm.ir.is_prim_expr(expr) else None  # Each call has sizes of its own.
+        return ledger.value((tvm_ffi.structural_hash(expr), scope), "that is a constant")
 
     def call(self, expr: Graph, name: str) -> Any:
         arguments = [self.visit(argument, name) for argument in expr.args]

@@ -19,7 +19,7 @@ def as_size(op: str, name: str, count: Any) -> Any:
     return count
 
 
-def _invariants(results: list[Graph], variables: set[Graph]) -> list[Graph]:
+def _invariants(results: list[Graph], variables: set[Graph], drawn: set[Graph]) -> list[Graph]:
     """The largest parts of the results that do not depend on these variables, and are worth computing beforehand."""
     varying, found = set(variables), dict[Graph, None]()
 
@@ -33,7 +33,7 @@ def _invariants(results: list[Graph], variables: set[Graph]) -> list[Graph]:
 
     for node in postorder(results, operands_of, lambda node: node):
         nested = isinstance(node, (relay.If, relay.Let, relay.Match, relay.Function))
-        if varying.intersection(relay.analysis.free_vars(node) if nested else operands_of(node)):
+        if node in drawn or varying.intersection(relay.analysis.free_vars(node) if nested else operands_of(node)):
             varying.add(node)
             for operand in operands_of(node):
                 if operand not in varying:
@@ -51,17 +51,18 @@ def _variable(name: str, like: Graph) -> Graph:
 
 def loop(
     count: Any,
-    step: Callable[[Graph, list[Graph]], list[Graph]],
+    step: Callable[[Graph, list[Graph]], tuple[list[Graph], list[Graph]]],
     state: list[Graph],
     check: Callable[[int, Type | None, Type | None], None],
+    needed: list[Graph],
 ) -> list[Graph]:
     start, length = (relay.var(name, shape=(), dtype="int64") for name in ("i", "length"))
     carried = [_variable("state", tensor) for tensor in state]
-    results = step(start, carried)
+    results, drawn = step(start, carried)
     for n, pair in enumerate(zip(carried, results, strict=True)):
         check(n, *(type_of("loop", "state", tensor) for tensor in pair))
 
-    outside = _invariants(results, {start, *carried})
+    outside = _invariants(results, {start, *carried}, set(drawn)) + needed
     passed, mutator = [relay.var("outside") for _ in outside], relay.ExprMutator()
     mutator.memo_map |= dict(zip(outside, passed, strict=True))
     for node in postorder(
