@@ -8,8 +8,21 @@ os.environ["TVM_RANDOM_CACHE_MB"] = "0"
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 
 import pytest
+from hypothesis import HealthCheck, Phase, settings
 
 from topi_kernels._tvm import LEGACY
+from tvm_random import this_cpu
+
+# Each example compiles a module, so there is no time to shrink one that fails.
+settings.register_profile(
+    "default",
+    max_examples=40,
+    derandomize=True,
+    deadline=None,
+    phases=[Phase.generate],
+    suppress_health_check=HealthCheck,
+)
+settings.register_profile("long", settings.get_profile("default"), max_examples=1000)
 
 # These import, or start, what only that suite installs.
 SUITES = dict.fromkeys(
@@ -51,35 +64,54 @@ def target(request):
 def pytest_addoption(parser):
     parser.addoption("--suite", choices=["quick", "slow", "targets", "all"], default="quick")
     parser.addoption(
-        "--in-depth", action="store_true", help="every vector on every target, and the mathematics on Relay"
+        "--in-depth", action="store_true", help="also the tests that Relay or a stand-in would only repeat"
     )
+    parser.addoption("--cpu", help="compile for this older CPU, such as haswell (AVX2) or x86-64 (SSE2)")
+
+
+def pytest_configure(config):
+    if cpu := config.getoption("--cpu"):
+        this_cpu.description = lambda: {"kind": "llvm", "mcpu": cpu}
 
 
 def pytest_ignore_collect(collection_path, config):
-    suite, needed = config.getoption("--suite"), SUITES.get(collection_path.stem)
-    return (needed and (suite not in ("all", needed) or (LEGACY and needed == "targets"))) or None
+    needed = SUITES.get(collection_path.stem)
+    return (needed and config.getoption("--suite") not in ("all", needed)) or None
+
+
+def is_on_cuda(item):
+    return "cuda" in item.fixturenames or (
+        getattr(item, "callspec", None) and item.callspec.params.get("target") == "cuda"
+    )
+
+
+def suite_of(item):
+    marks = {mark.name for mark in item.iter_markers()}
+    is_slow = "slow" in marks or is_on_cuda(item) or (LEGACY and "slow_on_relay" in marks)
+    return SUITES.get(item.path.stem, "slow" if is_slow else "quick")
+
+
+def repeats_relax(item):
+    """Whether on Relay it would check the same kernels again."""
+    return item.get_closest_marker("mathematics") or (is_on_cuda(item) and item.path.stem not in CUDA_ON_RELAY)
 
 
 def pytest_collection_modifyitems(config, items):
-    """Leaves out, rather than skips, what is not for this host or suite. So a skip means that something is missing."""
-
-    def is_wanted(item):
-        marks = {mark.name for mark in item.iter_markers()}
-        parameters = item.callspec.params if hasattr(item, "callspec") else {}
-        on_cuda = "cuda" in item.fixturenames or parameters.get("target") == "cuda"
-        slow = "slow" in marks or on_cuda or (LEGACY and "slow_on_relay" in marks)
-        deep = "mathematics" in marks or (on_cuda and item.path.stem not in CUDA_ON_RELAY)
-        shallow = LEGACY and deep and not config.getoption("--in-depth")
-        in_suite = config.getoption("--suite") in ("all", SUITES.get(item.path.stem, "slow" if slow else "quick"))
-        return in_suite and not shallow and ("relax_only" if LEGACY else "relay_only") not in marks
-
-    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
-    items[:] = filter(is_wanted, items)
+    """Every test is in one suite, where it either runs or is skipped with its reason."""
+    others = {item for item in items if config.getoption("--suite") not in ("all", suite_of(item))}
+    config.hook.pytest_deselected(items=list(others))
+    items[:] = [item for item in items if item not in others]
+    for item in items:
+        if LEGACY and repeats_relax(item) and not config.getoption("--in-depth"):
+            item.add_marker(
+                pytest.mark.skip(reason="both hosts share this kernel, and Relax checks it; see --in-depth")
+            )
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport():
+def pytest_runtest_makereport(call):
+    """CI installs everything, so there a test may skip by its mark, but not for want of a package."""
     report = yield
-    if report.skipped and os.environ.get("CI"):
+    if report.skipped and call.when == "call" and not hasattr(report, "wasxfail") and os.environ.get("CI"):
         report.outcome = "failed"
     return report

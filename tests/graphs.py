@@ -21,7 +21,8 @@ else:
 
     op = relax.op
 
-relay_only, relax_only = pytest.mark.relay_only, pytest.mark.relax_only
+relay_only = pytest.mark.skipif(not LEGACY, reason="needs Relay")
+relax_only = pytest.mark.skipif(LEGACY, reason="needs Relax")
 
 KEY = tr.key_data(0xDEADBEEF_FFFFFFFF_80000000_00000001_FEDCBA98_76543210)
 FLOATS = ["float16", "bfloat16", "float32", "float64"]

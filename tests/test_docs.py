@@ -56,7 +56,6 @@ def test_quickstart(tmp_path):
     ],
 )
 @pytest.mark.slow
-@pytest.mark.mathematics
 def test_notebook(name, tmp_path):
     nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
     notebook = nbformat.read(ROOT / f"tutorials/{name}.ipynb", as_version=4)

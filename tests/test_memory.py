@@ -1,6 +1,5 @@
 """Ragged tiles stay within their buffers."""
 
-import shutil
 import subprocess
 
 import pytest
@@ -84,7 +83,6 @@ def compiled(name, path):
     return f"RUN({'' if LEGACY else '__tvm_ffi_'}{name}, {bits}, {words})"
 
 
-@pytest.mark.skipif(not shutil.which("valgrind"), reason="needs valgrind")
 @pytest.mark.slow
 def test_ragged_tiles_under_valgrind(tmp_path):
     calls = [compiled(name, tmp_path / f"{name}.o") for name in KERNELS]

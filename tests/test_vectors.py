@@ -28,6 +28,7 @@ def test_all_streams_are_shipped():
     }
 
 
+@pytest.mark.numerical
 @pytest.mark.parametrize("name", FILES)
 def test_a_vector_of_each_kind(target, name):
     assert failures(one_of_each_kind(name), target) == []
@@ -35,7 +36,6 @@ def test_a_vector_of_each_kind(target, name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", FILES)
-@pytest.mark.mathematics
 def test_the_other_vectors(target, name, request):
     """The kernels for cuda are the same, and take long to compile and to interpret."""
     step = 20 if target and not request.config.getoption("--in-depth") else 1
