@@ -94,6 +94,13 @@ def test_convolution_and_pooling(dtype, target):
     close(pooled, x.astype("float64").mean((2, 3), keepdims=True), dtype)
 
 
+@pytest.mark.parametrize("rows", [1, 5])
+def test_a_product_with_run_time_sizes(rows):
+    a, b, depth = noise((rows, 9), "float64"), noise((7, 9), "float64"), symbol("depth")
+    mod = module(dense, var("a", (rows, depth), "float64"), var("b", (symbol(), depth), "float64"))
+    close(built(mod)(a, b)[0], a @ b.T, "float64")
+
+
 def test_a_sum_of_constants():
     x = noise(2**22, "float32", 1)
     [got] = outputs(lambda y: op.sum(const(x)) + y, np.zeros(1, "float32"))

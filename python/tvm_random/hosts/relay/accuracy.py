@@ -14,6 +14,7 @@ from typing import Any
 
 import tvm
 from tvm import relay, tir
+from tvm.relay.op.nn import _make
 
 from topi_kernels import accuracy, extents, ieee
 from topi_kernels._tvm import own_dtype, plain_dtype
@@ -121,6 +122,13 @@ def _deep_product(has_float64: bool, in_slices: bool, call: Graph, rebuilt: Grap
     return sum(parts[1:], parts[0])
 
 
+def _dense_of_run_time_size(call: Graph, rebuilt: Graph) -> Graph | None:
+    """Relay's CPU kernels for `dense` leave out some columns if their number is not known, and assume float32."""
+    if extents.known(_shape(call.args[0])[-1], *_shape(call.args[1])):
+        return None
+    return _make.matmul(*rebuilt.args, None, call.attrs.out_dtype, False, True)
+
+
 def _softmax(call: Graph, rebuilt: Graph) -> Graph | None:
     if not accuracy.is_long(_terms(call)):
         return None
@@ -164,7 +172,9 @@ def _has_number(call: Graph) -> bool:
 
 def _applied(mod: Any, rules: Mapping[str, Rule]) -> Any:
     """Takes and gives a module whose types have been inferred."""
-    changes = []
+    functions, changes = [f for f in mod.functions.values() if isinstance(f, relay.Function)], []
+    if not any(op_name(node) in rules for function in functions for node in nodes_of(function)):
+        return mod
 
     def rule(call: Graph, rebuilt: Graph) -> Graph | None:
         changes.append(rules[op_name(call)](call, rebuilt) if op_name(call) in rules else None)
@@ -178,6 +188,7 @@ def rewrite_for_accuracy(mod: Any, target: Any, *, tuned: bool) -> Any:
     """A product that is tuned, or is on a GPU, keeps its shape."""
     on_gpu, has_float64 = "gpu" in target.keys, accuracy.has_float64(target)
     adding = ("sum", *_MOMENTS, *_NORMS, *_SOFTMAXES, *_MATRIX_PRODUCTS, *_CONVOLUTIONS, *_OTHER_SUMS)
+    mod = mod if on_gpu else _applied(mod, {"nn.dense": _dense_of_run_time_size})
     mod = _applied(mod, dict.fromkeys(adding, partial(_widened, on_gpu)))
     if any(
         op_name(node) in _NORMS for f in mod.functions.values() if isinstance(f, relay.Function) for node in nodes_of(f)
