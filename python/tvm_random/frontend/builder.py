@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from ..core.op import Graph
 from ..hosts import host
 from ..ops import masks, normal, uniform
+
+Size: TypeAlias = Any  # An int if it is known. Otherwise symbolic on Relax, and an int64 scalar tensor on Relay.
 
 
 class Builder(ABC):
@@ -29,6 +32,34 @@ class Builder(ABC):
 
     @abstractmethod
     def cast(self, x: Graph, dtype: str) -> Graph: ...
+
+    @abstractmethod
+    def sizes(self, x: Graph) -> list[Size]: ...
+
+    @abstractmethod
+    def number(self, size: Size) -> Graph:
+        """As an int64 scalar."""
+
+    @abstractmethod
+    def vector(self, sizes: Sequence[Size]) -> Graph: ...
+
+    @abstractmethod
+    def same(self, a: Size, b: Size) -> bool:
+        """Whether the two are known to be equal."""
+
+    @abstractmethod
+    def smaller(self, a: Size, b: Size) -> Size: ...
+
+    @abstractmethod
+    def positions(self, size: Size, axes_after: int = 0) -> Graph:
+        """0, 1, ... up to `size`, followed by axes of length 1."""
+
+    @abstractmethod
+    def reshape_like(self, x: Graph, like: Graph) -> Graph: ...
+
+    @abstractmethod
+    def provided(self, x: Graph, size: Size, most: Size, complaint: str) -> Graph:
+        """`x`, provided that `size` is at most `most`. If not, it is an error: now if both are known, else when run."""
 
     def widened(self, x: Graph) -> Graph:
         """As float32, unless it is float64."""

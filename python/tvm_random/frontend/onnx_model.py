@@ -13,9 +13,13 @@ import onnx
 import onnx.inliner
 from google.protobuf.message import DecodeError, Message  # type: ignore[import-untyped, unused-ignore]
 
+from topi_kernels._tvm import LEGACY
+
 from .errors import ModelError, UnsupportedModel, summary
 
 STANDARD = ("", "ai.onnx")
+_FIRST_OUTPUT_ONLY = () if LEGACY else ("LayerNormalization", "SkipLayerNormalization", "BatchNormalization")
+_MODES = (("RoiAlign", "mode", b"max"), ("ScatterElements", "reduction", b"mean"), ("SpaceToDepth", "mode", b"CRD"))
 
 
 def read(source: Any, shapes: Mapping[str, Sequence[int]]) -> Any:
@@ -65,8 +69,27 @@ def place_of(op: str, name: str) -> str:
     return f"from_onnx: {op} node {name!r}"
 
 
+def _misread(node: Any, used: Collection[str]) -> str | None:
+    """What there is in the node that TVM's converter would take, and get wrong."""
+    op, given = node.op_type, {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}
+    if op in _FIRST_OUTPUT_ONLY and any(name in used for name in node.output[1:] if name):
+        return "outputs after the first"
+    overhangs = given.get("auto_pad", b"").startswith(b"SAME") or (
+        given.get("ceil_mode") and given.get("count_include_pad")
+    )
+    if op == "AveragePool" and overhangs and max(given.get("dilations", [1])) > 1:
+        return "dilations with auto_pad, or with both ceil_mode and count_include_pad"
+    return next(
+        (f"{name}={value.decode()}" for kind, name, value in _MODES if (op, given.get(name)) == (kind, value)), None
+    )
+
+
 def check_supported(graph: Any, supported: Collection[str]) -> None:
+    graphs = [graph, *(inner for node in nodes(graph) for inner in subgraphs(node))]
+    used = {name for node in nodes(graph) for name in node.input} | {y.name for g in graphs for y in g.output}
     for node in nodes(graph):
+        if fault := _misread(node, used):
+            raise UnsupportedModel(f"{place_of(node.op_type, node.name)}: TVM gets {fault} wrong. Export without that.")
         if node.op_type not in supported:
             raise UnsupportedModel(f"{place_of(node.op_type, node.name)} has no converter in TVM. Export without it.")
 

@@ -17,7 +17,7 @@ from topi_kernels.extents import Extent
 
 from ..core.op import Graph
 from ..hosts import host
-from . import onnx_shaped, onnx_sizes
+from . import onnx_indices, onnx_shaped, onnx_sizes
 from .errors import host_importer
 from .onnx_model import check_supported, place_of
 from .onnx_rewrite import DRAW, Keyed
@@ -29,6 +29,7 @@ class _Importer(ONNXGraphImporter):
         super().__init__({}, {})
         self._sites, self._builder = model.sites, RelaxBuilder(self.bb)
         self._sizes: dict[Graph, np.ndarray] = {}  # The entries of the tensors that hold symbolic sizes.
+        self._broadcasts: list[tuple[Extent, list[Extent]]] = []
 
     def _check_for_unsupported_ops(self, graph: Any) -> None:
         check_supported(graph, {*_get_convert_map(), DRAW, "If", "Constant"})
@@ -58,11 +59,7 @@ class _Importer(ONNXGraphImporter):
     def _sizes_of(self, x: Graph) -> list[Extent]:
         """Entries that depend on data become new symbols."""
         if (known := self._known(x)) is None:
-            shape = [int(size) for size in self._builder.shape(x)]
-            symbols = [tirx.Var(f"size{len(self._sizes)}_{n}", "int64") for n in range(int(np.prod(shape)))]
-            entries = self._builder.bind(relax.op.reshape(self._builder.cast(x, "int64"), [len(symbols)]))
-            self.bb.match_cast(self.bb.emit(relax.op.tensor_to_shape(entries)), relax.ShapeType(symbols))
-            known = self._sizes[x] = onnx_sizes.as_array(symbols).reshape(shape)
+            known = self._sizes[x] = onnx_sizes.as_array(self._builder.entries(x)).reshape(self._builder.sizes(x))
         return [extents.extent(size) for size in known.flat]
 
     def _folded(self, op: str, inputs: list[Graph], attrs: dict[str, Any], opset: int) -> Graph | None:
@@ -87,7 +84,7 @@ class _Importer(ONNXGraphImporter):
     def _converted(self, op: str, inputs: list[Graph], attrs: dict[str, Any], opset: int) -> Graph:
         if (result := self._folded(op, inputs, attrs, opset)) is not None:
             return result
-        node = onnx_shaped.Node(self._builder, inputs, attrs, self._sizes_of)
+        node = onnx_shaped.Node(self._builder, inputs, attrs, self._sizes_of, self._broadcasts)
         if op in onnx_shaped.CONVERTERS and (result := onnx_shaped.CONVERTERS[op](node)) is not None:
             return result
         return super()._convert_operator(op, onnx_input(inputs), attrs, opset)
@@ -100,8 +97,12 @@ class _Importer(ONNXGraphImporter):
         if op_name == DRAW:
             outputs = self._sites[attrs["site"]].build(self._builder, list(inputs))
             return outputs[0] if len(outputs) == 1 else relax.Tuple(outputs)
-        with host_importer(place_of(op_name, attrs["tvm_custom"]["name"]), is_symbolic):
-            result = self.bb.normalize(self._converted(op_name, list(inputs), attrs, opset))
+        place, operands = place_of(op_name, attrs["tvm_custom"]["name"]), list(inputs)
+        with host_importer(place, is_symbolic):
+            onnx_indices.normalize(self._builder, op_name, place, operands, attrs)
+            result = self.bb.normalize(self._converted(op_name, operands, attrs, opset))
+            if (wanted := attrs.get("output_shape")) and self._builder.sizes(result)[-len(wanted) :] != list(wanted):
+                raise NotImplementedError("it ignores output_shape")
             is_ranked = isinstance(result.ty, relax.TensorType) and result.ty.ndim >= 0
             return self._builder.bind(result) if is_ranked else result
 

@@ -21,32 +21,13 @@ from tvm.relay.frontend import onnx as stock
 
 from ..core.op import Graph
 from ..hosts import host
-from .builder import Builder
+from . import indices, onnx_indices, onnx_relay_shaped
 from .errors import host_importer
 from .onnx_model import check_supported, place_of
 from .onnx_rewrite import DRAW, Keyed
+from .relay_builder import RelayBuilder
 
 _LOCK = threading.Lock()  # The importer keeps its state in globals.
-
-
-class _RelayBuilder(Builder):
-    op = relay
-
-    def bind(self, x: Graph) -> Graph:
-        return x
-
-    def dtype(self, x: Graph) -> str:
-        return common.infer_type(x).checked_type.dtype
-
-    def shape(self, x: Graph) -> list[Any]:
-        sizes = relay.shape_of(x, "int64")
-        return [
-            n if isinstance(n, int) else relay.take(sizes, relay.const(at))
-            for at, n in enumerate(common.infer_shape(x))
-        ]
-
-    def cast(self, x: Graph, dtype: str) -> Graph:
-        return x if self.dtype(x) == dtype else relay.cast(x, dtype)
 
 
 @contextmanager
@@ -88,20 +69,28 @@ def _unsqueeze(otherwise: Any, inputs: list[Graph], attributes: dict[str, Any], 
 def _prelu(inputs: list[Graph], *_: Any) -> Graph:
     """The stock converter reshapes too."""
     x, slope = inputs
-    return relay.where(relay.less(x, relay.const(0, _RelayBuilder().dtype(x))), x * slope, x)
+    return relay.where(relay.less(x, relay.const(0, RelayBuilder().dtype(x))), x * slope, x)
+
+
+def _labels(x: Graph, index: Graph, axis: int) -> Graph:
+    return indices.inside(RelayBuilder(), index, [RelayBuilder().sizes(x)[axis]])
 
 
 def _naming_the_node(op: str, converter: Any, inputs: list[Graph], attributes: dict[str, Any], params: Any) -> Graph:
     def is_symbolic() -> bool:
         return any(relay.ty.is_dynamic(common.infer_type(x).checked_type) for x in inputs if x is not None)
 
-    with host_importer(place_of(op, attributes["tvm_custom"]["name"]), is_symbolic):
-        return converter(inputs, attributes, params)
+    place, builder, operands = place_of(op, attributes["tvm_custom"]["name"]), RelayBuilder(), list(inputs)
+    with host_importer(place, is_symbolic):
+        onnx_indices.normalize(builder, op, place, operands, attributes)
+        own = onnx_relay_shaped.CONVERTERS.get(op)
+        result = own(builder, operands, attributes) if own else None
+        return converter(stock.onnx_input(operands), attributes, params) if result is None else result
 
 
 def convert(model: Keyed, weights: dict[str, Any]) -> Any:
     def draw(inputs: list[Graph], attributes: dict[str, Any], _: Any) -> Graph:
-        outputs = model.sites[attributes["site"]].build(_RelayBuilder(), list(inputs))
+        outputs = model.sites[attributes["site"]].build(RelayBuilder(), list(inputs))
         return outputs[0] if len(outputs) == 1 else relay.TupleWrapper(relay.Tuple(outputs), len(outputs))
 
     with _LOCK:
@@ -114,6 +103,8 @@ def convert(model: Keyed, weights: dict[str, Any]) -> Any:
             _type_table(),
             # Each subgraph gets an importer of the stock class, so a subclass would not reach it.
             mock.patch.object(stock, "_get_convert_map", lambda _: converters),
+            # The losses gather by their labels, those to be ignored too.
+            mock.patch.object(stock, "normalize_gather_indices", _labels),
             # Adding a span copies a variable, and the key inside a loop would no longer be the parameter.
             tvm.transform.PassContext(config={"relay.frontend.fill_span": False}),
             warnings.catch_warnings(),

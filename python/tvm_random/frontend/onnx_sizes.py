@@ -20,6 +20,7 @@ from topi_kernels import _tvm, extents
 from topi_kernels.extents import Extent
 
 MOST_ELEMENTS = 64
+_INTEGER = "run_time_integer"
 # How many of the first operands hold the elements. The rest must be constants.
 _MOVERS = dict.fromkeys(("Gather", "Slice", "Reshape", "Squeeze", "Unsqueeze", "Transpose", "Identity", "Expand"), 1)
 _MOVERS |= {"Concat": MOST_ELEMENTS, "Flatten": 1, "Tile": 1}
@@ -42,11 +43,25 @@ def as_array(sizes: Any) -> np.ndarray:
     return array.reshape(getattr(sizes, "shape", -1))
 
 
+def integer() -> Extent:
+    """A symbol for a value from the data, which unlike a size may be negative."""
+    return tirx.Var(_INTEGER, "int64")
+
+
+def _symbols(expr: Extent) -> set[Any]:
+    return set() if isinstance(expr, int) else {node for node in _tvm.nodes_of(expr) if isinstance(node, tirx.Var)}
+
+
+def depends_on_data(*sizes: Extent) -> bool:
+    return any(symbol.name.startswith(_INTEGER) for size in sizes for symbol in _symbols(size))
+
+
 def _analyzer(expr: Any) -> Any:
-    """One that knows that no symbol is negative."""
+    """One that knows that no size is negative."""
     analyzer = _tvm.Analyzer()
-    for symbol in {node for node in _tvm.nodes_of(expr) if isinstance(node, tirx.Var)}:
-        analyzer.bind(symbol, ir.Range(extents.expr(0), extents.expr(2**31)))
+    for symbol in _symbols(expr):
+        if not depends_on_data(symbol):
+            analyzer.bind(symbol, ir.Range(extents.expr(0), extents.expr(2**31)))
     return analyzer
 
 
@@ -102,6 +117,8 @@ def _by_formula(op: str, inputs: list[np.ndarray]) -> np.ndarray | None:
 def fold(op: str, attributes: Any, inputs: list[Any], opset: int) -> np.ndarray | None:
     """The result of a node whose inputs are known, or None if it must be left to run time."""
     given = [x for x in inputs if x is not None]
+    if any(a.name == "noop_with_empty_axes" and a.i for a in attributes) and not any(x.size for x in given[1:]):
+        return inputs[0] if op == "ReduceProd" else None
     if not any(map(is_symbolic, given)):
         grows = op in ("ConstantOfShape", "Expand", "Tile") and np.prod(inputs[-1], dtype=float) > MOST_ELEMENTS
         is_float = any(x.dtype.kind not in "biu" for x in given)
