@@ -16,6 +16,7 @@ SUITES = dict.fromkeys(
     (
         "test_torch",
         "test_torch_distributions",
+        "test_torch_indexing",
         "test_torch_seeds",
         "test_real_models",
         "test_llm_peers",

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
+import numpy as np
 from tvm import relax
 
 from ..compat import torch_cpu, torch_cuda
@@ -75,13 +76,23 @@ class OnCpu:
             state, u = torch_cpu.rand(state, use.shape(builder), builder.dtype(p))
             x = relax.op.less(u, p)
         elif _KINDS.get(name) == "rand":
-            state, x = torch_cpu.rand(state, use.shape(builder), use.dtype)
-            low = given.get("from", 0.0)
-            x = _moved(builder, x, low, given.get("to", 1.0) - low)
+            low, high = given.get("from", 0.0), given.get("to", 1.0)
+            is_narrow = use.dtype.endswith("16") and (low, high) != (0, 1)  # torch scales in float32, then rounds.
+            state, x = torch_cpu.rand(state, use.shape(builder), "float32" if is_narrow else use.dtype)
+            x = _moved(builder, x, low, high - low)
+            if is_narrow:
+                x = relax.op.where(relax.op.less(x, _rounds_to(high, use.dtype)), x, scalar(low, "float32"))
         else:
             state, x = torch_cpu.randn(state, use.shape(builder), use.dtype)
             x = _moved(builder, x, given.get("mean", 0.0), given.get("std", 1.0))
         return state, builder.cast(x, use.dtype)
+
+
+def _rounds_to(value: float, dtype: str) -> Graph:
+    """The least float32 that does. Comparing after a cast would not do: inside a kernel, TVM rounds no bfloat16."""
+    top = np.asarray(value, dtype)
+    tie = np.float32((float(top) + float(np.nextafter(top, np.asarray(-np.inf, dtype)))) / 2)
+    return scalar(tie if tie.astype(dtype) == top else np.nextafter(tie, np.float32(np.inf)), "float32")
 
 
 def _moved(builder: Builder, x: Graph, location: Any, scale: Any) -> Graph:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import warnings
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -91,7 +92,9 @@ def _rrelu(
     return torch.where(x > 0, x, x * slope), torch.where(x > 0, 1, slope)
 
 
-def decomposed(program: Any, kept: Collection[str], *, through_uniforms: bool, differentiable: bool) -> Any:
+def decomposed(
+    program: Any, kept: Collection[str], extra: dict[Any, Any], *, through_uniforms: bool, differentiable: bool
+) -> Any:
     """A new program, in core operators and the `kept` ones. In it, dropout inside other operators has come out.
 
     `through_uniforms` lets torch rewrite a draw as a formula of others, which has its law but not its values.
@@ -106,7 +109,7 @@ def decomposed(program: Any, kept: Collection[str], *, through_uniforms: bool, d
     for op in list(table.keys()):
         if getattr(op, "namespace", None) == "aten" and op.overloadpacket.__name__ in kept:
             table.pop(op)
-    table.update(get_decompositions([aten.masked_scatter, aten.var.dim, aten.sym_numel]))
+    table.update(get_decompositions([aten.masked_scatter, aten.var.dim, aten.sym_numel]) | extra)
     table.update({aten.linalg_cholesky.default: _cholesky, aten.linalg_solve_triangular.default: _solve_triangular})
     if differentiable:  # Relax has no gradients of these.
         table.update(get_decompositions([aten.clamp, aten.clamp_min, aten.clamp_max]))
@@ -116,12 +119,33 @@ def decomposed(program: Any, kept: Collection[str], *, through_uniforms: bool, d
         table[aten.rrelu_with_noise_functional.default] = _rrelu
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)  # torch's own use of torch.
-        core = program.run_decompositions(table)
-    for node in nodes_of(core.graph_module):
-        # TVM gets a negative axis of these wrong.
-        if node.target in (aten.slice.Tensor, aten.scatter.src, aten.scatter.value) and len(node.args) > 1:
-            node.update_arg(1, node.args[1] % node.meta["val"].ndim)
-    return core
+        return program.run_decompositions(table)
+
+
+def constant_indices(program: Any, operators: Collection[str]) -> dict[Any, Any]:
+    """The values of the integer tensors that these operators take, where no input, weight or draw affects them."""
+    signature, held = program.graph_signature, {**dict(program.named_buffers()), **program.constants}
+    targets = {**signature.inputs_to_buffers, **signature.inputs_to_lifted_tensor_constants}
+    values: dict[Any, Any] = {
+        node: held[targets[node.name]]
+        for node in program.graph.find_nodes(op="placeholder")
+        if node.name in targets and targets[node.name] not in signature.buffers_to_mutate.values()
+    }
+    found: dict[Any, Any] = {}
+    for node in nodes_of(program.graph_module):
+        if not isinstance(node.target, torch._ops.OpOverload):
+            continue
+        if node.target.__name__ in operators:
+            found |= {x: values[x] for x in node.all_input_nodes if x in values and _is_index(x)}
+        if _is_index(node) and not is_random(node) and all(x in values for x in node.all_input_nodes):
+            args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), values.get)
+            with suppress(IndexError, RuntimeError):  # Its converter names the node.
+                values[node] = node.target(*args, **kwargs)
+    return {node: value.cpu().contiguous().numpy() for node, value in found.items()}
+
+
+def _is_index(node: Any) -> bool:
+    return getattr(node.meta.get("val"), "dtype", None) in (torch.int32, torch.int64)
 
 
 def drop_generators(program: Any) -> None:

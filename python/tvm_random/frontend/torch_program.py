@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial, reduce
+from math import prod
 from operator import add, floordiv, mod, mul
 from typing import Any
 
@@ -16,11 +17,23 @@ from topi_kernels import extents
 
 from ..hosts import host
 from ..ops import keys
-from . import torch_eager
+from . import torch_eager, torch_mending
 from .builder import Stream
 from .errors import UnsupportedModel, blaming, host_importer
 from .relax_builder import RelaxBuilder
-from .torch_graph import NAME, add_key, arguments_of, decomposed, draws_of, drop_generators, nodes_of, op_name, place_of
+from .torch_graph import (
+    NAME,
+    add_key,
+    arguments_of,
+    constant_indices,
+    decomposed,
+    draws_of,
+    drop_generators,
+    nodes_of,
+    op_name,
+    place_of,
+)
+from .torch_indexing import INDEXING
 from .torch_ops import CONVERTERS, Use
 from .torch_stock import STOCK
 
@@ -45,13 +58,15 @@ def _as_extent(size: Any, symbols: dict[str, Any]) -> Any:
 class _Importer(ExportedProgramImporter):
     convert_map: dict[str, Any]
 
-    def __init__(self, program: Any, engine: str, eager: torch_eager.Eager | None) -> None:
+    def __init__(self, program: Any, engine: str, eager: torch_eager.Eager | None, *, weights_are_fixed: bool) -> None:
         super().__init__()
-        self._engine, self._eager = engine, eager
+        self._engine, self._eager, self._main = engine, eager, program.graph_module
         self._numbers = {node: n for n, node in enumerate(draws_of(program))}
+        self._indices = constant_indices(program, INDEXING) if weights_are_fixed else {}
         self._holders: dict[Any, Any] = {}
         add_key(program.graph_module, self._holders)
         self.convert_map |= {name: partial(self._convert_stock, self.convert_map.get(name)) for name in STOCK}
+        self.convert_map |= dict.fromkeys(INDEXING, self._convert_indexing)
         self.convert_map["native_dropout.default"] = self._convert_random
         for node in self._numbers:
             if op_name(node) not in CONVERTERS:
@@ -75,15 +90,17 @@ class _Importer(ExportedProgramImporter):
         several = isinstance(value, (tuple, list))
         return Use(
             {name: builder.bind(x) if host.is_graph(x) else x for name, x in arguments.items()},
-            self._convert_data_type((value[0] if several else value).dtype),
+            self._convert_data_type(getattr(value[0] if several else value, "dtype", torch.int64)),
             1 + max((user.args[1] for user in node.users if several), default=0),
         )
 
     def _convert(self, converter: Callable[[Any], Any], node: Any) -> Any:
         with host_importer(place_of(node), symbolic=lambda: _has_symbolic_sizes(node)):
             result = converter(node)
-            if not isinstance(getattr(result, "ty", None), relax.TensorType) or result.ty.shape is not None:
+            if not isinstance(getattr(result, "ty", None), relax.TensorType):
                 return result
+            if result.ty.shape is not None:
+                return self._as_in_torch(result, node.meta.get("val"))
             # TVM cannot prove that the operands' sizes agree. torch has, from the ranges of the symbols.
             for operand in node.all_input_nodes:
                 if isinstance(value := operand.meta.get("val"), torch.Tensor):
@@ -92,10 +109,33 @@ class _Importer(ExportedProgramImporter):
                         self.env[operand] = RelaxBuilder(self.block_builder).checked(self.env[operand], shape)
             return converter(node)
 
+    def _as_in_torch(self, result: Any, value: Any) -> Any:
+        """With torch's dtype. A size other than torch's shows that TVM's converter has misread the node."""
+        if not isinstance(value, torch.Tensor):
+            return result
+        builder = RelaxBuilder(self.block_builder)
+        ours, theirs = builder.sizes(result), list(value.shape)
+        if extents.known(*ours, *theirs) and prod(ours) != prod(theirs):
+            raise ValueError(f"its result has the shape {ours}, not {theirs}")
+        dtype = str(value.dtype).removeprefix("torch.")
+        return result if builder.dtype(result) == dtype else builder.cast(result, dtype)
+
     def _convert_stock(self, otherwise: Any, node: Any) -> Any:
         builder = RelaxBuilder(self.block_builder)
         result = STOCK[node.target.__name__](self._use(node, builder), builder)
         return otherwise(node) if result is None else result
+
+    def _convert_indexing(self, node: Any) -> Any:
+        builder = RelaxBuilder(self.block_builder)
+        self.env |= {x: host.constant(self._indices[x]) for x in node.all_input_nodes if x in self._indices}
+        with blaming(place_of(node)):
+            result = INDEXING[node.target.__name__](self._use(node, builder), builder)
+        if node.target.__name__ == "slice.Tensor":
+            # torch knows a simpler length, from the ranges of the symbols, and later operators count on that one.
+            with suppress(KeyError):  # It depends on data.
+                if node.graph.owning_module is self._main:
+                    return builder.checked(result, [_as_extent(n, self._symbols) for n in node.meta["val"].shape])
+        return result
 
     def _convert_random(self, node: Any) -> Any:
         builder, holder = RelaxBuilder(self.block_builder), self._holders[node.graph]
@@ -119,11 +159,19 @@ def convert(program: Any, engine: str, eager: torch_eager.Eager | None, keep_par
             f"{NAME}: program must be an ExportedProgram, got {type(program).__name__}. "
             "Make one with torch.export.export(model, args)."
         )
-    core = decomposed(program, CONVERTERS, through_uniforms=eager is None, differentiable=keep_params_as_input)
+    core = decomposed(
+        program,
+        CONVERTERS,
+        torch_mending.DECOMPOSITIONS,
+        through_uniforms=eager is None,
+        differentiable=keep_params_as_input,
+    )
     if eager:
         torch_eager.check(eager, program, core)
+    torch_mending.check(core)
+    torch_mending.promote(core)
     drop_generators(core)
-    importer = _Importer(core, engine, eager)
+    importer = _Importer(core, engine, eager, weights_are_fixed=not keep_params_as_input)
     with host_importer(NAME):
         return importer.from_exported_program(
             core,

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from tvm import relax, te, tirx
-
-from topi_kernels import extents
+from tvm import relax
 
 from ..core.op import Graph
 from ..hosts import host
@@ -17,19 +16,33 @@ from .relax_builder import RelaxBuilder
 from .torch_ops import Use
 
 
-def _reduction(reduce: Callable[..., Graph], use: Use, builder: RelaxBuilder) -> Graph:
+def _reduced(reduce: Callable[..., Graph], x: Graph, use: Use, builder: RelaxBuilder) -> Graph:
     axes = use.arguments.get("dim")
-    x = builder.cast(use.arguments["self"], "int8" if use.dtype == "bool" else use.dtype)
-    return builder.cast(reduce(x, None if axes == [] else axes, use.arguments.get("keepdim", False)), use.dtype)
+    x = builder.cast(x, "int8") if builder.dtype(x) == "bool" else x
+    return builder.bind(reduce(x, None if axes == [] or not x.ty.ndim else axes, use.arguments.get("keepdim", False)))
+
+
+def _product(use: Use, builder: RelaxBuilder) -> Graph:
+    return _reduced(relax.op.prod, builder.cast(use.arguments["self"], use.dtype), use, builder)
 
 
 def _any(use: Use, builder: RelaxBuilder) -> Graph:
-    return builder.cast(relax.op.max(builder.cast(builder.cast(use.arguments["self"], "bool"), "int8")), use.dtype)
+    return _reduced(relax.op.max, builder.cast(use.arguments["self"], "bool"), use, builder)
 
 
-def _least(use: Use, builder: RelaxBuilder) -> list[Graph]:
-    x, axis, keep = (use.arguments[name] for name in ("self", "dim", "keepdim"))
-    return [builder.bind(reduce(x, axis, keep)) for reduce in (relax.op.min, relax.op.argmin)]
+def _extreme(reduce: Callable[..., Graph], use: Use, builder: RelaxBuilder) -> Graph:
+    """The value or its place. In torch the first NaN wins, where TVM's reductions pass over it."""
+    result = _reduced(reduce, x := use.arguments["self"], use, builder)
+    if "float" not in (dtype := builder.dtype(x)):
+        return result
+    nans = builder.bind(relax.op.isnan(builder.widened(x)))
+    is_place = builder.dtype(result) != dtype
+    nan = _reduced(relax.op.argmax, nans, use, builder) if is_place else scalar(math.nan, dtype)
+    return builder.bind(relax.op.where(builder.cast(_reduced(relax.op.max, nans, use, builder), "bool"), nan, result))
+
+
+def _with_place(name: str, use: Use, builder: RelaxBuilder) -> list[Graph]:
+    return [_extreme(getattr(relax.op, prefix + name), use, builder) for prefix in ("", "arg")]
 
 
 def _blank(use: Use, builder: RelaxBuilder) -> Graph:
@@ -37,29 +50,10 @@ def _blank(use: Use, builder: RelaxBuilder) -> Graph:
     return builder.bind(relax.op.zeros(use.arguments["size"], use.dtype))
 
 
-def _scatter_add(use: Use, builder: RelaxBuilder) -> Graph:
-    x, index, source = (use.arguments[name] for name in ("self", "index", "src"))
-    axes = list(range(source.ty.ndim))
-    source = relax.op.strided_slice(source, axes, [0] * len(axes), builder.shape(index), assume_inbound=True)
-    return builder.bind(relax.op.scatter_elements(x, index, source, use.arguments["dim"] % len(axes), "add"))
-
-
-def _slice_scatter(use: Use, builder: RelaxBuilder) -> Graph:
-    """Or `select_scatter`."""
-    given = use.arguments
-    x, axis, step = given["self"], given["dim"] % given["self"].ty.ndim, given.get("step", 1)
-    source = builder.cast(relax.op.expand_dims(given["src"], axis) if "index" in given else given["src"], use.dtype)
-    start = extents.expr(extents.extent(given.get("index", given.get("start") or 0)))
-
-    def scattered(x: Any, source: Any, start: Any) -> Any:
-        def element(*at: Any) -> Any:
-            past = at[axis] - tirx.Select(start < 0, tirx.max(start + x.shape[axis], 0), start)
-            inside = tirx.all(past >= 0, past % step == 0, past // step < source.shape[axis])
-            return tirx.if_then_else(inside, source(*at[:axis], past // step, *at[axis + 1 :]), x(*at))
-
-        return te.compute(x.shape, element, "slice_scatter")
-
-    return builder.blocks.emit_te(scattered, x, source, start, primfunc_name_hint="slice_scatter")
+def _item(use: Use, builder: RelaxBuilder) -> Any:
+    """TVM's own takes an integer for a size, which cannot be negative."""
+    x = use.arguments["self"]
+    return builder.entries(x)[0] if "int" in builder.dtype(x) else None
 
 
 def _cumulative_sum(use: Use, builder: RelaxBuilder) -> Graph:
@@ -83,14 +77,15 @@ _ON_BOOLS = {
 }
 # One that returns None leaves the node to TVM's.
 STOCK: dict[str, Callable[[Use, RelaxBuilder], Any]] = {
-    "amax.default": partial(_reduction, relax.op.max),
-    "amin.default": partial(_reduction, relax.op.min),
-    "prod.dim_int": partial(_reduction, relax.op.prod),
+    **dict.fromkeys(("amax.default", "max.default"), partial(_extreme, relax.op.max)),
+    **dict.fromkeys(("amin.default", "min.default"), partial(_extreme, relax.op.min)),
+    **{f"arg{name}.default": partial(_extreme, getattr(relax.op, f"arg{name}")) for name in ("max", "min")},
+    **{f"{name}.dim": partial(_with_place, name) for name in ("max", "min")},
+    "prod.dim_int": _product,
     "cumsum.default": _cumulative_sum,
     **{name: partial(_on_bools, operator) for name, operator in _ON_BOOLS.items()},
-    "any.default": _any,
-    "min.dim": _least,
-    "scatter_add.default": _scatter_add,
-    **dict.fromkeys(("slice_scatter.default", "select_scatter.default"), _slice_scatter),
+    **dict.fromkeys(("any.default", "any.dim"), _any),
+    "_local_scalar_dense.default": _item,
+    "sym_storage_offset.default": lambda *_: 0,  # torch asserts on it after a slice. No tensor here is a view.
     **dict.fromkeys(("empty.memory_format", "empty_permuted.default", "empty_strided.default"), _blank),
 }
