@@ -11,7 +11,7 @@ import tvm_random as tr
 from ours import KEY, compiled, op, prepared
 from peers import jitted, libraries, limit
 from timing import Row, best_times
-from topi_kernels._tvm import LEGACY
+from topi_kernels._tvm import HAS_RELAY
 from tvm_random import compat
 from tvm_random.hosts import host
 
@@ -39,7 +39,7 @@ def builtin(name, count=N, target=None):
     def values(key):
         return op.TupleGetItem(getattr(op.random, name)(key, (count,)), 1)
 
-    return {"Relay": compiled(values, target=target)} if LEGACY else {}
+    return {"Relay": compiled(values, target=target)} if HAS_RELAY else {}
 
 
 def _against_the_best(size, title):
@@ -150,7 +150,7 @@ def compat_streams():
             words | libraries(JAX=lambda r, k, name=name: getattr(r, name)(k, (N,))),
             goals,
         )
-    if peers.jax and not LEGACY and peers.optional("jax_tvm_ffi"):
+    if peers.jax and not HAS_RELAY and peers.optional("jax_tvm_ffi"):
         from tvm_random.compat import jax_ffi
 
         ours, stock = (jitted(lambda r, k: r.uniform(k, (N,)), key=key) for key in (jax_ffi.key(0), None))

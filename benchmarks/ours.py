@@ -4,10 +4,10 @@ import numpy as np
 import tvm
 
 import tvm_random as tr
-from topi_kernels._tvm import LEGACY, tir
+from topi_kernels._tvm import HAS_RELAY, tir
 from tvm_random.hosts import host
 
-if LEGACY:
+if HAS_RELAY:
     from tvm import relay as op
     from tvm.contrib.graph_executor import GraphModule
     from tvm.runtime.vm import Executable, VirtualMachine
@@ -23,7 +23,7 @@ def module(fn, arrays, symbolic=False):
     """With `symbolic`, the first axis of the last array is not known to the compiler."""
     shapes = [list(array.shape) for array in arrays]
     if symbolic:
-        shapes[-1][0] = tir.Any() if LEGACY else tir.Var("n", "int64")
+        shapes[-1][0] = tir.Any() if HAS_RELAY else tir.Var("n", "int64")
     inputs = [
         host.variable(f"x{n}", shape, x.dtype.name) for n, (shape, x) in enumerate(zip(shapes, arrays, strict=True))
     ]
@@ -31,7 +31,7 @@ def module(fn, arrays, symbolic=False):
 
 
 def prepared(built, arrays, names=None):
-    if not LEGACY:
+    if not HAS_RELAY:
         main, tensors = tvm.relax.VirtualMachine(built, tvm.cpu())["main"], [tvm.runtime.tensor(x) for x in arrays]
         return lambda: main(*tensors)
     if isinstance(built, Executable):

@@ -10,7 +10,7 @@ os.environ.setdefault("JAX_PLATFORMS", "cpu")
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 
-from topi_kernels._tvm import LEGACY
+from topi_kernels._tvm import HAS_RELAY
 from tvm_random import this_cpu
 
 # Each example compiles a module, so there is no time to shrink one that fails.
@@ -53,7 +53,7 @@ CUDA_ON_RELAY = (
 @pytest.fixture(scope="session")
 def cuda():
     """The cuda target: a GPU if there is one, else a stand-in."""
-    return importlib.import_module("cuda_host" if LEGACY else "cuda_driver").target()
+    return importlib.import_module("cuda_host" if HAS_RELAY else "cuda_driver").target()
 
 
 @pytest.fixture(params=["llvm", pytest.param("cuda", marks=pytest.mark.slow)])
@@ -87,7 +87,7 @@ def is_on_cuda(item):
 
 def suite_of(item):
     marks = {mark.name for mark in item.iter_markers()}
-    is_slow = "slow" in marks or is_on_cuda(item) or (LEGACY and "slow_on_relay" in marks)
+    is_slow = "slow" in marks or is_on_cuda(item) or (HAS_RELAY and "slow_on_relay" in marks)
     return SUITES.get(item.path.stem, "slow" if is_slow else "quick")
 
 
@@ -102,7 +102,7 @@ def pytest_collection_modifyitems(config, items):
     config.hook.pytest_deselected(items=list(others))
     items[:] = [item for item in items if item not in others]
     for item in items:
-        if LEGACY and repeats_relax(item) and not config.getoption("--in-depth"):
+        if HAS_RELAY and repeats_relax(item) and not config.getoption("--in-depth"):
             item.add_marker(
                 pytest.mark.skip(reason="both hosts share this kernel, and Relax checks it; see --in-depth")
             )

@@ -8,11 +8,11 @@ import pytest
 import tvm
 
 import tvm_random as tr
-from topi_kernels._tvm import LEGACY, tir
+from topi_kernels._tvm import HAS_RELAY, tir
 from tvm_random.compiler import as_target
 from tvm_random.hosts import host
 
-if LEGACY:
+if HAS_RELAY:
     from tvm import relay
 
     op = relay
@@ -21,8 +21,8 @@ else:
 
     op = relax.op
 
-relay_only = pytest.mark.skipif(not LEGACY, reason="needs Relay")
-relax_only = pytest.mark.skipif(LEGACY, reason="needs Relax")
+relay_only = pytest.mark.skipif(not HAS_RELAY, reason="needs Relay")
+relax_only = pytest.mark.skipif(HAS_RELAY, reason="needs Relax")
 
 KEY = tr.key_data(0xDEADBEEF_FFFFFFFF_80000000_00000001_FEDCBA98_76543210)
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
@@ -36,19 +36,19 @@ def const(value, dtype="float32"):
 
 
 def symbol(name="n"):
-    return tir.Any() if LEGACY else tir.Var(name, "int64")
+    return tir.Any() if HAS_RELAY else tir.Var(name, "int64")
 
 
 def cast(x, dtype):
-    return relay.cast(x, dtype) if LEGACY else op.astype(x, dtype)
+    return relay.cast(x, dtype) if HAS_RELAY else op.astype(x, dtype)
 
 
 def transpose(x):
-    return relay.transpose(x) if LEGACY else op.permute_dims(x)
+    return relay.transpose(x) if HAS_RELAY else op.permute_dims(x)
 
 
 def dense(x, w):
-    return relay.nn.dense(x, w) if LEGACY else op.linear(x, w)
+    return relay.nn.dense(x, w) if HAS_RELAY else op.linear(x, w)
 
 
 def module(fn, *parameters):
@@ -66,7 +66,7 @@ def like(*arrays):
 
 
 def runner(compiled, mod, target=None):
-    names = [p.name_hint if LEGACY else p.name for p in mod["main"].params]
+    names = [p.name_hint if HAS_RELAY else p.name for p in mod["main"].params]
     run = host.runner(compiled, as_target(target))
     return lambda *arrays: run(dict(zip(names, map(np.asarray, arrays), strict=True)))
 
@@ -78,7 +78,7 @@ def built(mod, target=None):
 def stock(mod, target=None, opt_level=3):
     """Compiled with no help from `tr.compile`. Relax then fuses no draw, and nor does Relay at level 0."""
     with tvm.transform.PassContext(opt_level, instruments=tvm.transform.PassContext.current().instruments):
-        compiled = (relay.build if LEGACY else tvm.compile)(mod, target=as_target(target))
+        compiled = (relay.build if HAS_RELAY else tvm.compile)(mod, target=as_target(target))
     return runner(compiled, mod, target)
 
 

@@ -5,7 +5,7 @@ import pytest
 from scipy import special
 
 import tvm_random as tr
-from graphs import FLOATS, KEY, LEGACY, built, cast, const, dense, like, module, op, run, same, symbol, values, var
+from graphs import FLOATS, KEY, HAS_RELAY, built, cast, const, dense, like, module, op, run, same, symbol, values, var
 
 pytestmark = pytest.mark.numerical
 nn = op.nn
@@ -73,7 +73,7 @@ SUMS = {
 )
 def test_sums(dtype, length, symbolic, target):
     x = noise((3, length), dtype)
-    names = [name for name in SUMS if not (symbolic and LEGACY and name in ("cumsum", "einsum"))]  # It has no such.
+    names = [name for name in SUMS if not (symbolic and HAS_RELAY and name in ("cumsum", "einsum"))]  # It has no such.
     found = outputs(lambda x: [SUMS[name][0](x) for name in names], x, target=target, symbolic=symbolic)
     for name, got in zip(names, found, strict=True):
         close(got, SUMS[name][1](x.astype("float64")), dtype)
@@ -113,7 +113,7 @@ def test_norms_of_values_far_from_zero(dtype, shift, target):
     one, zero, ones, zeros = (const(fill(n), dtype) for n in (4, 60) for fill in (np.ones, np.zeros))
 
     def norms(x):
-        if LEGACY:
+        if HAS_RELAY:
             return nn.instance_norm(x, one, zero), nn.group_norm(x, one, zero, 2), nn.layer_norm(x, ones, zeros)
         return (
             nn.instance_norm(x, one, zero, 1, [2, 3]),

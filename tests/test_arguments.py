@@ -6,7 +6,7 @@ import tvm
 
 import oracle
 import tvm_random as tr
-from graphs import KEY, LEGACY, built, const, module, op, refused, relax_only, run, same, symbol, values, var
+from graphs import KEY, HAS_RELAY, built, const, module, op, refused, relax_only, run, same, symbol, values, var
 from tvm_random.compiler import as_target
 
 
@@ -47,7 +47,7 @@ def test_none_is_refused_by_name(message, build):
 def with_length(fn, target=None):
     """`fn(key, n)`, where n is the symbolic length of a tensor."""
     x = var("x", (symbol(),), "float32")
-    n = op.take(op.shape_of(x, "int64"), const(0, "int32")) if LEGACY else x.ty.shape[0]
+    n = op.take(op.shape_of(x, "int64"), const(0, "int32")) if HAS_RELAY else x.ty.shape[0]
     f = built(module(lambda key, _: fn(key, n), tr.key_input(), x), target)
     return lambda length: f(KEY, np.zeros(length, "float32"))
 
@@ -71,7 +71,7 @@ def test_a_symbolic_size_serves_as_any_integer(target):
     ],
 )
 def test_a_negative_run_time_size_is_an_error(target, name, draw):
-    f = with_length(lambda key, n: draw(key, n - (const(5, "int64") if LEGACY else 5)), target)
+    f = with_length(lambda key, n: draw(key, n - (const(5, "int64") if HAS_RELAY else 5)), target)
     assert 3 in f(8)[0].shape
     assert f(5)[0].size == 0
     with pytest.raises(Exception, match=f"{name}: a count, or a dimension of shape, must be 0 or more"):

@@ -8,7 +8,7 @@ import pytest
 import tvm
 
 import oracle
-from graphs import KEY, LEGACY, relax_only, same
+from graphs import KEY, HAS_RELAY, relax_only, same
 from test_onnx import X, model, node, onnx, stream, value
 from tvm_random.cli import main
 
@@ -22,7 +22,7 @@ def save(folder, nodes=NOISY, shape=X.shape, **options):
 
 def call(path, x, *, vm=False):
     library, cpu = tvm.runtime.load_module(str(path)), tvm.cpu()
-    if not LEGACY:
+    if not HAS_RELAY:
         return tvm.relax.VirtualMachine(library, cpu)["main"](tvm.runtime.tensor(KEY), tvm.runtime.tensor(x)).numpy()
     if vm:
         return tvm.runtime.vm.VirtualMachine(library, cpu).run(KEY, x).numpy()

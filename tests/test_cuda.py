@@ -14,13 +14,13 @@ import scipy.special
 
 import oracle
 import tvm_random as tr
-from graphs import KEY, LEGACY, module, relax_only, relay_only, run, same, var
+from graphs import KEY, HAS_RELAY, module, relax_only, relay_only, run, same, var
 from models_for_targets import everything, model
 from toolchain import shared_library
 from tvm_random import compat
 from tvm_random.cli.verify import SHIPPED
 
-if LEGACY:
+if HAS_RELAY:
     import cuda_host
 else:
     import cuda_driver

@@ -9,9 +9,9 @@ import pytest
 import tvm
 from tvm import te
 
-from graphs import LEGACY, relax_only, relay_only
+from graphs import HAS_RELAY, relax_only, relay_only
 
-if LEGACY:
+if HAS_RELAY:
     from tvm import relay, tir
     from tvm.contrib import graph_executor
 
@@ -34,13 +34,13 @@ GPU = tvm.cuda(0)
 def schedule(*tensors):
     """Return a schedule, its block named "out" and that block's loops."""
     sch = Schedule(te.create_prim_func(tensors))
-    block = (sch.get_block if LEGACY else sch.get_sblock)("out")
+    block = (sch.get_block if HAS_RELAY else sch.get_sblock)("out")
     return sch, block, sch.get_loops(block)
 
 
 def build(sch):
     with TARGET:
-        return (tvm.build if LEGACY else tir.build)(sch.mod, target=TARGET)
+        return (tvm.build if HAS_RELAY else tir.build)(sch.mod, target=TARGET)
 
 
 def run(kernel, x, like):
@@ -80,7 +80,7 @@ def test_barrier_and_shared_memory(scope):
 
 # TVM reduces with shuffles in one warp, in several, or through shared memory in lockstep: a race, to the driver.
 @pytest.mark.parametrize(
-    ("threads", "dtype"), [(20, "int32"), (128, "float64"), *[(100, "int32"), (64, "int16")] * LEGACY]
+    ("threads", "dtype"), [(20, "int32"), (128, "float64"), *[(100, "int32"), (64, "int16")] * HAS_RELAY]
 )
 def test_reduction_across_threads(threads, dtype):
     x = te.placeholder((3, threads), dtype)
@@ -94,7 +94,7 @@ def test_reduction_across_threads(threads, dtype):
 
 def test_stock_reduction():
     data = np.random.default_rng(0).random((5, 1000), "float32")
-    if LEGACY:
+    if HAS_RELAY:
         x = relay.var("x", shape=data.shape)
         library = relay.build(tvm.IRModule.from_expr(relay.sum(x, 1)), TARGET)
         graph = graph_executor.GraphModule(library["default"](GPU))
@@ -130,7 +130,7 @@ def test_rounded_product_is_not_fused():
 @emulated_only
 def test_bad_launch_is_an_error():
     kernel = elementwise(lambda x, i, j: x[i, j] + 1.0)
-    for shape in [(1, 1025), (65536, 1), *[(0, 4)] * LEGACY]:  # Current TVM makes an empty grid one block.
+    for shape in [(1, 1025), (65536, 1), *[(0, 4)] * HAS_RELAY]:  # Current TVM makes an empty grid one block.
         data = np.zeros(shape, "float32")
         with pytest.raises(RuntimeError, match="invalid launch"):
             run(kernel, data, data)

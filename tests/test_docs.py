@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from graphs import LEGACY, relax_only
+from graphs import HAS_RELAY, relax_only
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
@@ -19,7 +19,7 @@ BLOCK = re.compile(r"(?:<!-- (relax|relay) -->\n)?```python\n(.*?)```", re.DOTAL
 @pytest.mark.slow
 def test_examples_in_the_manual(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    blocks = [code for host, code in BLOCK.findall(page.read_text()) if host in ("", "relay" if LEGACY else "relax")]
+    blocks = [code for host, code in BLOCK.findall(page.read_text()) if host in ("", "relay" if HAS_RELAY else "relax")]
     Path("example.py").write_text("\n".join(blocks))  # TVMScript reads its source from a file.
     subprocess.run([sys.executable, "example.py"], check=True)
 

@@ -15,11 +15,11 @@ from tvm import te
 
 import topi_kernels
 import tvm_random as tr
-from graphs import LEGACY, relax_only, relay_only
+from graphs import HAS_RELAY, relax_only, relay_only
 
 ROOT = Path(__file__).parents[1]
 MODULES = [tr, tr.init, tr.llm, tr.frontend, topi_kernels, topi_kernels.inline]
-MODULES += [getattr(tr.compat, name) for name in tr.compat.__all__] + ([] if LEGACY else [tr.nn, tr.transform])
+MODULES += [getattr(tr.compat, name) for name in tr.compat.__all__] + ([] if HAS_RELAY else [tr.nn, tr.transform])
 ONE_HOST = {"bind": relax_only, "from_exported_program": relax_only, "schedule": relay_only}
 
 

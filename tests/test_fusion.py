@@ -10,7 +10,7 @@ import oracle
 import tvm_random as tr
 from graphs import (
     KEY,
-    LEGACY,
+    HAS_RELAY,
     built,
     cast,
     const,
@@ -84,7 +84,7 @@ def test_a_literal_key_gives_the_same_bits(target):
         same(build(mod, target)()[0], oracle.words64(oracle.split(oracle.key(seed))[1], (999,)))
 
 
-CONV = {"kernel_size": (1, 1), "channels": 1} if LEGACY else {}
+CONV = {"kernel_size": (1, 1), "channels": 1} if HAS_RELAY else {}
 NEIGHBOURS = {
     "dense": (lambda u, v, x: dense(u, x), lambda u, v, x: u @ x.T),
     "after dense": (lambda u, v, x: dense(x, const(np.eye(67))) + u, lambda u, v, x: x + u),
@@ -153,7 +153,7 @@ def test_draws_of_different_layouts_in_one_expression(target):
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_narrow_floats_are_rounded_between_fused_operators(target, dtype):
-    target = None if LEGACY and dtype == "bfloat16" else target  # TVM 0.19 has no bfloat16 arithmetic for cuda.
+    target = None if HAS_RELAY and dtype == "bfloat16" else target  # TVM 0.19 has no bfloat16 arithmetic for cuda.
     x = X.astype(dtype)
     mod = module(lambda key, x: tr.dropout(key, x * x, 0.3)[1] + x, *like(KEY, x))
     same(built(mod, target)(KEY, x)[0], oracle.dropout(KEY, x * x, 0.3) + x)

@@ -9,9 +9,9 @@ from scipy import stats
 
 import oracle
 import tvm_random as tr
-from graphs import KEY, LEGACY, built, const, like, module, op, relax_only, run, same, values
+from graphs import KEY, HAS_RELAY, built, const, like, module, op, relax_only, run, same, values
 
-if LEGACY:
+if HAS_RELAY:
     from tvm import relay
 else:
     from tvm import relax
@@ -21,7 +21,7 @@ X = np.random.default_rng(0).uniform(0.5, 1.5, (3, 200)).astype("float32")
 
 def gradient(loss, *parameters):
     """Of the sum of `loss(key, *parameters)`, by each parameter."""
-    if LEGACY:
+    if HAS_RELAY:
         function = relay.Function(list(parameters), relay.sum(loss(*parameters)))
         mod = relay.transform.InferType()(tvm.IRModule.from_expr(function))
         mod = tvm.IRModule.from_expr(relay.transform.gradient(mod["main"], mode="first_order"))

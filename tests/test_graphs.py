@@ -12,10 +12,10 @@ import tvm
 
 import oracle
 import tvm_random as tr
-from graphs import KEY, LEGACY, built, const, like, module, op, relax_only, relay_only, same, stock, symbol, var
+from graphs import KEY, HAS_RELAY, built, const, like, module, op, relax_only, relay_only, same, stock, symbol, var
 from tvm_random.core.op import OPS
 
-if LEGACY:
+if HAS_RELAY:
     from tvm import relay
 else:
     from tvm import relax
@@ -39,7 +39,7 @@ def assorted(key, x):
 
 
 def parsed(mod):
-    return relay.fromtext(mod.astext()) if LEGACY else tvm.script.from_source(mod.script(show_meta=True))
+    return relay.fromtext(mod.astext()) if HAS_RELAY else tvm.script.from_source(mod.script(show_meta=True))
 
 
 @pytest.mark.parametrize("reload", [parsed, lambda mod: tvm.ir.load_json(tvm.ir.save_json(mod))], ids=["text", "json"])
@@ -71,7 +71,7 @@ class Module:
 
 
 def test_the_stored_form_of_release_0_1_still_opens():
-    mod = relay.fromtext(RELAY_TEXT) if LEGACY else tvm.script.from_source(RELAX_TEXT)
+    mod = relay.fromtext(RELAY_TEXT) if HAS_RELAY else tvm.script.from_source(RELAX_TEXT)
     same(built(mod)(KEY, X)[0], oracle.dropout(oracle.split(KEY)[1], X, 0.25))
 
 
@@ -106,7 +106,7 @@ def test_an_exported_model_is_small_and_runs_without_this_package(tmp_path, thre
 
     x, library, data = np.eye(4096, dtype="float32")[5], tmp_path / "model.so", tmp_path / "x.npy"
     mod = module(model, *like(x))
-    compiled = tr.compile(mod) if threads > 1 or not LEGACY else relay.build(mod, "llvm")
+    compiled = tr.compile(mod) if threads > 1 or not HAS_RELAY else relay.build(mod, "llvm")
     compiled.export_library(str(library))
     assert library.stat().st_size < 200_000
     np.save(data, x)
@@ -132,7 +132,7 @@ def test_stock_pipelines_do_not_fold_a_draw(target):
 def test_control_flow(target):
     key, x, flag = like(KEY, X, True)
     noise = tr.uniform(key, X.shape)[1]
-    if LEGACY:
+    if HAS_RELAY:
         mod = tvm.IRModule.from_expr(
             relay.Function([key, x, flag], relay.If(flag, tr.dropout(key, x, 0.5)[1], noise + x))
         )
@@ -149,7 +149,7 @@ def test_control_flow(target):
 
 def test_run_time_sizes(target):
     x = var("x", (symbol(), 20), "float32")
-    n = relay.take(relay.shape_of(x), const(0, "int32")) if LEGACY else x.ty.shape[0]
+    n = relay.take(relay.shape_of(x), const(0, "int32")) if HAS_RELAY else x.ty.shape[0]
 
     def draws(key, state, x):
         rng = tr.Rng(key)

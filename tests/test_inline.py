@@ -6,12 +6,12 @@ import tvm
 from tvm import te
 
 import oracle
-from graphs import ENGINES, KEY, LEGACY, refused, same
+from graphs import ENGINES, KEY, HAS_RELAY, refused, same
 from topi_kernels import inline
 from tvm_random.compiler import as_target
 from tvm_random.hosts import host
 
-Schedule = tvm.tir.Schedule if LEGACY else tvm.s_tir.Schedule
+Schedule = tvm.tir.Schedule if HAS_RELAY else tvm.s_tir.Schedule
 
 
 def computed(element, size, target):

@@ -7,7 +7,7 @@ import tvm
 from tvm import te
 
 import topi_kernels
-from topi_kernels._tvm import LEGACY, tir
+from topi_kernels._tvm import HAS_RELAY, tir
 from topi_kernels.compat import jax, tensorflow
 from topi_kernels.distributions import integers
 from topi_kernels.fusion.lower import stage
@@ -42,7 +42,7 @@ static Tensor tensor(int code, int bits, int rank, int64_t *shape, int spare) {
   void *pointers[] = {t, t + 1, t + 2, t + 3}; \
   int32_t codes[] = {7, 7, 7, 7}, code; \
   Any any[] = {{7, 0, t}, {7, 0, t + 1}, {7, 0, t + 2}, {7, 0, t + 3}}, result; \
-  if (LEGACY ? name(pointers, codes, 4, &result, &code, 0) : name(0, any, 4, &result)) return 2; \
+  if (HAS_RELAY ? name(pointers, codes, 4, &result, &code, 0) : name(0, any, 4, &result)) return 2; \
   for (int i = 0; i < 4; i++) free(t[i].data); \
 }
 int main(int argc, char **argv) {
@@ -76,18 +76,18 @@ def compiled(name, path):
         key=key,
     )
     function = topi_kernels.prim_func([key, x, bias], out, target).with_attr("global_symbol", name)
-    if LEGACY:
+    if HAS_RELAY:
         tvm.build(tvm.IRModule({name: function}), target=target).save(str(path))
     else:
         tvm.compile(function, target).mod.write_to_file(str(path))
-    return f"RUN({'' if LEGACY else '__tvm_ffi_'}{name}, {bits}, {words})"
+    return f"RUN({'' if HAS_RELAY else '__tvm_ffi_'}{name}, {bits}, {words})"
 
 
 @pytest.mark.slow
 def test_ragged_tiles_under_valgrind(tmp_path):
     calls = [compiled(name, tmp_path / f"{name}.o") for name in KERNELS]
     (tmp_path / "main.c").write_text(DRIVER.replace("KERNELS", "\n".join(calls)))
-    link = ["cc", "-std=gnu11", f"-DLEGACY={int(LEGACY)}", "-Wl,--unresolved-symbols=ignore-all,-z,muldefs", "-no-pie"]
+    link = ["cc", "-std=gnu11", f"-DLEGACY={int(HAS_RELAY)}", "-Wl,--unresolved-symbols=ignore-all,-z,muldefs", "-no-pie"]
     subprocess.run([*link, "main.c", *(f"{name}.o" for name in KERNELS), "-Wl,--strip-debug"], cwd=tmp_path, check=True)
 
     def status(spare):

@@ -9,11 +9,11 @@ import tvm
 
 import oracle
 import tvm_random as tr
-from graphs import KEY, LEGACY, const, module, relax_only, relay_only, run, same, values, var
+from graphs import KEY, HAS_RELAY, const, module, relax_only, relay_only, run, same, values, var
 from tvm_random.core.op import OPS
 from tvm_random.ops.native import declare, draw
 
-if LEGACY:
+if HAS_RELAY:
     from tvm import relay
 else:
     from tvm import relax
@@ -118,7 +118,7 @@ def calling_twice(split):
     """`main` passes keys in tuples to a function that draws."""
     key = tr.key_input()
     keys = tr.threefry_split(key) if split else (key, key)
-    if LEGACY:
+    if HAS_RELAY:
         pair, mod, layer = relay.var("pair"), tvm.IRModule(), relay.GlobalVar("layer")
         mod[layer] = relay.Function(
             [pair], relay.Let(k := relay.var("k"), relay.TupleGetItem(pair, 0), tr.normal(k, 3)[1])

@@ -11,7 +11,7 @@ from scipy import special, stats
 
 import oracle
 import tvm_random as tr
-from graphs import KEY, LEGACY, built, relax_only, same, stock
+from graphs import KEY, HAS_RELAY, built, relax_only, same, stock
 
 onnx = pytest.importorskip("onnx")
 helper, Proto = onnx.helper, onnx.TensorProto
@@ -56,7 +56,7 @@ def close(got, want, atol=2e-5):
 
 
 def parameters(mod):
-    return [p.name_hint if LEGACY else p.name for p in mod["main"].params]
+    return [p.name_hint if HAS_RELAY else p.name for p in mod["main"].params]
 
 
 def test_the_package_imports_without_either_framework():
@@ -357,7 +357,7 @@ def test_weights_can_stay_parameters():
         y = Mul(noise, w)
     }""")
     mod = tr.frontend.from_onnx(model, keep_params_as_input=True)
-    [weight] = mod.attrs["params"].values() if LEGACY else mod["main"].attrs["params"]
+    [weight] = mod.attrs["params"].values() if HAS_RELAY else mod["main"].attrs["params"]
     same(weight.numpy(), np.float32([2, 4]))
     [y] = built(mod)(KEY, np.ones(2, "float32"), np.float32([8, 16]))
     same(y, oracle.uniform(oracle.fold_in(KEY, 0), (2,)) * np.float32([8, 16]))

@@ -15,7 +15,7 @@ import oracle
 import tvm_random as tr
 from graphs import (
     KEY,
-    LEGACY,
+    HAS_RELAY,
     built,
     const,
     dense,
@@ -34,13 +34,13 @@ from graphs import (
 )
 from tvm_random.compiler import as_target
 
-passes = tvm.relay.transform if LEGACY else tvm.relax.transform
+passes = tvm.relay.transform if HAS_RELAY else tvm.relax.transform
 X, W = (np.random.default_rng(0).normal(size=shape).astype("float32") for shape in ((2, 4, 6, 19), (4, 4, 3, 3)))
-TO_NHWC = {"nn.conv2d": ["NHWC", "HWIO"]} if LEGACY else {"relax.nn.conv2d": ["NHWC", "OHWI"]}
+TO_NHWC = {"nn.conv2d": ["NHWC", "HWIO"]} if HAS_RELAY else {"relax.nn.conv2d": ["NHWC", "OHWI"]}
 
 
 def conv(x, w):
-    return op.nn.conv2d(x, w, padding=(1, 1), **({"kernel_size": (3, 3), "channels": 4} if LEGACY else {}))
+    return op.nn.conv2d(x, w, padding=(1, 1), **({"kernel_size": (3, 3), "channels": 4} if HAS_RELAY else {}))
 
 
 def network(key, x, w):
@@ -67,7 +67,7 @@ def expected():
 
 def model():
     mod = module(network, *like(KEY, X, W))
-    return passes.InferType()(mod) if LEGACY else mod
+    return passes.InferType()(mod) if HAS_RELAY else mod
 
 
 # These change the signature, need something that the model lacks, or belong after the point where a model is built.
@@ -107,7 +107,7 @@ def test_mixed_precision(target, capfd):
     mod = passes.ToMixedPrecision()(model())
     assert "float16" in str(mod)
     assert "not registered" not in capfd.readouterr().err
-    check(mod, None if LEGACY else target, atol=0.5)
+    check(mod, None if HAS_RELAY else target, atol=0.5)
 
 
 @pytest.mark.slow_on_relay
@@ -115,7 +115,7 @@ def test_a_change_of_layout_adds_no_pass_over_memory(target):
     def converted(fn):
         with tvm.transform.PassContext(3):
             mod = module(fn, *like(KEY, X, W))
-            return passes.ConvertLayout(TO_NHWC)(passes.InferType()(mod) if LEGACY else mod)
+            return passes.ConvertLayout(TO_NHWC)(passes.InferType()(mod) if HAS_RELAY else mod)
 
     def transposing(texts):
         return sum(bool(re.search(r"def \w*(transpose|layout_transform)", text)) for text in texts)

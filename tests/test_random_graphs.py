@@ -14,7 +14,7 @@ from scipy import special
 
 import oracle
 import tvm_random as tr
-from graphs import KEY, LEGACY, built, cast, const, dense, module, op, runner, symbol, var
+from graphs import KEY, HAS_RELAY, built, cast, const, dense, module, op, runner, symbol, var
 from tvm_random.compiler import as_target
 
 nn = op.nn
@@ -65,7 +65,7 @@ class Program:
         if self.inputs and shape == list(sizes) and self.pick(True, False):
             return Value(const(array, self.dtype), array, tuple(sizes))
         dimensions = [self.symbols.setdefault(n, symbol(n)) if isinstance(n, str) else n for n in sizes]
-        dimensions = [symbol() if LEGACY and not isinstance(n, int) else n for n in dimensions]
+        dimensions = [symbol() if HAS_RELAY and not isinstance(n, int) else n for n in dimensions]
         self.inputs.append(Value(var(f"x{len(self.inputs)}", dimensions, self.dtype), array, tuple(sizes)))
         return self.inputs[-1]
 
@@ -87,7 +87,7 @@ class Program:
             return Value(op.where(op.less(x.expr, y.expr), x.expr, y.expr), np.minimum(x.array, y.array), x.sizes)
 
     def make_draw(self, x):
-        if not LEGACY and tvm.relax.BlockBuilder().normalize(x.expr).ty.shape is None:
+        if not HAS_RELAY and tvm.relax.BlockBuilder().normalize(x.expr).ty.shape is None:
             return None  # TVM has lost track of the shape, and a draw would ask for a match_cast.
         self.draws += 1
         u = tr.uniform_like(tr.fold_in(self.key, self.draws), x.expr)[1]
@@ -121,7 +121,7 @@ class Program:
 
     def make_transposition(self, x):
         axes = self.draw(st.permutations(range(x.array.ndim)))
-        expr = (op.transpose if LEGACY else op.permute_dims)(x.expr, axes)
+        expr = (op.transpose if HAS_RELAY else op.permute_dims)(x.expr, axes)
         return Value(expr, x.array.transpose(axes), tuple(x.sizes[n] for n in axes), x.exact)
 
     def make_new_axis(self, x):
@@ -138,18 +138,18 @@ class Program:
         if isinstance(x.sizes[axis := self.axis(x)], int):
             y = self.operand((*x.sizes[:axis], self.draw(SIZES), *x.sizes[axis + 1 :]))
             want = np.concatenate([x.array, y.array], axis)
-            expr = (op.concatenate if LEGACY else op.concat)([x.expr, y.expr], axis)
+            expr = (op.concatenate if HAS_RELAY else op.concat)([x.expr, y.expr], axis)
             return Value(expr, want, (*x.sizes[:axis], want.shape[axis], *x.sizes[axis + 1 :]), x.exact and y.exact)
 
     def make_product(self, x):
-        if len(x.sizes) == 2 or not LEGACY:
+        if len(x.sizes) == 2 or not HAS_RELAY:
             w = self.operand((self.pick(self.size(), x.sizes[0]), x.sizes[-1]))
             return Value(dense(x.expr, w.expr), x.array @ w.array.T, (*x.sizes[:-1], w.sizes[0]), False)
 
     def make_batched_product(self, x):
         if len(x.sizes) == 3:
             y = self.operand((x.sizes[0], x.sizes[2], self.size()))
-            expr = nn.batch_matmul(x.expr, y.expr, transpose_b=False) if LEGACY else op.matmul(x.expr, y.expr)
+            expr = nn.batch_matmul(x.expr, y.expr, transpose_b=False) if HAS_RELAY else op.matmul(x.expr, y.expr)
             return Value(expr, x.array @ y.array, (*x.sizes[:2], y.sizes[2]), False)
 
     def make_convolution(self, x):
@@ -177,7 +177,7 @@ STEPS = ["make_product", *(name for name in vars(Program) if name.startswith("ma
 
 def stock_tvm_runs(mod, arrays):
     try:
-        runner((op.vm.compile if LEGACY else tvm.compile)(mod, as_target(None)), mod)(*arrays)
+        runner((op.vm.compile if HAS_RELAY else tvm.compile)(mod, as_target(None)), mod)(*arrays)
     except Exception:
         return False
     return True

@@ -14,7 +14,7 @@ from tvm import te
 import oracle
 import topi_kernels
 import tvm_random as tr
-from graphs import KEY, LEGACY, built, cast, const, dense, kernels, like, module, op, run, same, symbol, var
+from graphs import KEY, HAS_RELAY, built, cast, const, dense, kernels, like, module, op, run, same, symbol, var
 from tvm_random.compiler import as_target
 from tvm_random.hosts import host
 
@@ -117,7 +117,7 @@ def test_regions_that_need_each_others_results():
 @pytest.mark.parametrize("activation", ["relu", "gelu"])
 def test_dropout_takes_the_bias_and_the_activation_after_a_dense(target, activation):
     def gelu(x):
-        return x * (const(0.5) + const(0.5) * op.erf(x * const(0.5**0.5))) if LEGACY else op.nn.gelu(x)
+        return x * (const(0.5) + const(0.5) * op.erf(x * const(0.5**0.5))) if HAS_RELAY else op.nn.gelu(x)
 
     def graph(key, x, bias):
         return tr.dropout(key, {"relu": op.nn.relu, "gelu": gelu}[activation](dense(x, x) + bias), 0.25)[1]

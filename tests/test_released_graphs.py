@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 import tvm
 
-from graphs import KEY, LEGACY, built, same
+from graphs import KEY, HAS_RELAY, built, same
 
-FOLDER, HOST = Path(__file__).with_name("released"), "relay" if LEGACY else "relax"
+FOLDER, HOST = Path(__file__).with_name("released"), "relay" if HAS_RELAY else "relax"
 INPUTS = KEY, np.linspace(0.1, 0.9, 15, dtype="float32").reshape(3, 5), np.array(7, "int32")
 
 
@@ -23,7 +23,7 @@ def stored(name, form):
 @pytest.mark.parametrize("form", ["txt", pytest.param("json", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", ["native", "compat", "symbolic"])
 def test_a_saved_graph_gives_its_values(name, form):
-    parse = tvm.ir.load_json if form == "json" else tvm.relay.fromtext if LEGACY else tvm.script.from_source
+    parse = tvm.ir.load_json if form == "json" else tvm.relay.fromtext if HAS_RELAY else tvm.script.from_source
     results = built(parse(stored(name, form)))(*INPUTS)
     for got, want in zip(results, np.load(FOLDER / f"{name}.npz").values(), strict=True):
         if want.dtype == "float32":  # Logarithms and sines differ in the last bits from one CPU to another.

@@ -13,12 +13,12 @@ import pytest
 import tvm
 
 import tvm_random as tr
-from graphs import KEY, LEGACY, cast, const, like, module, op, runner, same, var
+from graphs import KEY, HAS_RELAY, cast, const, like, module, op, runner, same, var
 from topi_kernels._tvm import PREFIX
 from tvm_random.compiler import as_target
 
 SHAPE = (2, 4, 2, 6)
-FLOAT8 = ["e4m3_float8", "e5m2_float8"] if LEGACY else ["float8_e4m3fn", "float8_e5m2"]
+FLOAT8 = ["e4m3_float8", "e5m2_float8"] if HAS_RELAY else ["float8_e4m3fn", "float8_e5m2"]
 DTYPES = ["float32", "int32", "bool", "float16", "bfloat16", "float64", "uint8", "int64"]
 
 
@@ -69,7 +69,7 @@ CALLS |= (
         "strided_slice": lambda f, x, y: f(x, [0, 1], [2, 4], [1, 2]),
         "trilu": lambda f, x, y: f(x, 0),
     }
-    if LEGACY
+    if HAS_RELAY
     else {
         "astype": lambda f, x, y: f(x, "float32"),
         "concat": lambda f, x, y: f([x, y], 1),
@@ -86,9 +86,9 @@ def registry():
     """Relax gives patterns to kernels and not to operators, so there each that is legalized is a candidate."""
     for name in sorted(name for name in tvm.ir.Op.list_op_names() if not re.search("tvm_random|ccl", name)):
         entry = tvm.ir.Op.get(name)
-        if LEGACY and (pattern := entry.get_attr("TOpPattern")) is not None and int(pattern) <= INJECTIVE:
+        if HAS_RELAY and (pattern := entry.get_attr("TOpPattern")) is not None and int(pattern) <= INJECTIVE:
             yield name
-        elif not LEGACY and entry.has_attr("FLegalize") and entry.get_attr("FLegalize"):
+        elif not HAS_RELAY and entry.has_attr("FLegalize") and entry.get_attr("FLegalize"):
             yield name.removeprefix("relax.")
 
 
@@ -104,18 +104,18 @@ def applied(name, dtype, x, y):
 def is_accepted(name, dtype):
     """By the operator's type rule, as an injective operator."""
     if (
-        LEGACY
+        HAS_RELAY
         and "float" not in dtype
         and re.fullmatch("a?(sin|cos|tan)h?|(fast_)?(erf|exp|tanh)|log.?.?|r?sqrt|sigmoid|power", name)
     ):
         return False
-    if LEGACY and "float16" in dtype and re.fullmatch("a(sin|cos|tan)h?|(sin|cos)h|erf", name):
+    if HAS_RELAY and "float16" in dtype and re.fullmatch("a(sin|cos|tan)h?|(sin|cos)h|erf", name):
         return False  # The rule lets these pass, and then LLVM aborts the process, with or without a draw.
-    if LEGACY and (name, dtype) in (("concatenate", "bfloat16"), ("mod", "bfloat16")):
+    if HAS_RELAY and (name, dtype) in (("concatenate", "bfloat16"), ("mod", "bfloat16")):
         return False  # Relay itself reads the bits as integers, with no draw in the graph.
     with contextlib.suppress(Exception):
         mod = module(functools.partial(applied, name, dtype), *(var(n, SHAPE, "float32") for n in "xy"))
-        if LEGACY:
+        if HAS_RELAY:
             return not op.ty.is_dynamic(op.transform.InferType()(mod)["main"].ret_type)
         passes = tvm.relax.transform
         functions = passes.AnnotateTIROpPattern()(passes.LegalizeOps()(mod)).functions.values()
@@ -135,7 +135,7 @@ def unfused(names, dtype, arrays):
     target = as_target({"kind": "llvm", "mcpu": as_target(None).attrs["mcpu"], "opt-level": 0})
     try:
         with tvm.transform.PassContext(0, config={f"{PREFIX}.disable_vectorize": True}):
-            compiled = (op.build if LEGACY else tvm.compile)(mod, target=target)
+            compiled = (op.build if HAS_RELAY else tvm.compile)(mod, target=target)
         return dict(zip(names, runner(compiled, mod)(*arrays), strict=True))
     except Exception:
         return {n: x for name in names for n, x in unfused([name], dtype, arrays).items()} if names[1:] else {}
@@ -155,7 +155,7 @@ def test_fused_equals_unfused(dtype, request):
         keys = dict.fromkeys(wanted, key)
         got = tr.jit(lambda **keys: {n: applied(n, dtype, *inputs(key, dtype)) for n, key in keys.items()})(**keys)
         for name, want in wanted.items():
-            margin = max(tolerance, 2e-7 * (LEGACY and "erf" in name))  # Relay legalizes every erf to float32.
+            margin = max(tolerance, 2e-7 * (HAS_RELAY and "erf" in name))  # Relay legalizes every erf to float32.
             if got[name].shape != want.shape or not np.allclose(got[name], want, margin, margin, equal_nan=True):
                 wrong.append(name)
         checked |= set(wanted)
@@ -178,5 +178,5 @@ def test_a_draw_cast_to_float8(dtype, model):
     u = tr.jit(lambda key: tr.uniform(key, 100, low=1, high=9)[1])(KEY)
     got = tr.jit(lambda key: cast(cast(tr.uniform(key, 100, low=1, high=9)[1], dtype), "float32"))(KEY)
     same(
-        got, u.astype("float16" if LEGACY else "float32").astype(model).astype("float32")
+        got, u.astype("float16" if HAS_RELAY else "float32").astype(model).astype("float32")
     )  # 0.19 goes by way of float16.

@@ -6,10 +6,10 @@ from scipy import stats
 
 import oracle
 import tvm_random as tr
-from graphs import KEY, LEGACY, built, relax_only, relay_only, same
+from graphs import KEY, HAS_RELAY, built, relax_only, relay_only, same
 from tvm_random.compat.torch_cuda import Device, state_data
 
-torch = None if LEGACY else pytest.importorskip("torch")
+torch = None if HAS_RELAY else pytest.importorskip("torch")
 F = torch and torch.nn.functional
 
 X = np.linspace(0.1, 0.9, 300, dtype="float32").reshape(3, 100)

@@ -9,10 +9,10 @@ import tvm
 from scipy import stats
 
 import tvm_random as tr
-from graphs import KEY, LEGACY, built, relax_only, same
+from graphs import KEY, HAS_RELAY, built, relax_only, same
 
 pytestmark = relax_only
-if not LEGACY:
+if not HAS_RELAY:
     import torch
 
     from torch_laws import COVARIANCE, LAWS, ROW, as_module

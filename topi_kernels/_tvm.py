@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 import tvm
 from tvm import te
 
-LEGACY = tvm.__version__.startswith("0.19")
-if not LEGACY and tuple(map(int, tvm.__version__.split(".")[:2])) < (0, 27):
+HAS_RELAY = tvm.__version__.startswith("0.19")
+if not HAS_RELAY and tuple(map(int, tvm.__version__.split(".")[:2])) < (0, 27):
     raise ImportError(
         f"tvm_random needs TVM 0.27 for Relax or 0.19 for Relay, but TVM {tvm.__version__} is installed. "
         "Run: pip install 'apache-tvm==0.27.*'"
@@ -21,7 +21,7 @@ Buffer: TypeAlias = Any
 Tensor: TypeAlias = Any
 Target: TypeAlias = Any
 
-if LEGACY:
+if HAS_RELAY:
     from tvm import tir
     from tvm.arith import Analyzer
 else:
@@ -37,14 +37,14 @@ class RelayTypeError(TypeError, getattr(tvm.error, "TVMError", RuntimeError)):  
     """Programs written for `relay.random` catch a TVMError."""
 
 
-BadKey: type[TypeError] = RelayTypeError if LEGACY else TypeError
-Load = tir.BufferLoad if LEGACY else tvm.ir.TensorLoad
-Call = tir.Call if LEGACY else tvm.ir.Call
+BadKey: type[TypeError] = RelayTypeError if HAS_RELAY else TypeError
+Load = tir.BufferLoad if HAS_RELAY else tvm.ir.TensorLoad
+Call = tir.Call if HAS_RELAY else tvm.ir.Call
 OUR_KERNEL = "tvm_random.kernel"  # The attribute that marks our functions.
-PREFIX = "tir" if LEGACY else "tirx"
+PREFIX = "tir" if HAS_RELAY else "tirx"
 
 
-_OWN_DTYPES = {"float8_e4m3fn": "e4m3_float8", "float8_e5m2": "e5m2_float8"} if LEGACY else {}
+_OWN_DTYPES = {"float8_e4m3fn": "e4m3_float8", "float8_e5m2": "e5m2_float8"} if HAS_RELAY else {}
 
 
 def own_dtype(name: str) -> str:
@@ -57,20 +57,20 @@ def plain_dtype(name: str) -> str:
 
 
 def dtype_of(expr: Expr) -> str:
-    return str(expr.dtype if LEGACY else expr.ty.dtype)
+    return str(expr.dtype if HAS_RELAY else expr.ty.dtype)
 
 
 def is_expr(thing: object) -> bool:
     """Whether `thing` is a scalar expression, such as a symbolic dimension."""
-    return isinstance(thing, tvm.ir.PrimExpr) if LEGACY else bool(tvm.ir.is_prim_expr(thing))
+    return isinstance(thing, tvm.ir.PrimExpr) if HAS_RELAY else bool(tvm.ir.is_prim_expr(thing))
 
 
 def equal(a: Any, b: Any) -> bool:
-    return bool((tvm.ir if LEGACY else tvm_ffi).structural_equal(a, b))
+    return bool((tvm.ir if HAS_RELAY else tvm_ffi).structural_equal(a, b))
 
 
 def new_buffer(shape: Sequence[Any], dtype: str, name: str, scope: str = "global") -> Buffer:
-    extra = {} if LEGACY else {"layout": None}
+    extra = {} if HAS_RELAY else {"layout": None}
     return tir.decl_buffer(tuple(shape), own_dtype(dtype), name, scope=scope, **extra)
 
 
@@ -86,7 +86,7 @@ def allocate(buffers: Sequence[Buffer], body: Stmt, *, for_llvm: bool) -> Stmt:
         if not for_llvm or buffer.scope() != "local":
             return None
         words = -(-int(buffer.shape[0]) * tvm.DataType(str(buffer.dtype)).bits // 64)
-        if words >= 512 and not LEGACY:  # This kind of slot has 16 words, and starts on a cache line.
+        if words >= 512 and not HAS_RELAY:  # This kind of slot has 16 words, and starts on a cache line.
             return tir.tvm_stack_alloca("tensormap", -(-words // 16))
         return tir.tvm_stack_alloca("shape", words)
 
@@ -97,7 +97,7 @@ def allocate(buffers: Sequence[Buffer], body: Stmt, *, for_llvm: bool) -> Stmt:
     # A mention of the whole, or TVM shrinks an array to one element if the index is read from a variable.
     mentions = [tir.call_intrin("int32", _MENTION, buffer.data) for buffer in buffers if buffer.scope() != "local"]
     body = sequence([*map(tir.Evaluate, mentions), body])
-    if not LEGACY:
+    if not HAS_RELAY:
         declarations = [
             tir.AllocBuffer(b, annotations=notes(b)) if space is None else tir.DeclBuffer(b, data=space)
             for b, space in spaces
@@ -113,27 +113,27 @@ def allocate(buffers: Sequence[Buffer], body: Stmt, *, for_llvm: bool) -> Stmt:
 
 def flat_view(buffer: Buffer, size: Expr, dtype: str) -> tuple[Buffer, Stmt | None]:
     """A one-dimensional alias of `buffer`, and the statement that declares it, if one is needed."""
-    if LEGACY:
+    if HAS_RELAY:
         return tir.decl_buffer((size,), dtype, buffer.name, data=buffer.data), None
     view = new_buffer((size,), dtype, buffer.name + "_flat")
     return view, tir.DeclBuffer(view, data=buffer.data)
 
 
 def assertion(condition: Expr, message: str) -> Stmt:
-    if LEGACY:
+    if HAS_RELAY:
         return tir.AssertStmt(condition, tir.StringImm(message), tir.Evaluate(0))
     return tir.AssertStmt(condition, tvm.ir.StringImm("ValueError"), [tvm.ir.StringImm(message)])
 
 
 def llvm_call(dtype: str, name: str, *args: Expr) -> Expr:
-    count = [tir.const(len(args), "uint32")] if LEGACY else []
+    count = [tir.const(len(args), "uint32")] if HAS_RELAY else []
     return tir.call_llvm_pure_intrin(dtype, name, *count, *args)
 
 
 def register_intrinsic(name: str, lowerings: Mapping[str, Callable[[Expr], Expr]], effect: int = 1) -> Any:
     """An op, pure by default, that the simplifier cannot see into, lowered last by the rule for the target's kind."""
     name = f"{PREFIX}.tvm_random_{name}"
-    tvm.ir.register_op_attr(name, "TCallEffectKind", tir.IntImm("int32", effect) if LEGACY else effect)
+    tvm.ir.register_op_attr(name, "TCallEffectKind", tir.IntImm("int32", effect) if HAS_RELAY else effect)
     tvm.ir.register_op_attr(name, "TScriptPrinterName", name.partition(".")[2])
     for kind, lower in lowerings.items():
         tvm.ir.register_op_attr(name, f"{kind}.FLowerIntrinsic", lower)
@@ -144,7 +144,7 @@ def rewrite(
     expr: Expr, on_load: Callable[[Any, list[Expr]], Expr] | None, on_var: Callable[[Expr], Expr] | None = None
 ) -> Expr:
     """`expr` with its variables replaced, and then its reads of tensors or buffers, innermost first."""
-    if LEGACY:
+    if HAS_RELAY:
 
         def visit(node: Expr) -> Expr | None:
             if isinstance(node, tir.Var):
@@ -170,7 +170,7 @@ def rewrite_nodes(code: Any, rules: Mapping[type, Callable[[Any], Any]]) -> Any:
 
     In TVM 0.19 it leaves alone the body of an extern stage, such as one of our kernels.
     """
-    if not LEGACY:
+    if not HAS_RELAY:
         return tvm_ffi.structural_map(code, list(rules.items()))
 
     def before(node: Any) -> Any:
@@ -193,7 +193,7 @@ def rewrite_calls(code: Any, on_call: Callable[[Expr], Expr]) -> Any:
 def nodes_of(expr: Expr) -> list[Expr]:
     """Every subexpression, innermost first."""
     found: list[Expr] = []
-    if LEGACY:
+    if HAS_RELAY:
         tir.stmt_functor.post_order_visit(expr, found.append)
     else:
         tvm_ffi.structural_walk(expr, [(tvm.ir.Expr, found.append)])
@@ -206,7 +206,7 @@ def called(expr: Expr) -> str | None:
 
 
 def loaded_buffer(load: Expr) -> Buffer:
-    return load.buffer if LEGACY else load.source
+    return load.buffer if HAS_RELAY else load.source
 
 
 def loaded_from(expr: Expr) -> Buffer | None:
@@ -242,12 +242,12 @@ def narrowed(size: Expr) -> Expr:
 
 
 def let(variable: Expr, value: Expr, body: Stmt) -> Stmt:
-    return tir.LetStmt(variable, value, body) if LEGACY else sequence([tir.Bind(variable, value), body])
+    return tir.LetStmt(variable, value, body) if HAS_RELAY else sequence([tir.Bind(variable, value), body])
 
 
 def prim_func(params: Sequence[Any], body: Stmt) -> Any:
     """A function that TVM's own schedulers leave alone."""
-    if not LEGACY:  # Relax's analyses insist on a root block.
+    if not HAS_RELAY:  # Relax's analyses insist on a root block.
         body = s_tir.SBlockRealize([], True, s_tir.SBlock([], [], [], "root", body))
     function = tir.PrimFunc(list(params), body)
     function = (
@@ -255,7 +255,7 @@ def prim_func(params: Sequence[Any], body: Stmt) -> Any:
         .with_attr(f"{PREFIX}.is_scheduled", True)
         .with_attr(OUR_KERNEL, True)
     )
-    return function if LEGACY else function.with_attr("s_tir", True)
+    return function if HAS_RELAY else function.with_attr("s_tir", True)
 
 
 def unaligned(function: Any) -> Any:
@@ -264,7 +264,7 @@ def unaligned(function: Any) -> Any:
     def loosened(buffer: Buffer, **more: Any) -> Buffer:
         return tir.decl_buffer(buffer.shape, str(buffer.dtype), buffer.name, data_alignment=1, **more)
 
-    if LEGACY:
+    if HAS_RELAY:
         buffers = {handle: loosened(buffer, data=buffer.data) for handle, buffer in function.buffer_map.items()}
         return tir.PrimFunc(function.params, function.body, function.ret_type, buffers, function.attrs)
     buffers = {p: loosened(p, layout=p.ty.layout) for p in function.params if hasattr(p.ty, "data_alignment")}

@@ -1,6 +1,6 @@
 """Random numbers for the TVM compiler, as pure graph operators: a key goes in, a new key and a tensor come out."""
 
-from topi_kernels._tvm import LEGACY as _LEGACY
+from topi_kernels._tvm import HAS_RELAY as _LEGACY
 
 from . import compat, frontend, init, llm, typing
 from .compiler import check_keys, compile

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import _tvm
-from .._tvm import LEGACY, PREFIX, Expr, Stmt, tir
+from .._tvm import HAS_RELAY, PREFIX, Expr, Stmt, tir
 from .builder import Backend, building
 from .value import Value
 
-_INT64_FIELD = 12 if LEGACY else 17  # For tvm_struct_get: an element of an array of int64.
+_INT64_FIELD = 12 if HAS_RELAY else 17  # For tvm_struct_get: an element of an array of int64.
 
 
 class _Bindings:
@@ -65,7 +65,7 @@ def _through_the_stack(value: Expr, lets: list[tuple[Expr, Expr]]) -> Expr:
         return _named(value, lets)
     space = tir.tvm_stack_alloca("shape", 1)
     # In current TVM, a `Let` cannot name a pointer.
-    place = _named(space, lets) if LEGACY else tir.reinterpret("handle", _named(tir.reinterpret("uint64", space), lets))
+    place = _named(space, lets) if HAS_RELAY else tir.reinterpret("handle", _named(tir.reinterpret("uint64", space), lets))
     _named(tir.call_intrin("int32", f"{PREFIX}.tvm_struct_set", place, 0, _INT64_FIELD, tir.Cast("int64", value)), lets)
     return _named(tir.Cast(dtype, tir.tvm_struct_get(place, 0, _INT64_FIELD, "int64")), lets)
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from types import MappingProxyType
 
-from .._tvm import LEGACY, Expr, tir
+from .._tvm import HAS_RELAY, Expr, tir
 from ..elementary import polar, quick_sqrt, quotient
 from ..lang import Memory, Value, const, maximum, select
 from ..lang.floats import absolute, is_finite, unfused
@@ -91,7 +91,7 @@ def _unfused(x: Value) -> Value | None:
     if not x.dtype.startswith("float"):
         return None
     zero = const(-0.0, x.dtype)
-    if x.bits == 32 and not LEGACY:
+    if x.bits == 32 and not HAS_RELAY:
         return combine(_ptx("add.rn.f32", 2), x.dtype, x, zero)
     return extern("__fadd_rn" if x.bits == 32 else "__dadd_rn", x, zero)
 
@@ -102,7 +102,7 @@ def _exchange(memory: Memory, position: Value, value: Value) -> Value:
 
 class Cuda(Gpu):
     largest_block, has_atomics = 1024, True
-    spellings = MappingProxyType({} if LEGACY else _IEEE)
+    spellings = MappingProxyType({} if HAS_RELAY else _IEEE)
     intrinsics = MappingProxyType(
         {
             quotient: _quotient,

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from topi_kernels._tvm import LEGACY
+from topi_kernels._tvm import HAS_RELAY
 from topi_kernels.streams.engines import ENGINES
 
 from ..typing import Engine
@@ -68,7 +68,7 @@ def from_onnx(
     _check("from_onnx", "onnx", engine)
     from . import onnx_model, onnx_rewrite
 
-    if LEGACY:
+    if HAS_RELAY:
         from .onnx_relay import convert
     else:
         from .onnx_relax import convert
@@ -117,7 +117,7 @@ def from_exported_program(
     >>> len(tr.frontend.from_exported_program(program)["main"].params)
     2
     """
-    if LEGACY:
+    if HAS_RELAY:
         raise NotImplementedError(
             "from_exported_program: Relay cannot import torch.export programs. Export to ONNX and use from_onnx."
         )

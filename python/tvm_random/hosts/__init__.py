@@ -1,12 +1,12 @@
 """The adapter for the TVM that is installed."""
 
-from topi_kernels._tvm import LEGACY
+from topi_kernels._tvm import HAS_RELAY
 
 from ..core.op import register_with
 from .protocol import Host
 
 host: Host
-if LEGACY:
+if HAS_RELAY:
     from . import relay
 
     host = relay
