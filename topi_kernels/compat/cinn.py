@@ -12,14 +12,14 @@ from ..kernel import Blocks, Element, KeyContext, Layout, Source
 from ..lang import Cell, Memory, Operand, Value, const, fold, index, loop, minimum, repeat_while, select, when
 from ..lang.floats import unfused
 from ..launch.machine import current_machine
-from ..launch.team import Team, adding
+from ..launch.thread_group import ThreadGroup, adding
 from .cumulative import search
 
 MODULUS, MULTIPLIER = 2**31 - 1, 48271
 FORK_MULTIPLIER, FORK_MODULUS = 32767, 1999999973
 
 _LANES, _RUNS = 32, 16  # One jump serves this many runs.
-_LONG = 2**20  # A row that gets the largest team.
+_LONG = 2**20  # A row that gets the largest thread group.
 
 
 def _times(a: Value, b: Value | int) -> Value:
@@ -79,12 +79,12 @@ def discrete(out: Memory, weights: Memory, units: Memory) -> None:
     search(out, weights, units, lambda total, u: total < u, lambda found, total, u: found)
 
 
-def _compact(team: Team, state: Cell, count: Extent, span: int, emit: Any) -> None:
+def _compact(threads: ThreadGroup, state: Cell, count: Extent, span: int, emit: Any) -> None:
     """The accepted draws, in order. A round takes as many as samples are missing, so it never takes too many."""
     width, done = max((MODULUS - 1) // span, 1), Cell(index(0))
     with repeat_while(lambda: done.peek() < index(count)):
         window = (index(count) - done.peek()).stored()
-        start, length = team.share(window)
+        start, length = threads.share(window)
         first = _jump(state.get(), start)
 
         def walk(place: Value, action: Any) -> Value:
@@ -96,8 +96,8 @@ def _compact(team: Team, state: Cell, count: Extent, span: int, emit: Any) -> No
 
             return fold(length, [first, place], step)[1] - place
 
-        before = team.before(lambda: walk(index(0), lambda *_: None), "int64")
-        [accepted] = team.combine([walk((done.get() + before).stored(), emit)], adding("int64"))
+        before = threads.before(lambda: walk(index(0), lambda *_: None), "int64")
+        [accepted] = threads.combine([walk((done.get() + before).stored(), emit)], adding("int64"))
         done.set(done.peek() + accepted)
         state.set(_jump(state.get(), window))
 
@@ -120,23 +120,23 @@ def _one_by_one(state: Cell, count: Extent, span: int, emit: Any) -> None:
 def uniform_int(out: Memory, key: Memory, min: int, max: int, count: Memory | None = None) -> None:
     """Writes the samples, or given a `count` of them, the states that follow."""
     samples, length = count is None, extents.product(out.shape[len(key.shape) - 1 :])
-    with current_machine().cooperative_rows(key.size, length if samples else _LONG) as team:
+    with current_machine().cooperative_rows(key.size, length if samples else _LONG) as threads:
         total = length if count is None else count[0]
         # Reduced, so that even a state which no engine can be in lets the loops end.
-        state = Cell(key[team.row].to("uint64") % MODULUS)
+        state = Cell(key[threads.row].to("uint64") % MODULUS)
         state.set(select(state.peek() > 0, state.peek(), 1))
 
         def emit(n: Value, sample: Value) -> None:
             if samples:
-                out[team.row * index(total) + n] = sample.to("int64") + min
+                out[threads.row * index(total) + n] = sample.to("int64") + min
 
         if max - min > MODULUS:
-            with team.once():
+            with threads.once():
                 _one_by_one(state, total, max - min, emit)
         elif max - min > 1:
-            _compact(team, state, total, max - min, emit)
+            _compact(threads, state, total, max - min, emit)
         elif samples:
-            team.visit(lambda column: column.store(out, const(min, "int32")))
+            threads.visit(lambda column: column.store(out, const(min, "int32")))
         if not samples:
-            with team.once():
-                out[team.row] = state.peek()
+            with threads.once():
+                out[threads.row] = state.peek()

@@ -29,7 +29,7 @@ from ..lang.floats import (
 )
 from ..launch.machine import current_machine
 from ..launch.span import unravel
-from ..launch.team import Column
+from ..launch.thread_group import Column
 from ..streams.blocks import halves, joined, threefry
 from .erfinv import erfinv
 
@@ -178,15 +178,15 @@ def argmax(out: Memory, scores: Memory, axis: int) -> None:
     length, inner = scores.shape[axis], extents.product(scores.shape[len(scores.shape) + axis + 1 :])
     lowest, machine = const(-math.inf, scores.carrier), current_machine()
     if axis == -1:
-        with machine.teams(out.size, length) as team:
-            [top] = team.reduce(lambda column: [column.load(scores)], (lambda a, b: maximum(b, a), lowest))
+        with machine.thread_groups(out.size, length) as threads:
+            [top] = threads.reduce(lambda column: [column.load(scores)], (lambda a, b: maximum(b, a), lowest))
 
             def place(column: Column) -> list[Value]:
                 return [select(column.load(scores) < top, 2**31 - 1, column.number)]
 
-            [best] = team.reduce(place, (minimum, const(2**31 - 1, "int32")))
-            with team.once():
-                out[team.row] = best
+            [best] = threads.reduce(place, (minimum, const(2**31 - 1, "int32")))
+            with threads.once():
+                out[threads.row] = best
         return
     with machine.each(out.size, length) as span:
         outer, column = unravel(span.positions, (out.size, inner))

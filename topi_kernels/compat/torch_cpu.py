@@ -20,7 +20,7 @@ from ..lang.control import shuffle
 from ..lang.floats import carrier, round_nearest
 from ..launch.machine import current_machine
 from ..launch.span import Span, unravel
-from ..launch.team import Column
+from ..launch.thread_group import Column
 from ..streams.blocks import joined
 
 WINDOW, _MIDDLE, STATE_WORDS = 624, 397, 629
@@ -38,12 +38,12 @@ def sequence_length(words: Extent) -> Extent:
 def extend(out: Memory, state: Memory) -> None:
     """`recent` is a ring of the last three steps, twice over, so that no run of it wraps."""
     rows, turns = extents.product(out.shape[:-1]), out.shape[-1] // _START
-    with current_machine().cooperative_rows(rows, _STEP, turns * 3) as team:
-        recent, row = team.array(2 * _START, "uint32"), (team.row * index(out.shape[-1])).stored()
+    with current_machine().cooperative_rows(rows, _STEP, turns * 3) as threads:
+        recent, row = threads.array(2 * _START, "uint32"), (threads.row * index(out.shape[-1])).stored()
 
         def at(memory: Memory, start: Value | int) -> Memory:
-            """A window through which the team's column 0 is the word at `start`."""
-            return replace(memory, origin=team.base - start)
+            """A window through which the thread group's column 0 is the word at `start`."""
+            return replace(memory, origin=threads.base - start)
 
         def twist(column: Column) -> None:
             first, second, middle = (column.load(at(recent, oldest + (_START - WINDOW + n))) for n in (0, 1, _MIDDLE))
@@ -55,15 +55,15 @@ def extend(out: Memory, state: Memory) -> None:
             for start in (oldest, oldest + _START):
                 column.store(at(recent, start), word)
 
-        with team.each(index(_START)) as n:
-            word = state[team.row * STATE_WORDS + maximum(n - _FLAG, 0)]
+        with threads.each(index(_START)) as n:
+            word = state[threads.row * STATE_WORDS + maximum(n - _FLAG, 0)]
             recent[n] = recent[n + _START] = out[row + n] = word
         with loop(turns - 1) as turn, loop(3) as step:
             oldest = (step * _STEP).stored()
             place = (row + (turn + 1) * _START + oldest).stored()
             for action in (twist, remember):
-                team.wait()
-                team.visit(action)
+                threads.wait()
+                threads.visit(action)
 
 
 def _tempered(x: Value) -> Value:

@@ -1,4 +1,4 @@
-"""The loop nest of reductions. A task makes a brick of terms at a time in a small buffer, and folds that in."""
+"""The loop nest of reductions. A task makes a chunk of terms at a time in a small buffer, and folds that in."""
 
 from __future__ import annotations
 
@@ -11,24 +11,24 @@ from ..lang import Memory, Value, fold, index, loop, minimum
 from ..lang.floats import carrier, round_nearest
 from ..launch.machine import current_machine
 from ..launch.span import Span, unravel
-from ..launch.team import Team
+from ..launch.thread_group import ThreadGroup
 from ..launch.view import store_each
-from .bricks import Bricks
+from .chunks import Chunks
 from .evaluate import Evaluator
 from .group import Group
+from .partial_sums import PartialSums, SharedPartialSums
 from .plan import Plan
 from .reduction import Reduction
 from .tiles import Tiles
-from .totals import SharedTotals, Totals
 
-_LONGEST_PERIOD = 256  # That of the native stream. A step may run this far past either end of a brick.
+_LONGEST_PERIOD = 256  # That of the native stream. A step may run this far past either end of a chunk.
 
 
 class _Producer:
     """Computes the plan's results for a range of flat positions, and maybe `_LONGEST_PERIOD` more on either side."""
 
-    def __init__(self, plan: Plan, team: Team) -> None:
-        self.plan, self.team = plan, team
+    def __init__(self, plan: Plan, threads: ThreadGroup) -> None:
+        self.plan, self.threads = plan, threads
         self.tiles = Tiles(plan, plan.geometry) if plan.geometry else None
         if self.tiles and extents.is_exactly(self.tiles.geometry.rows, 1):
             self.tiles.begin(index(0))
@@ -37,7 +37,7 @@ class _Producer:
         tiles, end = self.tiles, (start + count).stored()
         if tiles is None:
             lanes, evaluate = current_machine().lanes, Evaluator(self.plan)
-            with self.team.each((count + (lanes - 1)) // lanes) as n:
+            with self.threads.each((count + (lanes - 1)) // lanes) as n:
                 span = Span(start + n * lanes, lanes, (start, end))
                 store_each(span, outs, evaluate(span))
         elif extents.is_exactly(tiles.geometry.rows, 1):
@@ -50,7 +50,7 @@ class _Producer:
 
     def _draw(self, tiles: Tiles, start: Value, end: Value, outs: Sequence[Memory]) -> None:
         first, count = tiles.steps_over(start, end)
-        with self.team.each(count) as n:
+        with self.threads.each(count) as n:
             tiles.step(first + n, outs)
 
 
@@ -63,12 +63,12 @@ def reduce(group: Group, reductions: Sequence[Reduction], outs: Sequence[Memory]
         reduce(group, reductions[most:], outs[most:])
     elif any(extents.is_exactly(n, 0) for n in shape):
         _merge_parts(reductions, outs, outs, 0)
-    elif extents.is_exactly((bricks := Bricks(shape, reductions[0].reduced, *machine.bricks)).parts, 1):
-        _reduce_parts(group, reductions, bricks, outs, size)
+    elif extents.is_exactly((chunks := Chunks(shape, reductions[0].reduced, *machine.chunk_limits)).parts, 1):
+        _reduce_parts(group, reductions, chunks, outs, size)
     else:
-        parts = [Memory.temporary((bricks.parts, size), reduction.dtype) for reduction in reductions]
-        _reduce_parts(group, reductions, bricks, parts, size)
-        _merge_parts(reductions, parts, outs, bricks.parts)
+        parts = [Memory.temporary((chunks.parts, size), reduction.dtype) for reduction in reductions]
+        _reduce_parts(group, reductions, chunks, parts, size)
+        _merge_parts(reductions, parts, outs, chunks.parts)
 
 
 def _store(out: Memory, first: Value, n: Value, total: Value) -> None:
@@ -76,26 +76,26 @@ def _store(out: Memory, first: Value, n: Value, total: Value) -> None:
 
 
 def _reduce_parts(
-    group: Group, reductions: Sequence[Reduction], bricks: Bricks, outs: Sequence[Memory], results: extents.Extent
+    group: Group, reductions: Sequence[Reduction], chunks: Chunks, outs: Sequence[Memory], results: extents.Extent
 ) -> None:
     """Each of `outs` gets a row of `results` for each part."""
     plan = Plan(group, [reduction.terms for reduction in reductions], _LONGEST_PERIOD)
-    tasks = extents.product([bricks.piles, bricks.parts])
-    with current_machine().cooperative_rows(tasks, bricks.size, bricks.turns) as team:
-        pile, part = (at.stored() for at in unravel(team.row, (bricks.piles, bricks.parts)))
-        produce, kind = _Producer(plan, team), Totals if team.size == 1 else SharedTotals
-        totals = [kind(team, bricks, reduction.reducer) for reduction in reductions]
-        buffers = [team.array(bricks.size + 2 * _LONGEST_PERIOD, carrier(str(r.terms.dtype))) for r in reductions]
-        first = (part * index(bricks.turns)).stored()
-        with loop(minimum(index(bricks.height) - first, index(bricks.turns))) as turn:
-            brick = bricks.brick(pile, first + turn)
-            windows = [replace(buffer, origin=(brick.start - _LONGEST_PERIOD).stored()) for buffer in buffers]
-            team.wait()
-            produce(brick.start, bricks.length(brick), windows)
-            team.wait()
+    tasks = extents.product([chunks.output_blocks, chunks.parts])
+    with current_machine().cooperative_rows(tasks, chunks.size, chunks.turns) as threads:
+        output_block, part = (at.stored() for at in unravel(threads.row, (chunks.output_blocks, chunks.parts)))
+        produce, kind = _Producer(plan, threads), PartialSums if threads.size == 1 else SharedPartialSums
+        totals = [kind(threads, chunks, reduction.reducer) for reduction in reductions]
+        buffers = [threads.array(chunks.size + 2 * _LONGEST_PERIOD, carrier(str(r.terms.dtype))) for r in reductions]
+        first = (part * index(chunks.turns)).stored()
+        with loop(minimum(index(chunks.height) - first, index(chunks.turns))) as turn:
+            chunk = chunks.chunk(output_block, first + turn)
+            windows = [replace(buffer, origin=(chunk.start - _LONGEST_PERIOD).stored()) for buffer in buffers]
+            threads.wait()
+            produce(chunk.start, chunks.length(chunk), windows)
+            threads.wait()
             for total, window in zip(totals, windows, strict=True):
-                total.add(brick, window)
-        start, count = bricks.results_of(pile)
+                total.add(chunk, window)
+        start, count = chunks.results_of(output_block)
         for total, out in zip(totals, outs, strict=True):
             total.finish(count, partial(_store, out, (part * index(results) + start).stored()))
 

@@ -15,7 +15,7 @@ from ..extents import Shape
 from ..lang import Value, const, select
 from ..lang.floats import carrier, is_nan
 from ..launch.machine import current_machine
-from ..launch.team import Reducer
+from ..launch.thread_group import Reducer
 from .group import substitute
 
 

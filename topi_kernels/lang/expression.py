@@ -65,7 +65,9 @@ def _through_the_stack(value: Expr, lets: list[tuple[Expr, Expr]]) -> Expr:
         return _named(value, lets)
     space = tir.tvm_stack_alloca("shape", 1)
     # In current TVM, a `Let` cannot name a pointer.
-    place = _named(space, lets) if HAS_RELAY else tir.reinterpret("handle", _named(tir.reinterpret("uint64", space), lets))
+    place = (
+        _named(space, lets) if HAS_RELAY else tir.reinterpret("handle", _named(tir.reinterpret("uint64", space), lets))
+    )
     _named(tir.call_intrin("int32", f"{PREFIX}.tvm_struct_set", place, 0, _INT64_FIELD, tir.Cast("int64", value)), lets)
     return _named(tir.Cast(dtype, tir.tvm_struct_get(place, 0, _INT64_FIELD, "int64")), lets)
 

@@ -1,1 +1,1 @@
-"""How work is shared out, in terms that suit every target: workers, spans and teams."""
+"""How work is shared out, in terms that suit every target: workers, spans and thread groups."""

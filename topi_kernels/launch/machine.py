@@ -16,7 +16,7 @@ from ..lang import Memory, current, index
 from ..lang.builder import Rewriter
 from ..lang.value import Value
 from .span import Span
-from .team import Solo, Team
+from .thread_group import SingleThread, ThreadGroup
 
 # Rows up to this long go one to a lane or a thread; a longer one gets a vector or a thread block to itself.
 _SHORT_ROW = 64
@@ -40,7 +40,7 @@ class Machine(ABC):
     lanes: int  # How many elements one Value holds.
     intrinsics: Mapping[Callable[..., Any], Callable[..., Any]] = MappingProxyType({})  # See `replaceable`.
     spellings: Mapping[Any, Callable[..., Any]] = MappingProxyType({})  # See `Backend`.
-    bricks: tuple[int, int, int]  # How to cut up a reduction: see `Bricks`.
+    chunk_limits: tuple[int, int, int]  # How to cut up a reduction: see `Chunks`.
     most_reductions = 8  # In one pass.
     has_atomics = False
     has_short_vectors = False  # Whether a thread can store two or four elements at once.
@@ -71,8 +71,8 @@ class Machine(ABC):
         """One launch that shares out `steps` steps in each of `rows` rows. A step is about `work` elements' worth."""
 
     @abstractmethod
-    def cooperative_rows(self, rows: Extent, length: Extent, turns: Extent = 1) -> AbstractContextManager[Team]:
-        """One launch that gives each row a team whose members split its columns, `turns` times over."""
+    def cooperative_rows(self, rows: Extent, length: Extent, turns: Extent = 1) -> AbstractContextManager[ThreadGroup]:
+        """One launch that gives each row a thread group whose threads split its columns, `turns` times over."""
 
     def lanes_for(self, count: Extent, most: int) -> int:
         """At most `most` lanes, and no more than `count` elements need."""
@@ -89,14 +89,14 @@ class Machine(ABC):
             yield Span(step * lanes, lanes, None if extents.divides(lanes, count) else (index(0), index(count)))
 
     @contextmanager
-    def teams(self, rows: Extent, length: Extent) -> Iterator[Team]:
-        """One launch that gives each row the kind of team that suits its length."""
+    def thread_groups(self, rows: Extent, length: Extent) -> Iterator[ThreadGroup]:
+        """One launch that gives each row the kind of thread group that suits its length."""
         if extents.known(length) and length <= _SHORT_ROW:
             with self.each(rows, length) as span:
-                yield Solo(span, length)
+                yield SingleThread(span, length)
         else:
-            with self.cooperative_rows(rows, length) as team:
-                yield team
+            with self.cooperative_rows(rows, length) as threads:
+                yield threads
 
 
 def current_machine() -> Machine:

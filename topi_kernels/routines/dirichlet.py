@@ -9,18 +9,18 @@ from ..elementary import exp
 from ..lang import Memory, Value, const, maximum, select
 from ..lang.floats import is_nan, round_nearest
 from ..launch.machine import current_machine
-from ..launch.team import Column, adding
+from ..launch.thread_group import Column, adding
 
 
 def softmax(out: Memory, logs: Memory) -> None:
     """Makes rows of `log_gamma` variates Dirichlet. A row with a NaN, or with only -inf, is NaN."""
-    with current_machine().teams(extents.product(out.shape[:-1]), out.shape[-1]) as team:
-        [top] = team.reduce(lambda column: [column.load(logs)], (maximum, const(-math.inf, logs.dtype)))
+    with current_machine().thread_groups(extents.product(out.shape[:-1]), out.shape[-1]) as threads:
+        [top] = threads.reduce(lambda column: [column.load(logs)], (maximum, const(-math.inf, logs.dtype)))
 
         def share(column: Column) -> Value:
             gap = (column.load(logs) - top).stored()
             return select(is_nan(gap), gap, exp(gap))
 
-        [total] = team.reduce(lambda column: [share(column).to("float64")], adding("float64"))
+        [total] = threads.reduce(lambda column: [share(column).to("float64")], adding("float64"))
         factor = (1 / total).to(logs.dtype).stored()
-        team.visit(lambda column: column.store(out, round_nearest(share(column) * factor, out.dtype)))
+        threads.visit(lambda column: column.store(out, round_nearest(share(column) * factor, out.dtype)))

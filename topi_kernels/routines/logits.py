@@ -16,7 +16,7 @@ from ..extents import Extent
 from ..lang import Memory, Value, cast, const, index, lazy_select, maximum, minimum, select
 from ..lang.floats import SMALLEST_NORMAL
 from ..launch.span import broadcast, unravel
-from ..launch.team import Column, Weight
+from ..launch.thread_group import Column, Weight
 from .rows import Row
 from .weights import fixed_point
 
@@ -53,8 +53,11 @@ class Logits:
     """A token that the mask does not allow has the logit -inf."""
 
     def __init__(self, row: Row, logits: Memory, temperature: Value, mask: Memory | None = None) -> None:
-        self.row, self.team, self.memory, dtype = row, row.team, logits, logits.carrier
-        self._mask = mask and (mask, row_in(mask.shape[:-1], logits.shape[:-1], row.team.row) * index(mask.shape[-1]))
+        self.row, self.threads, self.memory, dtype = row, row.threads, logits, logits.carrier
+        self._mask = mask and (
+            mask,
+            row_in(mask.shape[:-1], logits.shape[:-1], row.threads.row) * index(mask.shape[-1]),
+        )
         self.top, has_nan = row.survey(self.load, dtype)
         self.valid = ((self.top > -math.inf) & ~has_nan).stored()
         self._coldness = (1 / maximum(temperature.to(dtype), SMALLEST_NORMAL[dtype])).stored()
@@ -75,7 +78,7 @@ class Logits:
 
     def weight(self, logit: Value, is_kept: Value | None = None) -> Value:
         share = self.share(logit)
-        return fixed_point(share if is_kept is None else select(is_kept, share, 0), self.team.length)
+        return fixed_point(share if is_kept is None else select(is_kept, share, 0), self.threads.length)
 
     def weights(self, prefix: Prefix | None = None) -> Weight:
         def weight(column: Column) -> Value:
@@ -86,7 +89,7 @@ class Logits:
 
     def sample(self, word: Value, total: Value, weight: Weight) -> Value:
         token = self.row.find(weight, high_product(word, total).stored())
-        return minimum(token, index(self.team.length).to("int32") - 1).stored()
+        return minimum(token, index(self.threads.length).to("int32") - 1).stored()
 
     def first_with(self, logit: Value, after: Value | int = -1) -> Value:
         def place(column: Column) -> list[Value]:
@@ -119,7 +122,12 @@ class Filters:
     """The settings of one row, applied as far as top-k."""
 
     def __init__(self, row: Row, logits: Memory, mask: Memory | None, settings: dict[str, Setting]) -> None:
-        rows, number, lanes, length = logits.shape[:-1], row.team.row, row.team.row.lanes, index(row.team.length)
+        rows, number, lanes, length = (
+            logits.shape[:-1],
+            row.threads.row,
+            row.threads.row.lanes,
+            index(row.threads.length),
+        )
         temperature, top_p, min_p = (
             of_row(settings[n], rows, number, "float32") for n in ("temperature", "top_p", "min_p")
         )

@@ -63,8 +63,8 @@ def sort_by_random_words(out: Memory, words: Memory, x: Memory | None = None) ->
             size.set(size.peek() + 1)
         ends[base + place] = size.peek()
     with (
-        current_machine().cooperative_rows(rows, length) as team,
-        team.running_total(lambda column: column.load(ends).to("uint64")) as (column, total),
+        current_machine().cooperative_rows(rows, length) as threads,
+        threads.running_total(lambda column: column.load(ends).to("uint64")) as (column, total),
     ):
         column.store(ends, total)
     with lists.each() as (base, n):

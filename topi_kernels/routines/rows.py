@@ -14,7 +14,18 @@ from ..lang.control import lane_numbers
 from ..lang.floats import is_nan
 from ..launch.machine import current_machine
 from ..launch.span import Span
-from ..launch.team import Column, Reducer, Solo, Team, Term, Weight, accumulate, across_lanes, adding, halvings
+from ..launch.thread_group import (
+    Column,
+    Reducer,
+    SingleThread,
+    Term,
+    ThreadGroup,
+    Weight,
+    accumulate,
+    across_lanes,
+    adding,
+    halvings,
+)
 
 Score: TypeAlias = Callable[[Column], Value]
 Pass: TypeAlias = Callable[[Callable[[Value, Column], Sequence[Value]], Sequence[Reducer]], list[Value]]
@@ -74,18 +85,18 @@ def _bisect(
 class Row:
     """One that is short enough for every pass to take all of it."""
 
-    def __init__(self, team: Team) -> None:
-        self.team = team
+    def __init__(self, threads: ThreadGroup) -> None:
+        self.threads = threads
 
     def reduce(self, term: Term, *reducers: Reducer) -> list[Value]:
-        return self.team.reduce(term, *reducers)
+        return self.threads.reduce(term, *reducers)
 
     def total(self, weight: Weight) -> Value:
         return self.reduce(lambda column: [weight(column)], adding("uint64"))[0]
 
     def find(self, weight: Weight, target: Value) -> Value:
-        """As `Team.find`, for the weights that `total` saw last."""
-        return self.team.find(weight, target)
+        """As `ThreadGroup.find`, for the weights that `total` saw last."""
+        return self.threads.find(weight, target)
 
     def survey(self, score: Score, dtype: str) -> tuple[Value, Value]:
         """The highest score, and whether any is NaN. This comes before the methods below."""
@@ -93,7 +104,7 @@ class Row:
         def scan(column: Column) -> list[Value]:
             return [x := score(column), is_nan(x).to("int32")]
 
-        top, nans = self.team.reduce(scan, (maximum, const(-math.inf, dtype)), adding("int32"))
+        top, nans = self.threads.reduce(scan, (maximum, const(-math.inf, dtype)), adding("int32"))
         return top, nans > 0
 
     def keep(self, least: Value) -> None:
@@ -128,24 +139,24 @@ def _skip(count: Value | int, amount: Callable[[Value], Value], target: Value) -
 class ChunkedRow(Row):
     """It notes the highest score and the total weight of each chunk, and goes over only the chunks on its list."""
 
-    def __init__(self, team: Team) -> None:
-        super().__init__(team)
+    def __init__(self, threads: ThreadGroup) -> None:
+        super().__init__(threads)
         self._lanes = lanes = current_machine().lanes
-        vectors = extents.ceil_div(team.length, lanes)
+        vectors = extents.ceil_div(threads.length, lanes)
         wanted = extents.larger(extents.ceil_div(vectors, _CHUNKS), extents.smaller(vectors, _LEAST_VECTORS))
         self._shift = index(halvings(wanted))  # A chunk has 2**shift vectors.
         self._vectors = (
             1 << cast(int, halvings(wanted)) if extents.known(wanted) else (index(1) << self._shift).stored()
         )
         self._chunks = ((index(vectors) + self._vectors - 1) >> self._shift).stored()
-        self._listed, self._totals = team.array(_CHUNKS + 1, "int32"), team.array(_CHUNKS, "uint64")
+        self._listed, self._totals = threads.array(_CHUNKS + 1, "int32"), threads.array(_CHUNKS, "uint64")
         self._count = Cell(self._chunks)
-        with team.each(self._chunks) as chunk:
+        with threads.each(self._chunks) as chunk:
             self._listed[chunk] = chunk.to("int32")
-        team.wait()
+        threads.wait()
 
     def _column(self, chunk: Value, vector: Value, *, whole: bool = False) -> Column:
-        base, length = self.team.base, index(self.team.length)
+        base, length = self.threads.base, index(self.threads.length)
         start = (((chunk << self._shift) + vector) * self._lanes).stored()
         first, numbers = (
             start if whole else minimum(start, length - 1).stored(),
@@ -178,11 +189,11 @@ class ChunkedRow(Row):
     ) -> list[Value]:
         """A reduction over `count` items, which the members share out."""
         cells = [Cell(identity, lanes) for _, identity in reducers]
-        with self.team.each(count) as n:
+        with self.threads.each(count) as n:
             for cell, value in zip(cells, accumulate(reducers, [cell.get() for cell in cells], term(n)), strict=True):
                 cell.set(value)
         own = [across_lanes(cell.peek(), reducer) for cell, reducer in zip(cells, reducers, strict=True)]
-        return self.team.combine(own, *reducers)
+        return self.threads.combine(own, *reducers)
 
     def reduce(self, term: Term, *reducers: Reducer) -> list[Value]:
         def of_vector(n: Value) -> Sequence[Value]:
@@ -196,7 +207,7 @@ class ChunkedRow(Row):
             self._totals[n] = total = across_lanes(sums, adding("uint64"))
             return [total]
 
-        self.team.wait()
+        self.threads.wait()
         return self._shared(self._count.get(), 1, of_chunk, [adding("uint64")])[0]
 
     def find(self, weight: Weight, target: Value) -> Value:
@@ -210,7 +221,7 @@ class ChunkedRow(Row):
         return (((chunk << self._shift) + vector) * self._lanes + lane).to("int32")
 
     def survey(self, score: Score, dtype: str) -> tuple[Value, Value]:
-        highest, self._tops = (maximum, const(-math.inf, dtype)), self.team.array(_CHUNKS, dtype)
+        highest, self._tops = (maximum, const(-math.inf, dtype)), self.threads.array(_CHUNKS, dtype)
 
         def scan(column: Column) -> list[Value]:
             return [x := score(column), is_nan(x).to("int32")]
@@ -224,15 +235,15 @@ class ChunkedRow(Row):
         return top, nans > 0
 
     def keep(self, least: Value) -> None:
-        self.team.wait()
-        with self.team.once():
+        self.threads.wait()
+        with self.threads.once():
 
             def note(chunk: Value, state: list[Value]) -> list[Value]:
                 self._listed[state[0]] = chunk.to("int32")
                 return [state[0] + (~(self._tops[chunk] < least)).to("int64")]
 
             self._listed[_CHUNKS] = fold(self._chunks, [index(0)], note)[0].to("int32")
-        self.team.wait()
+        self.threads.wait()
         self._count.set(index(self._listed[_CHUNKS]))
 
     def bound(self, count: Value, top: Value) -> Value:
@@ -243,7 +254,7 @@ class ChunkedRow(Row):
                 real = lane_numbers((n * self._lanes).to("int32"), self._lanes) < self._chunks.to("int32")
                 return term(
                     select(real, self._tops.load_run(n * self._lanes, self._lanes), -math.inf).stored(),
-                    self.team.column(n),
+                    self.threads.column(n),
                 )
 
             return self._shared((self._chunks + (self._lanes - 1)) // self._lanes, self._lanes, of_vector, reducers)
@@ -255,5 +266,5 @@ class ChunkedRow(Row):
 
 @contextmanager
 def each_row(rows: Extent, length: Extent) -> Iterator[Row]:
-    with current_machine().teams(rows, length) as team:
-        yield Row(team) if isinstance(team, Solo) else ChunkedRow(team)
+    with current_machine().thread_groups(rows, length) as threads:
+        yield Row(threads) if isinstance(threads, SingleThread) else ChunkedRow(threads)

@@ -11,7 +11,7 @@ from ..lang import Cell, Memory, Value, const, index, lazy_select, loop, maximum
 from ..lang.floats import is_finite, round_nearest
 from ..launch.machine import current_machine
 from ..launch.span import Span
-from ..launch.team import Column, Team, Weight, adding
+from ..launch.thread_group import Column, ThreadGroup, Weight, adding
 from .logits import Filters, Logits, Prefix, Setting, of_row, row_in
 from .rows import Row, each_row
 from .weights import INVALID
@@ -43,9 +43,9 @@ def penalize(out: Memory, logits: Memory, counts: Memory, bias: Memory | None = 
             span.store(out, round_nearest(select(valid, x, math.nan), out.dtype))
 
 
-def _total(team: Team | Row, share: Weight) -> Value:
+def _total(threads: ThreadGroup | Row, share: Weight) -> Value:
     wide = current_machine().accumulator("float32")
-    return team.reduce(lambda column: [share(column).to(wide)], adding(wide))[0].to("float32").stored()
+    return threads.reduce(lambda column: [share(column).to(wide)], adding(wide))[0].to("float32").stored()
 
 
 def probabilities(out: Memory, logits: Memory, mask: Memory | None = None, **settings: Setting) -> None:
@@ -60,23 +60,23 @@ def probabilities(out: Memory, logits: Memory, mask: Memory | None = None, **set
 
         total = _total(row, share)
         factor = select(filters.valid, 1 / total, math.nan).stored()
-        row.team.visit(lambda column: column.store(out, share(column) * factor))
+        row.threads.visit(lambda column: column.store(out, share(column) * factor))
 
 
 def normalizer(out: Memory, logits: Memory) -> None:
     """For each row, the highest logit, and the logarithm of the sum of the exponentials of the logits less that."""
-    with current_machine().teams(extents.product(logits.shape[:-1]), logits.shape[-1]) as team:
+    with current_machine().thread_groups(extents.product(logits.shape[:-1]), logits.shape[-1]) as threads:
         lowest = const(-math.inf, logits.carrier)
-        [top] = team.reduce(lambda column: [column.load(logits)], (lambda a, b: maximum(b, a), lowest))
+        [top] = threads.reduce(lambda column: [column.load(logits)], (lambda a, b: maximum(b, a), lowest))
 
         def share(column: Column) -> Value:
             x = column.load(logits)
             return select(x < top, decay((x - top).to("float32")), select(x >= top, const(1, "float32"), math.nan))
 
-        total = _total(team, share)
-        with team.once():
-            out[team.row * 2] = top
-            out[team.row * 2 + 1] = select((total >= 1) & (top > -math.inf), log(total), math.nan)
+        total = _total(threads, share)
+        with threads.once():
+            out[threads.row * 2] = top
+            out[threads.row * 2 + 1] = select((total >= 1) & (top > -math.inf), log(total), math.nan)
 
 
 def log_probabilities(out: Memory, logits: Memory, normalizer: Memory, tokens: Memory) -> None:
@@ -90,7 +90,7 @@ def log_probabilities(out: Memory, logits: Memory, normalizer: Memory, tokens: M
 
 def top_tokens(out: Memory, logits: Memory) -> None:
     with each_row(extents.product(logits.shape[:-1]), logits.shape[-1]) as row:
-        scores, count, lanes = Logits(row, logits, const(1, "float32")), out.shape[-1], row.team.row.lanes
+        scores, count, lanes = Logits(row, logits, const(1, "float32")), out.shape[-1], row.threads.row.lanes
         row.keep(row.bound(const(count, "int32"), scores.top))
         logit, token = Cell(const(math.inf, logits.carrier), lanes), Cell(const(-1, "int32"), lanes)
         with loop(count) as n:
@@ -102,5 +102,5 @@ def top_tokens(out: Memory, logits: Memory) -> None:
             [highest] = row.reduce(rest, (maximum, const(-math.inf, logits.carrier)))
             token.set(scores.first_with(highest, select(highest < taken.logit, -1, taken.last).stored()))
             logit.set(highest)
-            with row.team.once():
-                out[row.team.row * count + n] = select(scores.valid, token.peek(), INVALID)
+            with row.threads.once():
+                out[row.threads.row * count + n] = select(scores.valid, token.peek(), INVALID)

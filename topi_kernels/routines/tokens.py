@@ -22,7 +22,7 @@ from ..lang import (
 )
 from ..lang.floats import is_finite
 from ..launch.machine import current_machine
-from ..launch.team import Column, across_lanes, adding
+from ..launch.thread_group import Column, across_lanes, adding
 from .logits import Filters, Logits, Prefix, Setting
 from .rows import ChunkedRow, each_row
 from .weights import INVALID, fixed_point
@@ -33,17 +33,17 @@ ATTEMPTS = 64
 
 def categorical(out: Memory, logits: Memory, words: Memory) -> None:
     with each_row(out.size, logits.shape[-1]) as row:
-        team, scores = row.team, Logits(row, logits, const(1, "float32"))
-        weight = team.kept(scores.weights())
-        token = scores.sample(words[team.row], row.total(weight), weight)
-        with team.once():
-            out[team.row] = select(scores.valid, token, INVALID)
+        threads, scores = row.threads, Logits(row, logits, const(1, "float32"))
+        weight = threads.kept(scores.weights())
+        token = scores.sample(words[threads.row], row.total(weight), weight)
+        with threads.once():
+            out[threads.row] = select(scores.valid, token, INVALID)
 
 
 def sample_tokens(out: Memory, logits: Memory, words: Memory, mask: Memory | None = None, **settings: Setting) -> None:
     """Draws from the top k. A token that top-p or min-p excludes rules out all below it too, and it draws again."""
     with each_row(out.size, logits.shape[-1]) as row:
-        team, filters, lanes = row.team, Filters(row, logits, mask, settings), row.team.row.lanes
+        threads, filters, lanes = row.threads, Filters(row, logits, mask, settings), row.threads.row.lanes
         scores, waiting, token = filters.logits, Cell(filters.is_random, lanes), Cell(const(INVALID, "int32"), lanes)
         logit, last, total, attempt = map(Cell, (filters.top_k.logit, filters.top_k.last, filters.total, index(0)))
 
@@ -52,9 +52,9 @@ def sample_tokens(out: Memory, logits: Memory, words: Memory, mask: Memory | Non
             return [row.total(scores.weights(prefix))]
 
         with repeat_while(lambda: any_lane(waiting.peek()) & (attempt.peek() < ATTEMPTS)):
-            word = words[team.row * ATTEMPTS + attempt.peek()]
+            word = words[threads.row * ATTEMPTS + attempt.peek()]
             drawn = scores.sample(word, total.get(), scores.weights(Prefix(logit.get(), last.get())))
-            above = Prefix(logits[team.base + index(drawn)], (drawn - 1).stored())
+            above = Prefix(logits[threads.base + index(drawn)], (drawn - 1).stored())
             likely = (scores.share(above.logit) >= filters.min_p).stored()
             needed = (filters.top_p < 1) | ~likely
             [before] = lazy_select([const(0, "uint64").spread(lanes)], needed, lambda: weight_of(above))
@@ -67,8 +67,8 @@ def sample_tokens(out: Memory, logits: Memory, words: Memory, mask: Memory | Non
                 cell.set(value)
 
         [result] = lazy_select([token.peek()], filters.valid & (token.peek() < 0), lambda: [scores.best()])
-        with team.once():
-            out[team.row] = result
+        with threads.once():
+            out[threads.row] = result
 
 
 def sample_several(out: Memory, logits: Memory, words: Memory, mask: Memory | None = None, **settings: Setting) -> None:
@@ -82,26 +82,26 @@ def sample_several(out: Memory, logits: Memory, words: Memory, mask: Memory | No
 
         total = row.total(weight)
         with loop(out.shape[-1]) as n:
-            place = (row.team.row * index(out.shape[-1]) + n).stored()
+            place = (row.threads.row * index(out.shape[-1]) + n).stored()
             token = scores.sample(words[place], total, weight)
-            with row.team.once():
+            with row.threads.once():
                 out[place] = select(filters.valid, token, INVALID)
 
 
 def verify(out: Memory, draft_tokens: Memory, draft_probs: Memory, target_probs: Memory, words: Memory) -> None:
     """Word i decides on draft i, and the last draws the token that follows the accepted ones."""
     drafts, length = index(draft_tokens.shape[-1]), target_probs.shape[-1]
-    with current_machine().cooperative_rows(extents.product(out.shape[:-1]), length) as team:
-        row, start = ChunkedRow(team), (team.row * (drafts + 1)).stored()
+    with current_machine().cooperative_rows(extents.product(out.shape[:-1]), length) as threads:
+        row, start = ChunkedRow(threads), (threads.row * (drafts + 1)).stored()
         accepted, going, refused = Cell(index(0)), Cell(drafts > 0), Cell(const(False, "bool"))
 
         def starts() -> tuple[Value, Value]:
             """Of the target's row and of the draft's, at the present step."""
             step = (start + accepted.peek()).stored()
-            return (step * index(length)).stored(), ((step - team.row) * index(length)).stored()
+            return (step * index(length)).stored(), ((step - threads.row) * index(length)).stored()
 
         with repeat_while(going.peek):
-            token = index(draft_tokens[start - team.row + accepted.peek()]).stored()
+            token = index(draft_tokens[start - threads.row + accepted.peek()]).stored()
             is_token = ((token >= 0) & (token < index(length))).stored()
             p, q = (
                 memory[at + select(is_token, token, 0)]
@@ -116,8 +116,8 @@ def verify(out: Memory, draft_tokens: Memory, draft_probs: Memory, target_probs:
             going.set(good & (accepted.peek() < drafts))
 
         target_start, draft_start = starts()
-        target = replace(target_probs, origin=team.base - target_start)
-        draft = replace(draft_probs, origin=team.base - draft_start)
+        target = replace(target_probs, origin=threads.base - target_start)
+        draft = replace(draft_probs, origin=threads.base - draft_start)
         bad = Cell(const(0, "int32"), current_machine().lanes)
 
         def excess(column: Column) -> Value:
@@ -134,10 +134,10 @@ def verify(out: Memory, draft_tokens: Memory, draft_probs: Memory, target_probs:
             total.set(row.total(excess))
             again.set(refused.peek() & total.peek().eq(0))
             refused.set(refused.peek() & ~again.peek())
-        [bads] = team.combine([across_lanes(bad.get(), adding("int32"))], adding("int32"))
+        [bads] = threads.combine([across_lanes(bad.get(), adding("int32"))], adding("int32"))
         token = row.find(excess, high_product(words[start + drafts], total.get()).stored())
         last = select((total.peek() > 0) & bads.eq(0), token, INVALID).stored()
-        with team.once(), loop(drafts + 1) as n:
+        with threads.once(), loop(drafts + 1) as n:
             out[start + n] = select(n.eq(accepted.peek()), last, INVALID)
-        with team.once(), loop(accepted.get()) as n:
-            out[start + n] = draft_tokens[start - team.row + n].to("int32")
+        with threads.once(), loop(accepted.get()) as n:
+            out[start + n] = draft_tokens[start - threads.row + n].to("int32")

@@ -26,7 +26,7 @@ from ..lang import (
 from ..lang.floats import is_finite
 from ..launch.machine import current_machine
 from ..launch.span import unravel
-from ..launch.team import Column, halvings
+from ..launch.thread_group import Column, halvings
 
 INVALID = -1  # The index for a row that has no distribution.
 _SLICES_A_CLASS = 16
@@ -58,13 +58,13 @@ def _running_totals(probs: Memory, tops: Memory | None = None) -> Memory:
         p = column.load(probs).to(real)
         return [select((p >= 0) & is_finite(p), p, math.inf)]
 
-    with current_machine().teams(extents.product(batch), length) as team:
-        [top] = team.reduce(size, (maximum, const(0, real)))
-        with team.running_total(lambda column: _weight(column.load(probs).to(real), top, length)) as (column, total):
+    with current_machine().thread_groups(extents.product(batch), length) as threads:
+        [top] = threads.reduce(size, (maximum, const(0, real)))
+        with threads.running_total(lambda column: _weight(column.load(probs).to(real), top, length)) as (column, total):
             column.store(totals, total)
         if tops is not None:
-            with team.once():
-                tops[team.row] = top
+            with threads.once():
+                tops[threads.row] = top
     return totals
 
 
@@ -108,7 +108,7 @@ def with_replacement(out: Memory, probs: Memory, words: Memory) -> None:
         span.store(out, lazy_select([first], first < guide[place + 1], lambda: [search(row, word)])[0])
 
 
-class _Urn:
+class _SumTree:
     """The weights that one key has yet to draw, as a Fenwick tree whose nodes count from 1."""
 
     def __init__(self, probs: Memory, trees: Memory, row: Value, top: Value, total: Value) -> None:
@@ -187,8 +187,11 @@ def without_replacement(out: Memory, probs: Memory, words: Memory, batch: int) -
         span.store(trees, first(node) - first(node & node - 1))
 
     with machine.workers(rows, 1, count) as worker, worker.steps():
-        urn, start = _Urn(probs, trees, worker.row, tops[0], first(index(length))), (worker.row * index(count)).stored()
+        tree, start = (
+            _SumTree(probs, trees, worker.row, tops[0], first(index(length))),
+            (worker.row * index(count)).stored(),
+        )
         with loop(count) as n:
-            with when(urn.is_coarse()):
-                urn.rescale(n, lambda earlier: index(out[start + earlier]))
-            out[start + n] = urn.take(words[start + n])
+            with when(tree.is_coarse()):
+                tree.rescale(n, lambda earlier: index(out[start + earlier]))
+            out[start + n] = tree.take(words[start + n])

@@ -37,7 +37,7 @@ from ..lang.memory import prefetch
 from ..lang.value import combine, vector_type
 from ..launch.machine import Machine, Worker
 from ..launch.span import Span, unravel
-from ..launch.team import Column, Reducer, Team, Term, Weight, accumulate, across_lanes, adding
+from ..launch.thread_group import Column, Reducer, Term, ThreadGroup, Weight, accumulate, across_lanes, adding
 from ..streams.ars import ars
 from ..streams.blocks import permuted_halves
 from .aes import hardware_ars
@@ -107,7 +107,7 @@ def _refuse_triple(triple: str, _: Expr) -> Expr:
 
 
 class Cpu(Machine):
-    gpu, llvm, bricks, task_loop = False, True, (4096, 256, 512), "parallel"
+    gpu, llvm, chunk_limits, task_loop = False, True, (4096, 256, 512), "parallel"
 
     def __init__(self, target: Target | None) -> None:
         found = (widths for feature, widths in _WIDTHS.items() if target and target_has_features(feature, target))
@@ -146,22 +146,22 @@ class Cpu(Machine):
             yield Worker(row.stored(), own_steps)
 
     @contextmanager
-    def cooperative_rows(self, rows: Extent, length: Extent, turns: Extent = 1) -> Iterator[Team]:
+    def cooperative_rows(self, rows: Extent, length: Extent, turns: Extent = 1) -> Iterator[ThreadGroup]:
         with self.workers(rows, 1, extents.product([length, turns])) as worker:
             yield _Vector(worker.row, length, self.lanes)
 
 
 class C(Cpu):
-    """TVM's C has neither vectors nor threads. The bricks are small, to suit the stack of a microcontroller."""
+    """TVM's C has neither vectors nor threads. The chunks are small, to suit the stack of a microcontroller."""
 
-    llvm, lacks, bricks, task_loop = False, ("float16",), (512, 1, 512), "serial"
+    llvm, lacks, chunk_limits, task_loop = False, ("float16",), (512, 1, 512), "serial"
 
     def __init__(self) -> None:
         self.lanes = self._wide = self._narrow = 1
         self.intrinsics = {unfused: Value.stored}  # Standard C contracts only within an expression.
 
 
-class _Vector(Team):
+class _Vector(ThreadGroup):
     """The lanes of one vector, which moves along the row."""
 
     def __init__(self, row: Value, length: Extent, lanes: int) -> None:

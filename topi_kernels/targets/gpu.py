@@ -16,7 +16,7 @@ from ..lang import Memory, Value, const, current, fold, index, loop, maximum, mi
 from ..lang.floats import unfused
 from ..launch.machine import Machine, Worker
 from ..launch.span import unravel
-from ..launch.team import Reducer, Team, Term, Weight, accumulate, adding, halvings
+from ..launch.thread_group import Reducer, Term, ThreadGroup, Weight, accumulate, adding, halvings
 
 _WARP = 32
 _THREADS = 256  # In a block. Every back end allows this many.
@@ -43,7 +43,10 @@ class Gpu(Machine):
     gpu, lanes, has_short_vectors = True, 1, True
     intrinsics: Mapping[Callable[..., Any], Callable[..., Any]] = MappingProxyType({unfused: Value.stored})
     largest_block = _THREADS
-    bricks, most_reductions = (_THREADS * _COLUMNS_A_THREAD, 1024, 128), 2  # Two of float64 fill the shared memory.
+    chunk_limits, most_reductions = (
+        (_THREADS * _COLUMNS_A_THREAD, 1024, 128),
+        2,
+    )  # Two of float64 fill the shared memory.
 
     def hash_lanes(self, bits: int) -> int:
         return 1
@@ -77,7 +80,7 @@ class Gpu(Machine):
                 yield Worker(row, own_steps)
 
     @contextmanager
-    def cooperative_rows(self, rows: Extent, length: Extent, turns: Extent = 1) -> Iterator[Team]:
+    def cooperative_rows(self, rows: Extent, length: Extent, turns: Extent = 1) -> Iterator[ThreadGroup]:
         size = max(self.lanes_for(extents.ceil_div(length, _COLUMNS_A_THREAD), self.largest_block), _WARP)
         with _launch(rows, size) as (block, thread), when(block < index(rows)):
             yield _Block(block, length, thread, size)
@@ -91,12 +94,12 @@ class Metal(Gpu):
     lacks = ("float64",)
 
 
-class _Block(Team):
+class _Block(ThreadGroup):
     """The threads of one block, side by side along the row."""
 
     def __init__(self, row: Value, length: Extent, thread: Value, size: int) -> None:
         super().__init__(row, length)
-        self.member, self.size = thread, size
+        self.thread_index, self.size = thread, size
         self._scratch: dict[tuple[int, int, str], Memory] = {}
 
     def _publish(self, values: Sequence[Value], size: int, level: int) -> list[Memory]:
@@ -108,9 +111,9 @@ class _Block(Team):
                 self._scratch[level, n, value.dtype] = self.array(size, value.dtype)
             arrays.append(self._scratch[level, n, value.dtype])
         self.wait()
-        with when(self.member < size):
+        with when(self.thread_index < size):
             for array, value in zip(arrays, values, strict=True):
-                array[self.member] = value
+                array[self.thread_index] = value
         self.wait()
         return arrays
 
@@ -121,15 +124,15 @@ class _Block(Team):
 
             return fold(count, [identity for _, identity in reducers], step)
 
-        turns = select(self.member < _WARP, index(self.size // _WARP), 0)
-        partial = gather(self._publish(values, self.size, 0), turns, self.member, _WARP)
+        turns = select(self.thread_index < _WARP, index(self.size // _WARP), 0)
+        partial = gather(self._publish(values, self.size, 0), turns, self.thread_index, _WARP)
         return gather(self._publish(partial, _WARP, 1), _WARP, index(0), 1)
 
     def _reduce(self, start: Value, count: Value, term: Term, reducers: Sequence[Reducer]) -> list[Value]:
         def step(i: Value, totals: list[Value]) -> list[Value]:
-            return accumulate(reducers, totals, term(self.column(start + i * self.size + self.member)))
+            return accumulate(reducers, totals, term(self.column(start + i * self.size + self.thread_index)))
 
-        turns = (count + (self.size - 1) - self.member) // self.size
+        turns = (count + (self.size - 1) - self.thread_index) // self.size
         totals = fold(turns, [identity for _, identity in reducers], step)
         return self.combine(totals, *reducers) if reducers else []
 
@@ -152,17 +155,17 @@ class _Block(Team):
 
     def before(self, total: Callable[[], Value], dtype: str) -> Value:
         [totals] = self._publish([total()], self.size, 0)
-        return fold(self.member, [const(0, dtype)], lambda i, sums: [sums[0] + totals[i]])[0]
+        return fold(self.thread_index, [const(0, dtype)], lambda i, sums: [sums[0] + totals[i]])[0]
 
     def share(self, count: Value) -> tuple[Value, Value]:
         each = ((count + (self.size - 1)) // self.size).stored()
-        start = (self.member * each).stored()
+        start = (self.thread_index * each).stored()
         return start, maximum(minimum(count - start, each), 0).stored()
 
     @contextmanager
     def each(self, count: Value) -> Iterator[Value]:
-        with loop((count + (self.size - 1) - self.member) // self.size) as turn:
-            yield (turn * self.size + self.member).stored()
+        with loop((count + (self.size - 1) - self.thread_index) // self.size) as turn:
+            yield (turn * self.size + self.thread_index).stored()
 
     def array(self, size: int, dtype: str) -> Memory:
         return Memory.local(size, dtype, "shared")
@@ -171,4 +174,4 @@ class _Block(Team):
         current().emit(tir.Evaluate(tir.call_intrin("int32", f"{PREFIX}.tvm_storage_sync", "shared")))
 
     def once(self) -> AbstractContextManager[None]:
-        return when(self.member.eq(0))
+        return when(self.thread_index.eq(0))

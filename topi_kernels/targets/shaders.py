@@ -14,7 +14,7 @@ from ..lang.floats import is_finite, is_nan
 from ..lang.memory import stored_as
 from ..lang.narrowing import Narrowing, is_small
 from ..lang.value import bits_of
-from ..launch.team import Team
+from ..launch.thread_group import ThreadGroup
 from .gpu import Gpu
 
 _INFINITY = 0x7F800000
@@ -69,16 +69,16 @@ class _UniformBarriers(Narrowing):
 
     def __init__(self) -> None:
         super().__init__()
-        self.teams: list[Team] = []
+        self.thread_groups: list[ThreadGroup] = []
         self._uniform: set[Expr] = set()
 
     def _publish(self, expr: Expr, flag: Memory, copy: Memory) -> Expr:
         """The copy is an array of its own, as the proof takes an array as a whole."""
-        team = self.teams[-1]
-        team.wait()
-        with when(team.member.eq(0)):
+        threads = self.thread_groups[-1]
+        threads.wait()
+        with when(threads.thread_index.eq(0)):
             flag[0] = Value(expr, _tvm.dtype_of(expr)).to("int32")
-        team.wait()
+        threads.wait()
         pointer = tir.call_extern("int32", "&", tir.BufferLoad(flag.buffer, [0]))
         current().emit(tir.BufferStore(copy.buffer, tir.call_extern("int32", "workgroupUniformLoad", pointer), [0]))
         return tir.BufferLoad(copy.buffer, [0])
@@ -89,7 +89,10 @@ class _UniformBarriers(Narrowing):
             return super().statement(statement)
         if deciding in self._uniform:  # A `when` that has gained its `otherwise`.
             return statement
-        places, narrow = (self.teams[-1].array(1, "int32"), Memory.local(1, "int32")), super().statement(statement)
+        places, narrow = (
+            (self.thread_groups[-1].array(1, "int32"), Memory.local(1, "int32")),
+            super().statement(statement),
+        )
         if isinstance(narrow, tir.For):
             return tir.For(narrow.loop_var, narrow.min, self._publish(narrow.extent, *places), narrow.kind, narrow.body)
         self._uniform.add(holds := tir.NE(self._publish(narrow.condition, *places), tir.const(0, "int32")))
@@ -105,10 +108,10 @@ class WebGpu(Vulkan):
         return _UniformBarriers()
 
     @contextmanager
-    def cooperative_rows(self, rows: Extent, length: Extent, turns: Extent = 1) -> Iterator[Team]:
+    def cooperative_rows(self, rows: Extent, length: Extent, turns: Extent = 1) -> Iterator[ThreadGroup]:
         rewriter = current().rewriter
         assert isinstance(rewriter, _UniformBarriers)
-        with super().cooperative_rows(rows, length, turns) as team:
-            rewriter.teams.append(team)
-            yield team
-        rewriter.teams.pop()
+        with super().cooperative_rows(rows, length, turns) as threads:
+            rewriter.thread_groups.append(threads)
+            yield threads
+        rewriter.thread_groups.pop()

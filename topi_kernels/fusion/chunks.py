@@ -1,4 +1,4 @@
-"""Cuts the terms of a reduction into bricks: runs of consecutive terms that fit in the cache, or in shared memory.
+"""Cuts the terms of a reduction into chunks: runs of consecutive terms that fit in the cache, or in shared memory.
 
 The cut depends on the shape alone, and so the order of the additions does not depend on the number of threads.
 """
@@ -27,19 +27,19 @@ def size_of(axes: Sequence[Axis], *, reduced: bool | None = None) -> Extent:
 
 
 @dataclass(frozen=True)
-class Brick:
+class Chunk:
     start: Value  # The flat position of its first term.
     slices: Value  # How far it goes along the axis that is cut.
 
 
-class Bricks:
-    """One axis is cut into pieces. A brick is a piece of it, with all of the axes after it.
+class Chunks:
+    """One axis is cut into pieces. A chunk is a piece of it, with all of the axes after it.
 
-    The bricks that share their results make a *pile*. A task takes a pile, or one of its `parts`.
+    The chunks that share their results make a *output block*. A task takes an output block, or one of its `parts`.
     """
 
     def __init__(self, shape: Shape, reduced: Sequence[bool], most: int, tasks: int, least_terms: int) -> None:
-        """A brick has at most `most` terms. It aims at `tasks` tasks, each with `least_terms` for each result."""
+        """A chunk has at most `most` terms. It aims at `tasks` tasks, each with `least_terms` for each result."""
         sizes = [Axis(n, r) for n, r in zip(shape, reduced, strict=True) if not extents.is_exactly(n, 1)]
         axes = [Axis(size_of(list(run)), kind) for kind, run in groupby(sizes, lambda axis: axis.reduced)]
         *self._outer, self.cut = axes or [Axis(1, False)]
@@ -50,19 +50,19 @@ class Bricks:
         self._piece = min(piece, self.cut.size) if extents.known(self.cut.size) else piece
         self._grid = [*self._outer, Axis(extents.ceil_div(self.cut.size, self._piece), self.cut.reduced)]
 
-        self.axes = [Axis(self._piece, self.cut.reduced), *self._inner]  # Of a whole brick.
+        self.axes = [Axis(self._piece, self.cut.reduced), *self._inner]  # Of a whole chunk.
         self.size, self.results = size_of(self.axes), size_of(self.axes, reduced=False)
-        self.piles, self.height = size_of(self._grid, reduced=False), size_of(self._grid, reduced=True)
-        parts = extents.smaller(self.height, extents.ceil_div(tasks, extents.larger(self.piles, 1)))
+        self.output_blocks, self.height = size_of(self._grid, reduced=False), size_of(self._grid, reduced=True)
+        parts = extents.smaller(self.height, extents.ceil_div(tasks, extents.larger(self.output_blocks, 1)))
         self.parts = extents.larger(
             extents.smaller(parts, extents.ceil_div(size_of(axes, reduced=True), least_terms)), 1
         )
-        self.turns = extents.ceil_div(self.height, self.parts)  # Bricks in a part.
+        self.turns = extents.ceil_div(self.height, self.parts)  # Chunks in a part.
 
-    def _coordinates(self, pile: Value, level: Value) -> list[Value]:
+    def _coordinates(self, output_block: Value, level: Value) -> list[Value]:
         kept, reduced = (
             iter(unravel(number, [axis.size for axis in self._grid if axis.reduced == kind]))
-            for number, kind in ((pile, False), (level, True))
+            for number, kind in ((output_block, False), (level, True))
         )
         return [next(reduced if axis.reduced else kept) for axis in self._grid]
 
@@ -71,20 +71,20 @@ class Bricks:
             return index(self._piece)
         return minimum(index(self.cut.size) - piece * self._piece, self._piece).stored()
 
-    def brick(self, pile: Value, level: Value) -> Brick:
-        *outer, piece = self._coordinates(pile, level)
+    def chunk(self, output_block: Value, level: Value) -> Chunk:
+        *outer, piece = self._coordinates(output_block, level)
         start = index(0)
         for at, axis in zip([*outer, piece * self._piece], [*self._outer, self.cut], strict=True):
             start = start * index(axis.size) + at
-        return Brick((start * size_of(self._inner)).stored(), self._slices(piece))
+        return Chunk((start * size_of(self._inner)).stored(), self._slices(piece))
 
-    def length(self, brick: Brick) -> Value:
-        return (brick.slices * size_of(self._inner)).stored()
+    def length(self, chunk: Chunk) -> Value:
+        return (chunk.slices * size_of(self._inner)).stored()
 
-    def results_of(self, pile: Value) -> tuple[Value, Value]:
-        """The flat position of the pile's first result, and how many it has."""
+    def results_of(self, output_block: Value) -> tuple[Value, Value]:
+        """The flat position of the output block's first result, and how many it has."""
         if self.cut.reduced:
-            return (pile * self.results).stored(), index(self.results)
-        outer, piece = unravel(pile, (size_of(self._outer, reduced=False), self._grid[-1].size))
+            return (output_block * self.results).stored(), index(self.results)
+        outer, piece = unravel(output_block, (size_of(self._outer, reduced=False), self._grid[-1].size))
         each = size_of(self._inner, reduced=False)
         return ((outer * index(self.cut.size) + piece * self._piece) * each).stored(), self._slices(piece) * each

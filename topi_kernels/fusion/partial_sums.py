@@ -1,4 +1,4 @@
-"""The running results of one task of a reduction, and how the terms of a brick join them."""
+"""The running results of one task of a reduction, and how the terms of a chunk join them."""
 
 from __future__ import annotations
 
@@ -9,17 +9,17 @@ from .. import extents
 from ..lang import Memory, Value, fold, index, loop, minimum, select, when
 from ..launch.machine import current_machine
 from ..launch.span import unravel
-from ..launch.team import Reducer, Team, across_lanes
-from .bricks import Axis, Brick, Bricks, size_of
+from ..launch.thread_group import Reducer, ThreadGroup, across_lanes
+from .chunks import Axis, Chunk, Chunks, size_of
 
-Store = Callable[[Value, Value], None]  # Takes the number of a result within the pile, and its value.
+Store = Callable[[Value, Value], None]  # Takes the number of a result within the output block, and its value.
 
 
-class Totals:
-    """For a team of one thread. It goes through the brick in order."""
+class PartialSums:
+    """For a thread group of one thread. It goes through the chunk in order."""
 
-    def __init__(self, team: Team, bricks: Bricks, reducer: Reducer) -> None:
-        self.team, self.bricks, self.reducer = team, bricks, reducer
+    def __init__(self, threads: ThreadGroup, chunks: Chunks, reducer: Reducer) -> None:
+        self.threads, self.chunks, self.reducer = threads, chunks, reducer
         self.merge, self.identity = reducer
         self.totals = Memory.local(self.count, self.identity.dtype)
         with loop(self.count) as n:
@@ -28,10 +28,10 @@ class Totals:
     @property
     def count(self) -> int:
         """How many running results a thread holds."""
-        return int(self.bricks.results)
+        return int(self.chunks.results)
 
-    def add(self, brick: Brick, terms: Memory) -> None:
-        self._add(self.bricks.axes, brick.slices, terms, brick.start, index(0))
+    def add(self, chunk: Chunk, terms: Memory) -> None:
+        self._add(self.chunks.axes, chunk.slices, terms, chunk.start, index(0))
 
     def _add(self, axes: Sequence[Axis], count: Value, terms: Memory, start: Value, result: Value) -> None:
         axis, *inner = axes
@@ -66,23 +66,23 @@ class Totals:
             store(n, self.totals[n])
 
 
-class SharedTotals(Totals):
+class SharedPartialSums(PartialSums):
     """For a thread block. A thread keeps some results, or where those are few, one of a result's `shares`."""
 
-    def __init__(self, team: Team, bricks: Bricks, reducer: Reducer) -> None:
-        self.depth = size_of(bricks.axes, reduced=True)
+    def __init__(self, threads: ThreadGroup, chunks: Chunks, reducer: Reducer) -> None:
+        self.depth = size_of(chunks.axes, reduced=True)
         # One thread adds the shares up, so there should be no more of them than each has terms.
-        balanced = math.isqrt(self.depth * bricks.turns) if extents.known(bricks.turns) else self.depth
-        self.shares = max(min(team.size // bricks.results, self.depth, balanced), 1)
-        super().__init__(team, bricks, reducer)
+        balanced = math.isqrt(self.depth * chunks.turns) if extents.known(chunks.turns) else self.depth
+        self.shares = max(min(threads.size // chunks.results, self.depth, balanced), 1)
+        super().__init__(threads, chunks, reducer)
 
     @property
     def count(self) -> int:
-        return int(extents.ceil_div(self.bricks.results, self.team.size))
+        return int(extents.ceil_div(self.chunks.results, self.threads.size))
 
     def _place(self, result: Value, term: Value) -> Value:
-        """Where in the brick a result's term lies."""
-        axes, place = self.bricks.axes, index(0)
+        """Where in the chunk a result's term lies."""
+        axes, place = self.chunks.axes, index(0)
         kept, reduced = (
             iter(unravel(number, [axis.size for axis in axes if axis.reduced == kind]))
             for number, kind in ((result, False), (term, True))
@@ -91,32 +91,32 @@ class SharedTotals(Totals):
             place = place * axis.size + next(reduced if axis.reduced else kept)
         return place.stored()
 
-    def add(self, brick: Brick, terms: Memory) -> None:
-        length, results = self.bricks.length(brick), self.bricks.results
+    def add(self, chunk: Chunk, terms: Memory) -> None:
+        length, results = self.chunks.length(chunk), self.chunks.results
         with loop(self.count, "unrolled") as n:
-            slot = (n * self.team.size + self.team.member).stored()
+            slot = (n * self.threads.size + self.threads.thread_index).stored()
             result, share = (slot % results).stored(), (slot // results).stored()
             with when(share < self.shares), loop(extents.ceil_div(self.depth, self.shares)) as turn:
                 term = (turn * self.shares + share).stored()
                 place = self._place(result, minimum(term, self.depth - 1))
-                x = terms[brick.start + minimum(place, length - 1)].to(self.identity.dtype)
+                x = terms[chunk.start + minimum(place, length - 1)].to(self.identity.dtype)
                 self.totals[n] = self.merge(
                     self.totals[n], select((term < self.depth) & (place < length), x, self.identity)
                 )
 
     def finish(self, results: Value, store: Store) -> None:
-        team = self.team
+        threads = self.threads
         if self.shares == 1:
-            with loop(self.count, "unrolled") as n, when(n * team.size + team.member < results):
-                store(n * team.size + team.member, self.totals[n])
+            with loop(self.count, "unrolled") as n, when(n * threads.size + threads.thread_index < results):
+                store(n * threads.size + threads.thread_index, self.totals[n])
             return
-        shares = team.array(team.size, self.identity.dtype)
-        team.wait()
-        shares[team.member] = self.totals[0]
-        team.wait()
-        with when(team.member < results):
+        shares = threads.array(threads.size, self.identity.dtype)
+        threads.wait()
+        shares[threads.thread_index] = self.totals[0]
+        threads.wait()
+        with when(threads.thread_index < results):
 
             def step(n: Value, state: list[Value]) -> list[Value]:
-                return [self.merge(state[0], shares[n * self.bricks.results + team.member])]
+                return [self.merge(state[0], shares[n * self.chunks.results + threads.thread_index])]
 
-            store(team.member, fold(self.shares, [self.identity], step)[0])
+            store(threads.thread_index, fold(self.shares, [self.identity], step)[0])

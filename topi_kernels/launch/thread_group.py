@@ -18,7 +18,7 @@ _MOST_SHUFFLED = 16  # Columns. The shuffles grow with the square of this.
 
 @dataclass(frozen=True)
 class Column:
-    """The element, or the vector of elements, that a team member has in hand."""
+    """The element, or the vector of elements, that a thread has in hand."""
 
     number: Value  # int32, within the row
     first: Value  # int64: the number of the first lane's
@@ -47,13 +47,13 @@ def halvings(length: Extent) -> Value | int:
     return index(maximum(exponent, 0))
 
 
-class Team(ABC):
+class ThreadGroup(ABC):
     """Those who work on one row of tensors whose last axis has `length` columns. All get the same results."""
 
-    size = 1  # The number of threads. `member` is the number of this one.
+    size = 1  # The number of threads. `thread_index` is the number of this one.
 
     def __init__(self, row: Value, length: Extent) -> None:
-        self.row, self.length, self.member = row, length, index(0)
+        self.row, self.length, self.thread_index = row, length, index(0)
         self.base = (row * index(length)).stored()
 
     def column(self, number: Value) -> Column:
@@ -85,30 +85,30 @@ class Team(ABC):
         self.reduce(term)
 
     def combine(self, values: Sequence[Value], *reducers: Reducer) -> list[Value]:
-        """One value from each member, combined."""
+        """One value from each thread, combined."""
         return list(values)
 
     def before(self, total: Callable[[], Value], dtype: str) -> Value:
-        """The sum of `total()` over the members whose shares come earlier."""
+        """The sum of `total()` over the threads whose shares come earlier."""
         return const(0, dtype)
 
     def share(self, count: Value) -> tuple[Value, Value]:
-        """The start and the length of this member's consecutive part of `count` items."""
+        """The start and the length of this thread's consecutive part of `count` items."""
         return index(0), count
 
     def each(self, count: Value) -> AbstractContextManager[Value]:
-        """A loop over this member's part of `count` items."""
+        """A loop over this thread's part of `count` items."""
         return loop(count)
 
     def array(self, size: int, dtype: str) -> Memory:
-        """Memory that the members share. One may read what another wrote once both have passed `wait`."""
+        """Memory that the threads share. One may read what another wrote once both have passed `wait`."""
         return Memory.local(size, dtype)
 
-    def wait(self) -> None:  # noqa: B027 (a team of one thread waits for nobody)
-        """Until all members have got here."""
+    def wait(self) -> None:  # noqa: B027 (a thread group of one thread waits for nobody)
+        """Until all threads have got here."""
 
     def once(self) -> AbstractContextManager[None]:
-        """A block that only one member runs."""
+        """A block that only one thread runs."""
         return nullcontext()
 
     @contextmanager
@@ -138,8 +138,8 @@ def across_lanes(value: Value, reducer: Reducer) -> Value:
     return value.stored()
 
 
-class Solo(Team):
-    """A team of one: each lane or thread has a short row to itself."""
+class SingleThread(ThreadGroup):
+    """A thread group of one: each lane or thread has a short row to itself."""
 
     def __init__(self, span: Span, length: int) -> None:
         super().__init__(span.positions, length)
