@@ -5,7 +5,7 @@ import pytest
 from scipy import special
 
 import tvm_random as tr
-from graphs import FLOATS, KEY, HAS_RELAY, built, cast, const, dense, like, module, op, run, same, symbol, values, var
+from graphs import FLOATS, HAS_RELAY, KEY, built, cast, const, dense, like, module, op, run, same, symbol, values, var
 
 pytestmark = pytest.mark.numerical
 nn = op.nn

@@ -6,7 +6,7 @@ import tvm
 
 import oracle
 import tvm_random as tr
-from graphs import KEY, HAS_RELAY, built, const, module, op, refused, relax_only, run, same, symbol, values, var
+from graphs import HAS_RELAY, KEY, built, const, module, op, refused, relax_only, run, same, symbol, values, var
 from tvm_random.compiler import as_target
 
 

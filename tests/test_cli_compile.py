@@ -8,7 +8,7 @@ import pytest
 import tvm
 
 import oracle
-from graphs import KEY, HAS_RELAY, relax_only, same
+from graphs import HAS_RELAY, KEY, relax_only, same
 from test_onnx import X, model, node, onnx, stream, value
 from tvm_random.cli import main
 

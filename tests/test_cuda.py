@@ -14,7 +14,7 @@ import scipy.special
 
 import oracle
 import tvm_random as tr
-from graphs import KEY, HAS_RELAY, module, relax_only, relay_only, run, same, var
+from graphs import HAS_RELAY, KEY, module, relax_only, relay_only, run, same, var
 from models_for_targets import everything, model
 from toolchain import shared_library
 from tvm_random import compat

@@ -9,8 +9,8 @@ import pytest
 import oracle
 import tvm_random as tr
 from graphs import (
-    KEY,
     HAS_RELAY,
+    KEY,
     built,
     cast,
     const,

@@ -9,7 +9,7 @@ from scipy import stats
 
 import oracle
 import tvm_random as tr
-from graphs import KEY, HAS_RELAY, built, const, like, module, op, relax_only, run, same, values
+from graphs import HAS_RELAY, KEY, built, const, like, module, op, relax_only, run, same, values
 
 if HAS_RELAY:
     from tvm import relay

@@ -12,7 +12,7 @@ import tvm
 
 import oracle
 import tvm_random as tr
-from graphs import KEY, HAS_RELAY, built, const, like, module, op, relax_only, relay_only, same, stock, symbol, var
+from graphs import HAS_RELAY, KEY, built, const, like, module, op, relax_only, relay_only, same, stock, symbol, var
 from tvm_random.core.op import OPS
 
 if HAS_RELAY:

@@ -6,7 +6,7 @@ import tvm
 from tvm import te
 
 import oracle
-from graphs import ENGINES, KEY, HAS_RELAY, refused, same
+from graphs import ENGINES, HAS_RELAY, KEY, refused, same
 from topi_kernels import inline
 from tvm_random.compiler import as_target
 from tvm_random.hosts import host

@@ -87,7 +87,13 @@ def compiled(name, path):
 def test_ragged_tiles_under_valgrind(tmp_path):
     calls = [compiled(name, tmp_path / f"{name}.o") for name in KERNELS]
     (tmp_path / "main.c").write_text(DRIVER.replace("KERNELS", "\n".join(calls)))
-    link = ["cc", "-std=gnu11", f"-DLEGACY={int(HAS_RELAY)}", "-Wl,--unresolved-symbols=ignore-all,-z,muldefs", "-no-pie"]
+    link = [
+        "cc",
+        "-std=gnu11",
+        f"-DLEGACY={int(HAS_RELAY)}",
+        "-Wl,--unresolved-symbols=ignore-all,-z,muldefs",
+        "-no-pie",
+    ]
     subprocess.run([*link, "main.c", *(f"{name}.o" for name in KERNELS), "-Wl,--strip-debug"], cwd=tmp_path, check=True)
 
     def status(spare):

@@ -9,7 +9,7 @@ import tvm
 
 import oracle
 import tvm_random as tr
-from graphs import KEY, HAS_RELAY, const, module, relax_only, relay_only, run, same, values, var
+from graphs import HAS_RELAY, KEY, const, module, relax_only, relay_only, run, same, values, var
 from tvm_random.core.op import OPS
 from tvm_random.ops.native import declare, draw
 

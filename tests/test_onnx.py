@@ -11,7 +11,7 @@ from scipy import special, stats
 
 import oracle
 import tvm_random as tr
-from graphs import KEY, HAS_RELAY, built, relax_only, same, stock
+from graphs import HAS_RELAY, KEY, built, relax_only, same, stock
 
 onnx = pytest.importorskip("onnx")
 helper, Proto = onnx.helper, onnx.TensorProto

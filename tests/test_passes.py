@@ -14,8 +14,8 @@ import tvm
 import oracle
 import tvm_random as tr
 from graphs import (
-    KEY,
     HAS_RELAY,
+    KEY,
     built,
     const,
     dense,

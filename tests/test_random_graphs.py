@@ -14,7 +14,7 @@ from scipy import special
 
 import oracle
 import tvm_random as tr
-from graphs import KEY, HAS_RELAY, built, cast, const, dense, module, op, runner, symbol, var
+from graphs import HAS_RELAY, KEY, built, cast, const, dense, module, op, runner, symbol, var
 from tvm_random.compiler import as_target
 
 nn = op.nn

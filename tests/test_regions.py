@@ -14,7 +14,7 @@ from tvm import te
 import oracle
 import topi_kernels
 import tvm_random as tr
-from graphs import KEY, HAS_RELAY, built, cast, const, dense, kernels, like, module, op, run, same, symbol, var
+from graphs import HAS_RELAY, KEY, built, cast, const, dense, kernels, like, module, op, run, same, symbol, var
 from tvm_random.compiler import as_target
 from tvm_random.hosts import host
 

@@ -9,7 +9,7 @@ import tvm
 from scipy import stats
 
 import tvm_random as tr
-from graphs import KEY, HAS_RELAY, built, relax_only, same
+from graphs import HAS_RELAY, KEY, built, relax_only, same
 
 pytestmark = relax_only
 if not HAS_RELAY:

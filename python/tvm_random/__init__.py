@@ -1,6 +1,6 @@
 """Random numbers for the TVM compiler, as pure graph operators: a key goes in, a new key and a tensor come out."""
 
-from topi_kernels._tvm import HAS_RELAY as _LEGACY
+from topi_kernels._tvm import HAS_RELAY as _HAS_RELAY
 
 from . import compat, frontend, init, llm, typing
 from .compiler import check_keys, compile
@@ -44,6 +44,6 @@ __all__ = [
 ]
 __all__ += list(_DRAWS)
 
-if not _LEGACY:
+if not _HAS_RELAY:
     from . import nn as nn
     from . import transform as transform
