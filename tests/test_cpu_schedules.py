@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import tvm
 from scipy import special
+from tvm import te, topi
 
 import tvm_random as tr
 from graphs import built, const, like, module, op, relax_only, stock, symbol, var
@@ -104,6 +105,70 @@ def test_functions_that_were_legalized_by_tvm(name):
     mod = tr.transform.Lower(as_target(None))(graph(name, False))
     assert unscheduled(mod) == []
     agree(built(mod)(*arrays_of(name)), stock(mod, "llvm")(*arrays_of(name)))
+
+
+def function_of(compute, *shapes):
+    inputs = [te.placeholder(shape) for shape in shapes]
+    return te.create_prim_func([*inputs, compute(*inputs)])
+
+
+def rules_that_take(function, target="llvm"):
+    rules = {name: getattr(tr.schedules, name)() for name in tr.schedules.__all__}
+    return [name for name, rule in rules.items() if rule.apply(function, tvm.target.Target(target), False) is not None]
+
+
+def fold(combine, start):
+    def compute(x):
+        k = te.reduce_axis((0, x.shape[1]))
+        reducer = te.comm_reducer(combine, lambda dtype: tvm.tirx.const(start, dtype))
+        return te.compute(x.shape[:1], lambda i: reducer(x[i, k], axis=k))
+
+    return compute
+
+
+KINDS = {
+    "matmul and relu": ("Matmul", lambda a, b: topi.nn.relu(topi.matmul(a, b)), (12, 20), (20, 32)),
+    "matmul that no tile divides": ("Matmul", topi.matmul, (7, 20), (20, 13)),
+    "padded convolution": ("Convolution", lambda x, w: topi.nn.conv2d_nchw(x, w, 1, 1, 1), (1, 3, 5, 16), (4, 3, 3, 3)),
+    "softmax": ("Reduction", topi.nn.softmax, (3, 100)),
+    "argmax": ("Reduction", lambda x: topi.argmax(x, 1), (3, 100)),
+    "max that starts from 0": ("Reduction", fold(lambda a, b: te.max(a, b), 0), (3, 100)),
+    "broadcast": ("Elementwise", lambda a, b: topi.exp(a) + b, (3, 100), (100,)),
+}
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_a_rule_takes_its_own_kind_and_declines_the_others(name):
+    kind, compute, *shapes = KINDS[name]
+    function = function_of(compute, *shapes)
+    text = function.script()
+    assert rules_that_take(function) == [kind]
+    assert function.script() == text
+    assert rules_that_take(function, "c") == []
+    with tvm.target.Target("llvm"):
+        mod = tvm.s_tir.dlight.ApplyDefaultSchedule(getattr(tr.schedules, kind)())(tvm.IRModule({"main": function}))
+    assert "tirx.is_scheduled" in mod["main"].attrs
+
+    def result(function):
+        out = tvm.runtime.empty(list(map(int, function.params[-1].shape)), str(function.params[-1].dtype))
+        tvm.compile(function, "llvm")["main"](*(tvm.runtime.tensor(noise(*shape)) for shape in shapes), out)
+        return [out.numpy()]
+
+    agree(result(mod["main"]), result(function))
+
+
+def test_every_rule_declines_what_is_not_a_plain_nest():
+    assert rules_that_take(function_of(topi.cumsum, (100,))) == []
+    for step in (
+        lambda schedule, loops: schedule.split(loops[0], [None, 4]),
+        lambda schedule, loops: schedule.parallel(loops[0]),
+        lambda schedule, loops: schedule.reorder(*loops[::-1]),
+        lambda schedule, loops: schedule.annotate(loops[0], "pragma_auto_unroll_max_step", 4),
+        lambda schedule, loops: schedule.decompose_reduction(schedule.get_child_blocks(loops[0])[0], loops[0]),
+    ):
+        schedule = tvm.s_tir.Schedule(function_of(topi.matmul, (16, 16), (16, 16)))
+        step(schedule, schedule.get_loops(schedule.get_child_blocks(schedule.get_sblock("root"))[0]))
+        assert rules_that_take(schedule.mod["main"]) == []
 
 
 @pytest.mark.parametrize(

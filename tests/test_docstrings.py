@@ -19,7 +19,10 @@ from graphs import LEGACY, relax_only, relay_only
 
 ROOT = Path(__file__).parents[1]
 MODULES = [tr, tr.init, tr.llm, tr.frontend, topi_kernels, topi_kernels.inline]
-MODULES += [getattr(tr.compat, name) for name in tr.compat.__all__] + ([] if LEGACY else [tr.nn, tr.transform])
+MODULES += [getattr(tr.compat, name) for name in tr.compat.__all__] + (
+    [] if LEGACY else [tr.nn, tr.schedules, tr.transform]
+)
+SUBCLASSES_OF_TVM = ("tvm_random.nn", "tvm_random.schedules")  # TVM documents their methods.
 ONE_HOST = {"bind": relax_only, "from_exported_program": relax_only, "schedule": relay_only}
 
 
@@ -28,7 +31,7 @@ def public_callables():
         for name in module.__all__:
             if callable(thing := getattr(module, name)):
                 yield f"{module.__name__}.{name}", thing
-            if inspect.isclass(thing) and module is not getattr(tr, "nn", None):
+            if inspect.isclass(thing) and module.__name__ not in SUBCLASSES_OF_TVM:
                 for method_name, method in inspect.getmembers(thing, inspect.isfunction):
                     if not method_name.startswith("_"):
                         yield f"{module.__name__}.{name}.{method_name}", method

@@ -46,4 +46,5 @@ __all__ += list(_DRAWS)
 
 if not _LEGACY:
     from . import nn as nn
+    from . import schedules as schedules
     from . import transform as transform

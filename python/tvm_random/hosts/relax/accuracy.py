@@ -14,8 +14,8 @@ from topi_kernels._tvm import Expr
 from topi_kernels.lang.floats import carrier
 
 from ...core.op import INTEGERS, Graph
+from ...schedules.blocks import TILE, Block, blocks_of, plain_blocks
 from . import norms
-from .cpu.blocks import TILE, Block, blocks_of, is_plain
 from .exprs import constant_value, known_type
 from .rewriting import Rule, bindings_of, op_name, rewrite_calls
 
@@ -132,7 +132,7 @@ def widen_sums(target: Any) -> Any:
 
     @tirx.transform.prim_func_pass(opt_level=0, name="tvm_random.WidenSums")
     def run(function: Any, *_: Any) -> Any:
-        if not is_plain(function):
+        if not any(block.init is not None for block in plain_blocks(function)):
             return function
         schedule, totals = s_tir.Schedule(function, enable_check=False), set()
         for handle in blocks_of(schedule):

@@ -10,10 +10,10 @@ from tvm.relax import transform
 from tvm.relax.backend import cpu_generic, cuda, gpu_generic
 from tvm.s_tir import dlight, meta_schedule
 
+from ...schedules import Convolution, Elementwise, Matmul, Reduction
 from .accuracy import fold_constants, follow_ieee, rewrite_for_accuracy, widen_sums
 from .arrays import allow_any_address, copy_shared_results
 from .cpu.forms import rewrite_for_registers
-from .cpu.rules import Default
 from .fusion import fuse_draws
 from .kernels import OPAQUE
 from .symbols import define_symbols_first
@@ -81,7 +81,7 @@ def schedule(target: Any, database: Any) -> Any:
 
     gpu = dlight.gpu
     rules = [gpu.Matmul(), gpu.GEMV(), gpu.Reduction(), gpu.GeneralReduction(), gpu.Fallback()]
-    rules = rules if "gpu" in target.keys else [Default()] if target.kind.name == "llvm" else []
+    rules = rules if "gpu" in target.keys else [Matmul(), Convolution(), Reduction(), Elementwise()]
     return _under(target, "ApplySchedules", [tuned, dlight.ApplyDefaultSchedule(*rules), *follow_ieee(target)])
 
 

@@ -1,4 +1,1 @@
-"""Default schedules for TVM's own operators on a CPU, where TVM gives them none.
-
-`forms` rewrites products and convolutions so that they divide into register tiles, and `rules` schedules any function.
-"""
+"""Rewrites products and convolutions so that they divide into the register tiles of `tvm_random.schedules`."""

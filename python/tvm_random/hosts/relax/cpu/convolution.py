@@ -20,9 +20,9 @@ from topi_kernels._tvm import Expr, Tensor
 from topi_kernels.extents import Extent
 
 from ....core.op import Graph
+from ....schedules.blocks import TILE
+from ....schedules.registers import Registers, rounded_up
 from ..kernels import OPAQUE
-from .blocks import TILE
-from .registers import Registers, rounded_up
 
 _INJECTIVE = {"op_pattern": 2}
 

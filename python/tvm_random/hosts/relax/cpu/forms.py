@@ -11,11 +11,11 @@ from tvm import relax
 from topi_kernels import extents
 
 from ....core.op import Graph
+from ....schedules.registers import Registers
 from ..exprs import known_type
 from ..rewriting import rewrite_calls
 from .convolution import convolution
 from .matmul import matmul
-from .registers import Registers
 
 
 def _as_view(_: Any, call: Graph) -> Graph | None:

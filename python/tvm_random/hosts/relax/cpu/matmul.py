@@ -12,10 +12,10 @@ from topi_kernels._tvm import Expr, Tensor
 from topi_kernels.launch.span import broadcast
 
 from ....core.op import Graph
+from ....schedules.blocks import TILE
+from ....schedules.registers import Registers, rounded_up
 from ..exprs import known_type
 from ..rewriting import op_name
-from .blocks import TILE
-from .registers import Registers, rounded_up
 
 _TAKES_EPILOGUE = {"op_pattern": 4}
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from tvm import s_tir, tirx
@@ -15,39 +16,71 @@ from topi_kernels.extents import Extent
 TILE = "tvm_random.tile"  # The (height, width) to which a product has been padded.
 
 _SPATIAL, _REDUCED = 0, 2
+_IDENTITIES = {tirx.Add: partial(tirx.const, 0), tirx.Max: tirx.min_value, tirx.Min: tirx.max_value}
 _LEAST_PARALLEL = 1 << 15  # Less work than this takes about as long as waking a thread.
 _ENOUGH_TASKS = 64
 _TYPICAL = 1 << 10  # What a symbolic size is taken for.
 
 
-def is_plain(function: Any) -> bool:
-    """Whether a function has only plain blocks. One that was scheduled by hand does not."""
-    if not isinstance(function.body, s_tir.SBlockRealize) or function.body.block.iter_vars:
-        return False
+def plain_blocks(function: Any) -> list[Any]:
+    """A function's blocks if all are plain and each tensor is written by one, or else none."""
+    if not isinstance(getattr(function, "body", None), s_tir.SBlockRealize) or function.body.block.iter_vars:
+        return []
     body = function.body.block.body
-    return all(map(_is_plain_nest, body.seq if isinstance(body, tirx.SeqStmt) else [body]))
+    blocks = list(map(_plain_block, body.seq if isinstance(body, tirx.SeqStmt) else [body]))
+    if any(block is None for block in blocks):
+        return []
+    written = [region.source for block in blocks for region in block.writes]
+    return blocks if len(set(written)) == len(written) else []
 
 
 def blocks_of(schedule: Any) -> list[Any]:
     return schedule.get_child_blocks(schedule.get_sblock("root"))
 
 
-def _is_plain_nest(statement: Any) -> bool:
-    """Whether this is a loop nest as TE writes one, with a loop for each axis of one block."""
-    variables: list[Expr] = []
-    while isinstance(statement, tirx.For) and statement.kind == tirx.ForKind.SERIAL:
-        variables, statement = [*variables, statement.loop_var], statement.body
+def reduced_axes(block: Any) -> int:
+    return sum(axis.iter_type == _REDUCED for axis in block.iter_vars)
+
+
+def combiner(block: Any) -> type | None:
+    """Add, Max or Min, if the block folds floats with that from its identity. `rfactor` can split such a block."""
+    if not isinstance(block.init, tirx.BufferStore) or not isinstance(block.body, tirx.BufferStore):
+        return None
+    own, value = block.body.buffer, block.body.value
+    if (dtype := str(own.dtype)) not in ("float32", "float64") or type(value) not in _IDENTITIES:
+        return None
+    is_fold = own.same_as(_tvm.loaded_from(value.a)) and _tvm.equal(block.init.value, _IDENTITIES[type(value)](dtype))
+    return type(value) if is_fold else None
+
+
+def adds_products(block: Any) -> bool:
+    """Whether this is `out += a[...] * b[...]` in floats."""
+    term = block.body.value.b if combiner(block) is tirx.Add else None
+    return isinstance(term, tirx.Mul) and isinstance(term.a, _tvm.Load) and isinstance(term.b, _tvm.Load)
+
+
+def _plain_block(statement: Any) -> Any:
+    """The block of a nest as TE writes one: a loop for each axis, results before terms, and a store for each result."""
+    loops: list[Any] = []
+    while isinstance(statement, tirx.For) and statement.kind == tirx.ForKind.SERIAL and not statement.annotations:
+        loops, statement = [*loops, statement], statement.body
     if not isinstance(statement, s_tir.SBlockRealize) or not isinstance(statement.predicate, tirx.IntImm):
-        return False
+        return None
     block, bound = statement.block, [value for value in statement.iter_values if not isinstance(value, tirx.IntImm)]
+    axes = list(block.iter_vars) if loops else []
+    results = [axis.var for axis in axes if axis.iter_type == _SPATIAL]
     stores = block.body.seq if isinstance(block.body, tirx.SeqStmt) else [block.body]
-    return (
-        _tvm.equal(bound, variables)
-        and (len(variables) == len(block.iter_vars) or not variables)
-        and all(axis.iter_type in (_SPATIAL, _REDUCED) for axis in block.iter_vars)
-        and all(isinstance(store, (tirx.BufferStore, tirx.Bind)) for store in stores)
+    stores = [store for store in stores if not isinstance(store, tirx.Bind)]
+    is_plain = (
+        _tvm.equal(bound, [loop.loop_var for loop in loops])
+        and _tvm.equal([loop.extent for loop in loops], [axis.dom.extent for axis in axes])
+        and all(extents.is_exactly(extents.extent(loop.min), 0) for loop in loops)
+        and all(axis.iter_type == _REDUCED for axis in axes[len(results) :])
+        and all(isinstance(s, tirx.BufferStore) and (not loops or _tvm.equal(list(s.indices), results)) for s in stores)
+        and (block.init is not None) == (len(results) < len(axes))
         and (block.init is not None or not {r.source for r in block.reads} & {w.source for w in block.writes})
     )
+    return block if is_plain else None
 
 
 def estimate(sizes: Sequence[Extent]) -> int:

@@ -8,7 +8,7 @@ from tvm import tirx
 
 from topi_kernels import _tvm, accuracy, extents
 
-from .blocks import TILE, Block, estimate
+from .blocks import TILE, Block, adds_products, estimate
 from .registers import Registers
 
 _ROW_BYTES = 1 << 18  # Of the left operand, to stay in the second-level cache while the panels go by.
@@ -17,18 +17,11 @@ _MOST_UNROLLED = 3  # Taps.
 
 def is_product(block: Block) -> bool:
     """`out += a * b` in floats, where just one of the two moves along the result's last axis."""
-    if not block.reduced or not block.spatial or not isinstance(block.value, tirx.Add):
-        return False
-    if TILE in block.node.annotations:
-        return True
-    term = block.value.b
-    if not isinstance(term, tirx.Mul) or not all(isinstance(x, _tvm.Load) for x in (term.a, term.b)):
+    if not block.spatial or not adds_products(block.node):
         return False
     moving = [block.moves(indices, block.spatial[-1]) for _, indices in block.reads]
-    return (
-        block.dtype in ("float32", "float64")
-        and accuracy.is_added_in_runs(block.terms)
-        and sorted(moving) == [False, True]
+    return TILE in block.node.annotations or (
+        accuracy.is_added_in_runs(block.terms) and sorted(moving) == [False, True]
     )
 
 

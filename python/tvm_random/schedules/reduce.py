@@ -8,7 +8,7 @@ from tvm import tirx
 
 from topi_kernels import extents
 
-from .blocks import Block
+from .blocks import Block, combiner
 from .registers import Registers
 
 _DEPTH = 256  # The most terms that one accumulator takes, in a sum that is cut into parts.
@@ -16,7 +16,7 @@ _DEPTH = 256  # The most terms that one accumulator takes, in a sum that is cut 
 
 def reduce(block: Block, registers: Registers) -> None:
     schedule = block.schedule
-    simple = isinstance(block.value, (tirx.Add, tirx.Max, tirx.Min)) and block.dtype in ("float32", "float64")
+    simple = combiner(block.node) is not None
     across = [loop for loop in block.spatial if not extents.is_exactly(block.size(loop), 1)][-1:]
     summed = [at for _, at in block.reads if any(block.moves(at, loop) for loop in block.reduced)]
     # Whether neighbours in memory go to different results, as in pooling, or to the same one.
