@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tvm_random as tr
-from graphs import KEY, LEGACY, built, relax_only, relay_only, same
+from graphs import KEY, HAS_RELAY, built, relax_only, relay_only, same
 from test_onnx import model, node, value
 
 ReferenceEvaluator = pytest.importorskip("onnx.reference").ReferenceEvaluator
@@ -94,7 +94,7 @@ def test_slices_with_run_time_bounds(shape):
 @pytest.mark.slow
 @sizes
 def test_slices_with_constant_bounds(shape):
-    some = BOUNDS[:6] if LEGACY and shape != X.shape else BOUNDS  # Relay is slow to compile symbolic sizes.
+    some = BOUNDS[:6] if HAS_RELAY and shape != X.shape else BOUNDS  # Relay is slow to compile symbolic sizes.
     nodes = [node("Slice", f"x a{n} b{n} last c{n}", f"y{n}") for n in range(len(some))]
     weights = {f"{name}{n}": [at] for n, bounds in enumerate(some) for name, at in zip("abc", bounds, strict=True)}
     ours, reference = both(nodes, {"x": shape}, {"x": X}, last=[-1], **weights)

@@ -13,12 +13,12 @@ import onnx
 import onnx.inliner
 from google.protobuf.message import DecodeError, Message  # type: ignore[import-untyped, unused-ignore]
 
-from topi_kernels._tvm import LEGACY
+from topi_kernels._tvm import HAS_RELAY
 
 from .errors import ModelError, UnsupportedModel, summary
 
 STANDARD = ("", "ai.onnx")
-_FIRST_OUTPUT_ONLY = () if LEGACY else ("LayerNormalization", "SkipLayerNormalization", "BatchNormalization")
+_FIRST_OUTPUT_ONLY = () if HAS_RELAY else ("LayerNormalization", "SkipLayerNormalization", "BatchNormalization")
 _MODES = (("RoiAlign", "mode", b"max"), ("ScatterElements", "reduction", b"mean"), ("SpaceToDepth", "mode", b"CRD"))
 
 
