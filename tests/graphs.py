@@ -56,7 +56,7 @@ def module(fn, *parameters):
 
     def results():
         result = fn(*parameters)
-        return list(result) if isinstance(result, (tuple, list)) else host.fields(result) or [result]
+        return list(map(host.unwrap, result if isinstance(result, (tuple, list)) else host.fields(result) or [result]))
 
     return host.module(parameters, results)
 
@@ -67,7 +67,7 @@ def like(*arrays):
 
 def runner(compiled, mod, target=None):
     names = [p.name_hint if HAS_RELAY else p.name for p in mod["main"].params]
-    run = host.runner(compiled, as_target(target))
+    run = host.running.Runner(compiled, as_target(target))
     return lambda *arrays: run(dict(zip(names, map(np.asarray, arrays), strict=True)))
 
 

@@ -17,7 +17,7 @@ from topi_kernels.kernel import Draw, Routine
 from topi_kernels.routines import tokens, weights
 from topi_kernels.streams.engines import Words
 from tvm_random.compiler import as_target
-from tvm_random.hosts import host
+from tvm_random.verification.executor import on_arrays
 
 pytestmark = pytest.mark.mathematics
 
@@ -27,7 +27,7 @@ def kernel_result(kernel, shape, dtype, target=None, **arrays):
     parameters = {name: tensor for name, tensor in tensors.items() if name != "key"}
     output = stage(kernel, parameters, shape, dtype, key=tensors.get("key"))
     function = topi_kernels.prim_func(list(tensors.values()), output, as_target(target))
-    return host.kernel_runner(function, as_target(target))(*arrays.values(), np.zeros(shape, dtype))
+    return on_arrays(function, as_target(target))(*arrays.values(), np.zeros(shape, dtype))
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import oracle
 from graphs import ENGINES, HAS_RELAY, KEY, refused, same
 from topi_kernels import inline
 from tvm_random.compiler import as_target
-from tvm_random.hosts import host
+from tvm_random.verification.executor import on_arrays
 
 Schedule = tvm.tir.Schedule if HAS_RELAY else tvm.s_tir.Schedule
 
@@ -26,7 +26,7 @@ def computed(element, size, target):
     else:
         schedule.bind(outer, "blockIdx.x")
         schedule.bind(inner, "threadIdx.x")
-    return host.kernel_runner(schedule.mod["main"], as_target(target))(KEY, np.zeros(size, str(out.dtype)))
+    return on_arrays(schedule.mod["main"], as_target(target))(KEY, np.zeros(size, str(out.dtype)))
 
 
 @pytest.mark.parametrize("engine", ENGINES[:2])

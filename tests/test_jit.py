@@ -142,10 +142,10 @@ def test_bfloat16_from_another_library():
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
     """The folder, and a list that grows with each compilation."""
-    compiled, compile = [], host.compile_for_arrays
+    compiled, compile = [], host.compile
     monkeypatch.setenv("TVM_RANDOM_CACHE_DIR", str(tmp_path))
     monkeypatch.delenv("TVM_RANDOM_CACHE_MB")
-    monkeypatch.setattr(host, "compile_for_arrays", lambda *given: compiled.append(1) or compile(*given))
+    monkeypatch.setattr(host, "compile", lambda *given, **options: compiled.append(1) or compile(*given, **options))
     return tmp_path, compiled
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tvm_random as tr
-from graphs import KEY, HAS_RELAY, built, relax_only, relay_only, same
+from graphs import HAS_RELAY, KEY, built, relax_only, relay_only, same
 from test_onnx import model, node, value
 
 ReferenceEvaluator = pytest.importorskip("onnx.reference").ReferenceEvaluator

@@ -16,7 +16,7 @@ import topi_kernels
 import tvm_random as tr
 from graphs import HAS_RELAY, KEY, built, cast, const, dense, kernels, like, module, op, run, same, symbol, var
 from tvm_random.compiler import as_target
-from tvm_random.hosts import host
+from tvm_random.verification.executor import on_arrays
 
 
 def largest_array(text):
@@ -186,9 +186,7 @@ def test_te_reductions_after_a_stage(target):
     product = te.compute((5, 7), lambda m, n: te.sum(u[m, j] * weights[n, j], j, where=j < 290))
     least = te.compute((7,), lambda n: te.min(product[k, n], k))
     w = np.random.default_rng(0).normal(size=(7, 300)).astype("float32")
-    got = host.kernel_runner(topi_kernels.prim_func([key, weights], least, target), target)(
-        KEY, w, np.zeros(7, "float32")
-    )
+    got = on_arrays(topi_kernels.prim_func([key, weights], least, target), target)(KEY, w, np.zeros(7, "float32"))
     np.testing.assert_allclose(got, (oracle.uniform(KEY, (5, 300))[:, 10:290] @ w.T[10:290]).min(0), atol=1e-5)
 
 
@@ -200,9 +198,7 @@ def test_the_draws_that_topi_had():
         (topi_kernels.multinomial(key, p, 9), lambda key, p: tr.multinomial(key, p, 9)),
     ):
         want = run(draw, KEY, weights)[1]
-        same(
-            host.kernel_runner(topi_kernels.prim_func([key, p], stage[1], target), target)(KEY, weights, 0 * want), want
-        )
+        same(on_arrays(topi_kernels.prim_func([key, p], stage[1], target), target)(KEY, weights, 0 * want), want)
 
 
 THREADS = """

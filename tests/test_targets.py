@@ -13,7 +13,7 @@ import tvm_random as tr
 from graphs import refused, relax_only, same
 from models_for_targets import model, without_float64
 from tvm_random.compiler import as_target
-from tvm_random.hosts import host
+from tvm_random.verification.executor import on_arrays
 
 
 @pytest.mark.parametrize(("size", "blocks", "threads"), [(10, 1, 16), (2**20, 512, 256), (2**32, 32768, 256)])
@@ -75,7 +75,7 @@ def test_topi_kernels_without_a_graph(target):
     seed = te.placeholder((), "int32")
     _, words = topi_kernels.threefry_generate(topi_kernels.threefry_split(topi_kernels.threefry_key(seed))[1], (300,))
     low = te.compute((300,), lambda i: words[i].astype("uint8"))
-    run = host.kernel_runner(topi_kernels.prim_func([seed], low, as_target(target)), as_target(target))
+    run = on_arrays(topi_kernels.prim_func([seed], low, as_target(target)), as_target(target))
     same(
         run(np.array(9, "int32"), np.zeros(300, "uint8")),
         oracle.words64(oracle.split(oracle.key(9))[1], (300,)).astype("uint8"),

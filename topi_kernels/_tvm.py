@@ -209,6 +209,11 @@ def loaded_buffer(load: Expr) -> Buffer:
     return load.buffer if HAS_RELAY else load.source
 
 
+def is_load(expr: Expr) -> bool:
+    """Of a buffer or of a TE tensor."""
+    return isinstance(expr, (Load, tir.ProducerLoad) if HAS_RELAY else Load) or called(expr) == "tensor_load"
+
+
 def loaded_from(expr: Expr) -> Buffer | None:
     return loaded_buffer(expr) if isinstance(expr, Load) else None
 

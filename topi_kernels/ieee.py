@@ -1,4 +1,4 @@
-"""Makes TIR that is not ours treat NaN and infinity as NumPy does.
+"""Makes TIR that is not ours treat NaN, infinity and integers that overflow as NumPy does.
 
 TVM's `max` and `min` drop a NaN, start a reduction from the largest finite number, and on LLVM call NaN equal to
 everything. Its simplifier turns `x - x` and `x * 0` into 0, `x == x` into true and `not x < y` into `y <= x`. The
@@ -12,11 +12,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 import tvm
 
 from . import _tvm
 from ._tvm import Expr, Stmt, tir
 from .lang.floats import LARGEST
+from .lang.value import WRAPPING
 
 
 def _size(expr: Expr) -> int:
@@ -52,7 +54,7 @@ _EXTREMES = {
     node: _intrinsic(name, default=partial(_c_extreme, beats), llvm=partial(_llvm_extreme, node))
     for node, name, beats in ((tir.Max, "maximum", tir.GT), (tir.Min, "minimum", tir.LT))
 }
-INTRINSICS = {f"tvm_random_{name}" for name in ("opaque", "unequal", "maximum", "minimum")}
+INTRINSICS = {f"tvm_random_{name}" for name in ("opaque", "unequal", "maximum", "minimum", "add", "sub", "mul")}
 _COMPARISONS = (tir.LT, tir.LE, tir.GT, tir.GE, tir.EQ)
 
 
@@ -64,8 +66,25 @@ def _is_zero(x: Expr) -> bool:
     return isinstance(x, tir.FloatImm) and x.value == 0
 
 
+def _is_data(x: Expr) -> bool:
+    """Whether it reads a tensor. If not, it is an index, which TVM must be able to analyze."""
+    return _tvm.is_load(x) or any(map(_is_data, filter(_tvm.is_expr, _tvm.operands_of(x))))
+
+
+def _wrapping(node: Expr) -> Expr:
+    """TVM takes it that integers of 32 bits or more never overflow, and that a cast between integers loses nothing."""
+    kind, dtype = type(node), _tvm.dtype_of(node)
+    if kind in WRAPPING and dtype.endswith(("32", "64")) and _is_data(node):
+        return WRAPPING[kind](node.a, node.b)
+    own = _tvm.dtype_of(node.value) if kind is tir.Cast else ""
+    is_lossy = "int" in own and "x" not in own and not np.can_cast(own, dtype)
+    return _opaque(tir.Cast(dtype, _opaque(node.value))) if is_lossy and _is_data(node) else node
+
+
 def _strict(node: Expr) -> Expr:
     kind, dtype = type(node), _tvm.dtype_of(node)
+    if "int" in dtype or kind is tir.Add:
+        return _wrapping(node) if "int" in dtype else node
     if kind is tir.Cast:
         own = _tvm.dtype_of(node.value)
         return _UNEQUAL(dtype, node.value, tir.const(0, own)) if dtype == "bool" and own in LARGEST else node
@@ -83,8 +102,8 @@ def _strict(node: Expr) -> Expr:
 
 
 def strict(code: Expr | Stmt) -> Expr | Stmt:
-    """The code with IEEE's rules for floats. No schedule knows the result for a reduction, so schedule it first."""
-    kinds = (*_EXTREMES, *_COMPARISONS, tir.NE, tir.Sub, tir.Mul, tir.Div, tir.Cast)
+    """The code with IEEE's rules for floats, and integers that wrap. Schedule it first: no schedule knows the result."""
+    kinds = (*_EXTREMES, *_COMPARISONS, tir.NE, tir.Add, tir.Sub, tir.Mul, tir.Div, tir.Cast)
     return _tvm.rewrite_nodes(code, dict.fromkeys(kinds, _strict))
 
 

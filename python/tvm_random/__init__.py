@@ -3,6 +3,7 @@
 from topi_kernels._tvm import HAS_RELAY as _HAS_RELAY
 
 from . import compat, frontend, init, llm, typing
+from .array import Array, asarray
 from .compiler import check_keys, compile
 from .core.reuse import KeyReuse, KeyReuseWarning
 from .generator import Generator
@@ -22,10 +23,12 @@ from .rng import Rng
 from .tracing import jit
 
 __all__ = [
+    "Array",
     "Generator",
     "KeyReuse",
     "KeyReuseWarning",
     "Rng",
+    "asarray",
     "check_keys",
     "compat",
     "compile",

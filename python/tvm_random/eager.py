@@ -41,12 +41,10 @@ def _kernel(name: str, options: str, forms: tuple[Form, ...], shape: tuple[str, 
         tensors = {n: te.placeholder([*map(symbols, sizes)], own_dtype(dtype), n) for n, dtype, sizes in forms}
         sizes = te.placeholder([*map(symbols, shape), 0], "int8")  # It binds those that the result's shape leaves out.
         result = OPS[name].lower(decode(options)[0], tensors, tuple(map(symbols, shape)))
-        return host.compile_kernel(
-            unaligned(topi_kernels.prim_func([sizes, *tensors.values()], result, target)), target
-        )
+        return host.compile(unaligned(topi_kernels.prim_func([sizes, *tensors.values()], result, target)), target)
 
     with PROCESS.tracing:
-        return host.in_place(cached(lambda: repr((name, options, forms, shape)), target, compile))
+        return host.kernel_runner(cached(lambda: repr((name, options, forms, shape)), target, compile), target)
 
 
 def _as_tensor(op: Op, name: str, number: Any) -> np.ndarray | None:

@@ -10,11 +10,11 @@ from tvm import te
 from topi_kernels.lang.floats import carrier
 from topi_kernels.routines import scores, tokens
 
+from .array import pair
 from .core import roles
 from .core.kinds import RoutineOp
 from .core.op import FLOATS, INTEGERS, Call, Type, line_up
 from .core.rules import finite, positive, rule, rules
-from .hosts import host
 from .ops.apply import apply
 from .ops.native import draw, engine
 from .ops.rows import check_length, row_length, rows_of, words
@@ -254,7 +254,7 @@ def logprobs(logits: Tensor, tokens: Tensor, top_n: int = 0) -> tuple[Tensor, Te
     normalizer = apply(_NORMALIZER, after=_LOGPROBS.name, logits=logits)
     top = apply(_TOP_TOKENS, after=_LOGPROBS.name, logits=logits, top_n=top_n)
     of = partial(apply, _LOGPROBS, logits=logits, normalizer=normalizer)
-    return host.pair(of(tokens=tokens, several=False), of(tokens=top, several=True), top)
+    return pair(of(tokens=tokens, several=False), of(tokens=top, several=True), top)
 
 
 def verify(

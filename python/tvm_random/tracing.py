@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import tvm
 
+from .array import TRACING, Array, Weak, wrap
 from .cache import cached
 from .compiler import as_target, warn_of_reuse
 from .core.arrays import NARROW_FLOATS, as_numpy, compact
@@ -65,7 +66,7 @@ class _Arguments:
 
     def __init__(self, given: dict[Any, Any], static: Collection[Any], stack_tuples: bool = False) -> None:
         self.arrays: list[np.ndarray] = []
-        self.are_lists: list[bool] = []
+        self.kinds: list[type | None] = []  # `list` for a list of ints, and `Weak` for a Python number.
         self.signature: list[Hashable] = []
         self._stack_tuples, self._parts = stack_tuples, dict[Any, Rebuild]()
         for name, value in given.items():
@@ -88,8 +89,9 @@ class _Arguments:
             items, make = [self._walk(f"{name}[{n}]", x) for n, x in enumerate(value)], tuple_like(value)
             return lambda variables: make([item(variables) for item in items])
         self.arrays.append(array := _as_array(name, value))
-        self.are_lists.append(isinstance(value, (tuple, list)) and array.dtype == "int64")
-        self.signature.append((array.shape, array.dtype, self.are_lists[-1]))
+        is_list = isinstance(value, (tuple, list)) and array.dtype == "int64"
+        self.kinds.append(list if is_list else Weak if type(value) in (int, float) else None)
+        self.signature.append((array.shape, array.dtype, self.kinds[-1]))
         return next
 
     def call(self, fn: Callable[..., Any], variables: Iterator[Graph]) -> Any:
@@ -102,31 +104,38 @@ class _Arguments:
 class _Compiled:
     library: Any
     rebuild: Rebuild
+    limits: list[tuple[int, np.dtype]]  # The Python ints among the arguments that must fit a dtype, by their place.
+
+    def check(self, arrays: list[np.ndarray]) -> None:
+        for place, dtype in self.limits:
+            if not np.iinfo(dtype).min <= int(arrays[place]) <= np.iinfo(dtype).max:
+                raise OverflowError(
+                    f"jit: the argument {arrays[place]} does not fit the {dtype} that it is used with. Pass np.int64."
+                )
 
 
 def _compiled(fn: Callable[..., Any], arguments: _Arguments, target: Any) -> _Compiled:
     variables = [host.variable(f"arg{n}", x.shape, x.dtype.name) for n, x in enumerate(arguments.arrays)]
-    rebuilders = []
+    kinds = list(zip(variables, arguments.kinds, strict=True))
+    given, rebuilders = [wrap(variable, Weak if kind is Weak else Array) for variable, kind in kinds], []
 
     def trace() -> list[Graph]:
         leaves: list[Graph] = []
-        INTEGER_LISTS.set(
-            {variable for variable, is_list in zip(variables, arguments.are_lists, strict=True) if is_list}
-        )
-        with host.tracing():
-            result = arguments.call(fn, iter(variables))
-        rebuilders.append(flatten(result, leaves, host.fields))
+        TRACING.set(True)
+        INTEGER_LISTS.set({variable for variable, kind in kinds if kind is list})
+        rebuilders.append(flatten(arguments.call(fn, iter(given)), leaves, host.fields))
         for leaf in leaves:
             if not host.is_graph(leaf):
                 raise TypeError(f"jit: fn must return tensors of the graph, or tuples or dicts of them, got {leaf!r}.")
-        return leaves
+        return list(map(host.unwrap, leaves))
 
     mod = copy_context().run(host.module, variables, trace)
     warn_of_reuse(mod)
-    compile = functools.partial(host.compile_for_arrays, mod, target)
+    compile = functools.partial(host.compile, mod, target, for_arrays=True)
     # A library contains its module's constants, and those must not reach the disk.
     library = compile() if host.holds_data(mod) else cached(lambda: tvm.ir.save_json(mod), target, compile)
-    return _Compiled(library, rebuilders[0])
+    numbers = [(n, x) for n, x in enumerate(given) if isinstance(x, Weak) and x.dtype.kind in "iu"]
+    return _Compiled(library, rebuilders[0], [(n, dtype) for n, x in numbers for dtype in x.narrowed_to])
 
 
 def _static_places(fn: Callable[..., Any], static: str | Collection[str]) -> set[Any]:
@@ -177,7 +186,8 @@ def jit(fn: Callable[..., Any], target: Target = None, static: str | Collection[
             with PROCESS.tracing:
                 if signature not in programs:
                     programs[signature] = _compiled(fn, arguments, target)
-                runners[signature] = host.array_runner(programs[signature].library, target), programs[signature].rebuild
+                runners[signature] = host.runner(programs[signature].library, target), programs[signature].rebuild
+        programs[signature].check(arguments.arrays)
         return runners[signature]
 
     def in_general(given: dict[Any, Any]) -> tuple[Any, list[np.ndarray]]:

@@ -115,9 +115,16 @@ def _last(program, *arrays):
 def stand_in(monkeypatch, name):
     """Has `tr.jit` and `verify` run on that CPU, and gives its target."""
     cpu = CPUS[name]
-    monkeypatch.setattr(
-        host, "compile_for_arrays", lambda mod, target: tr.transform.Schedule(target)(tr.transform.Lower(target)(mod))
-    )
-    monkeypatch.setattr(host, "array_runner", lambda mod, _: _runner(mod, cpu))
-    monkeypatch.setattr(host, "kernel_runner", lambda f, _: functools.partial(_last, _program(f, cpu)))
+
+    def lowered(code, target, **_):
+        is_module = isinstance(code, tvm.IRModule)
+        return tr.transform.Schedule(target)(tr.transform.Lower(target)(code)) if is_module else code
+
+    def kernel_runner(function, _):
+        program = _program(function, cpu)
+        return lambda *arrays: np.copyto(arrays[-1], _last(program, *arrays))
+
+    monkeypatch.setattr(host, "compile", lowered)
+    monkeypatch.setattr(host, "runner", lambda mod, _: _runner(mod, cpu))
+    monkeypatch.setattr(host, "kernel_runner", kernel_runner)
     return cpu.target

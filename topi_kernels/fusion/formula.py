@@ -76,6 +76,6 @@ def formula(term: Term, operands: dict[Hashable, Value]) -> Value:
     def on_load(tensor: Tensor, indices: list[Expr]) -> Expr:
         return scalars.name(operands[operand_name(term, tensor, indices)], str(tensor.dtype))
 
-    body = ieee.strict(_tvm.rewrite(term.tensor.op.body[term.tensor.value_index], on_load))
+    body = _tvm.rewrite(ieee.strict(term.tensor.op.body[term.tensor.value_index]), on_load)
     is_vector = widest(0, *operands.values()) > 1
     return scalars.evaluate(_tvm.rewrite_calls(body, scalars.with_vector_math) if is_vector else body)

@@ -34,6 +34,7 @@ _ON_PAIRS: dict[str, Callable[..., Any]] = {
     "le": lambda a, b: ~cast(b < a, "bool"),
     "ge": lambda a, b: ~cast(a < b, "bool"),
     "eq": Pair.equals,
+    "opaque": lambda a: a,
     "ne": lambda a, b: ~cast(a.equals(b), "bool"),
     "select": lambda condition, a, b: a.where(condition, b),
 }

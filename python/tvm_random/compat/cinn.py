@@ -15,11 +15,11 @@ from topi_kernels import extents
 from topi_kernels.compat import cinn as kernels
 from topi_kernels.kernel import Draw, Routine
 
+from ..array import pair
 from ..core import roles
 from ..core.kinds import DrawOp, KeyOp, RoutineOp
 from ..core.op import FLOATS, INTEGERS, Call, Graph, KeyType, Op, Type, batch_of
 from ..core.rules import finite, ordered, rules
-from ..hosts import host
 from ..ops.apply import apply, parameter
 from ..ops.rows import check_length, check_weights
 from ..typing import Key, Operand, Seed, Shape, Tensor
@@ -176,9 +176,7 @@ def state_input(name: str = "rng", batch: Shape = ()) -> Tensor:
 
 def _draw(op: Op, state: Graph, shape: Any, each: int, **arguments: Any) -> Graph:
     values = apply(op, shape, key=state, **arguments)
-    return host.pair(
-        apply(_ADVANCE, shape, optional=["like"], key=state, like=arguments.get("weights"), each=each), values
-    )
+    return pair(apply(_ADVANCE, shape, optional=["like"], key=state, like=arguments.get("weights"), each=each), values)
 
 
 def next(state: Key, shape: Shape) -> tuple[Tensor, Tensor]:
@@ -321,4 +319,4 @@ def uniform_int(state: Key, shape: Shape, min: int, max: int) -> tuple[Tensor, T
     """
     low, high = int_range(_INT.name, min, max)
     values = apply(_INT, shape, key=state, min=low, max=high)
-    return host.pair(apply(_AFTER_INT, shape, key=state, min=low, max=high), values)
+    return pair(apply(_AFTER_INT, shape, key=state, min=low, max=high), values)

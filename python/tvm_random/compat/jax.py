@@ -11,6 +11,7 @@ import numpy as np
 
 from topi_kernels import extents
 
+from ..array import like, pair
 from ..core.op import Type
 from ..hosts import host
 from ..ops.apply import apply, dimensions, integers, known_or_none, parameter
@@ -84,7 +85,7 @@ def key(seed: Seed | Tensor, *, x64: bool = False) -> Tensor:
     if (known := known_or_none(seed)) is None:
         return apply(ops.SEEDED, seed=seed, x64=bool(x64))
     number: Any = known if host.is_graph(seed) else seed  # Its own dtype decides how many of its bits count.
-    return host.like(host.constant(key_data(number, x64=x64)), [seed])
+    return like(host.constant(key_data(number, x64=x64)), [seed])
 
 
 def key_input(name: str = "rng", batch: Shape = ()) -> Tensor:
@@ -163,7 +164,7 @@ def split_tuple(key: Key, num: int = 2, *, partitionable: bool = True) -> tuple[
     [count] = dimensions("jax.split_tuple", [num])
     if not isinstance(count, int):
         raise TypeError("jax.split_tuple: num must be known when the graph is built. Use split.")
-    return host.pair(
+    return pair(
         *(apply(ops.SPLIT_TUPLE, key=key, partitionable=partitionable, which=n, count=count) for n in range(count))
     )
 

@@ -14,11 +14,11 @@ from topi_kernels.compat import jax
 from topi_kernels.compat import relay as kernels
 from topi_kernels.kernel import Draw, Routine
 
+from ..array import pair
 from ..core import roles
 from ..core.kinds import DrawOp, KeyOp, RoutineOp
 from ..core.op import Call, Graph, Op, Type, batch_of, line_up
 from ..core.rules import finite
-from ..hosts import host
 from ..ops.apply import apply
 from ..ops.keys import threefry_key
 from ..ops.rows import check_length
@@ -88,7 +88,7 @@ _MULTINOMIAL = RoutineOp(
 
 def _draw(op: Op, key: Graph, shape: Any, each: int = 1, **arguments: Any) -> Graph:
     values = apply(op, shape, key=key, **arguments)
-    return host.pair(apply(_NEXT, shape, optional=["like"], key=key, like=arguments.get("probs"), each=each), values)
+    return pair(apply(_NEXT, shape, optional=["like"], key=key, like=arguments.get("probs"), each=each), values)
 
 
 def threefry_split(key: Key) -> tuple[Tensor, Tensor]:
@@ -112,7 +112,7 @@ def threefry_split(key: Key) -> tuple[Tensor, Tensor]:
     >>> np.array_equal(left, right)
     False
     """
-    return host.pair(*(apply(_SPLIT, key=key, side=side) for side in (0, 1)))
+    return pair(*(apply(_SPLIT, key=key, side=side) for side in (0, 1)))
 
 
 def threefry_generate(key: Key, shape: Shape) -> tuple[Tensor, Tensor]:

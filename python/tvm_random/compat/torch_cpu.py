@@ -19,6 +19,7 @@ from topi_kernels.extents import Extent
 from topi_kernels.kernel import Routine
 from topi_kernels.routines import orders
 
+from ..array import like, pair
 from ..core import roles
 from ..core.kinds import RoutineOp
 from ..core.op import FLOATS, INTEGERS, Call, Graph, KeyType, Type, batch_of
@@ -155,7 +156,7 @@ def manual_seed(seed: Seed) -> Tensor:
     >>> from tvm_random.compat import torch_cpu
     >>> state, x = torch_cpu.randn(torch_cpu.manual_seed(0), (2, 3))
     """
-    return host.like(host.constant(state_data(seed)), [])
+    return like(host.constant(state_data(seed)), [])
 
 
 def state_input(name: str = "rng", batch: Shape = ()) -> Tensor:
@@ -186,7 +187,7 @@ def _draw(op: RoutineOp, state: Graph, shape: Any, dtype: Any, bits: int | None 
     options = {"dtype": dtype, "bits": bits or (64 if dtype == "float64" else 32)}
     sequence = apply(_EXTEND, sizes, key=state, after=op.name, **options)
     after = apply(_NEXT, sizes, sequence=sequence, after=op.name, **options)
-    return host.pair(after, apply(op, sizes, sequence=sequence, **options, **parameters))
+    return pair(after, apply(op, sizes, sequence=sequence, **options, **parameters))
 
 
 def rand(state: Key, shape: Shape, dtype: DType = "float32") -> tuple[Tensor, Tensor]:

@@ -18,6 +18,7 @@ from topi_kernels.compat import jax
 from topi_kernels.compat import torch_cuda as kernels
 from topi_kernels.kernel import Source
 
+from ..array import asarray, like, pair
 from ..core import roles
 from ..core.kinds import DrawOp, KeyOp
 from ..core.op import Call, Graph, KeyType
@@ -160,7 +161,7 @@ def manual_seed(seed: Seed, offset: Seed = 0) -> Tensor:
     >>> from tvm_random.compat import torch_cuda
     >>> state, x = torch_cuda.randn(torch_cuda.manual_seed(0), (2, 3))
     """
-    return host.like(host.constant(state_data(seed, offset)), [])
+    return like(host.constant(state_data(seed, offset)), [])
 
 
 def state_input(name: str = "rng", batch: Shape = ()) -> Tensor:
@@ -198,12 +199,12 @@ def _draw(op: DrawOp, state: Graph, shape: Any, dtype: Any, device: Device | str
     after = functools.partial(apply, _NEXT, sizes, key=state, threads=threads, wide=dtype == "float64")
     if len(pieces) < 2:
         values = apply(op, sizes, key=state, dtype=dtype, threads=threads)
-        return host.pair(after(), values)
-    found, state, parts = host.type_of(op.name, "state", host.unwrap(state)), after(), []
+        return pair(after(), values)
+    state, parts = after(), []
     for piece in pieces:
         state, part = _draw(op, state, piece, dtype, device)
-        parts.append(part)
-    return host.pair(state, host.joined(parts, (*(found.shape[:-1] if found else ()), *sizes)))
+        parts.append(asarray(part))
+    return pair(state, like(np.concatenate(parts, -1).reshape(*parts[0].shape[:-1], *sizes), [state]))
 
 
 def rand(state: Key, shape: Shape, dtype: DType = "float32", *, device: Device | str) -> tuple[Tensor, Tensor]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -13,10 +12,35 @@ from ..core.op import Call, Graph, Op, Type
 from ..core.reuse import Ledger
 
 
+class Operators(Protocol):
+    """What `Array` is built from. Operands have one dtype and known types. A size is an int or a run-time size."""
+
+    stock: Any  # The host's own operators, for those that Relay and Relax spell alike.
+    cast: Callable[..., Graph]
+    transpose: Callable[..., Graph]
+    flip: Callable[..., Graph]
+    concatenate: Callable[..., Graph]
+
+    def matmul(self, a: Graph, b: Graph) -> Graph:
+        """Of two matrices, or of two stacks of them."""
+
+    def size(self, x: Graph, axis: int) -> Any: ...
+    def reshape(self, x: Graph, sizes: Sequence[Any]) -> Graph: ...
+    def broadcast_to(self, x: Graph, sizes: Sequence[Any]) -> Graph: ...
+    def sliced(self, x: Graph, axis: int, start: int, stop: int, step: int) -> Graph: ...
+    def argsort(self, x: Graph, axis: int) -> Graph: ...
+    def searchsorted(self, ordered: Graph, values: Graph, right: bool) -> Graph: ...
+
+
 class Host(Protocol):
     SYMBOLIC: str  # Advice on how to give a run-time size.
+    Tuple: Any
+    Wrapper: Any  # The base of Python classes whose instances are handles of any tensor.
 
-    # Operators
+    @property
+    def operators(self) -> Operators: ...
+
+    # Our operators
 
     def register(self, op: Op) -> None:
         """Teach TVM the operator: its type rule, kernel, gradient and text form."""
@@ -51,9 +75,6 @@ class Host(Protocol):
     def fields(self, thing: Any) -> list[Graph] | None:
         """The parts of a tuple, or None for anything else."""
 
-    def parts(self, thing: Any) -> list[Graph] | None:
-        """The same for just a tuple that is spelled out, which needs no types."""
-
     def parameters_of(self, model: Any) -> dict[str, tuple[Any, str]]:
         """The shape and dtype of each of a model's weights, by name."""
 
@@ -79,24 +100,13 @@ class Host(Protocol):
     ) -> list[Graph]:
         """The state after `count` times `step(i, state)`. `check` sees each tensor's types before and after a step."""
 
-    def cast(self, x: Graph, dtype: str) -> Graph: ...
-
-    def row_sum(self, x: Graph) -> Graph:
-        """Over the last axis, which stays."""
-
-    def joined(self, parts: Sequence[Graph], shape: Sequence[int]) -> Graph:
-        """Concatenated along the last axis, and reshaped."""
-
-    def pair(self, *parts: Graph) -> Graph:
-        """A tuple that also unpacks in Python."""
+    def wrap(self, kind: type, expr: Graph) -> Any:
+        """A handle of the expression, of a class that is derived from `Wrapper`."""
 
     def like(self, result: Graph, arguments: Iterable[Any]) -> Graph:
         """`result` in the wrapper that the caller works with, if any."""
 
     # Modules
-
-    def tracing(self) -> AbstractContextManager[None]:
-        """Within this, Python may not branch on a tensor."""
 
     def module(self, parameters: Sequence[Graph], results: Callable[[], list[Graph]]) -> Any:
         """A module whose `main` returns the tuple of `results()`."""
@@ -104,7 +114,8 @@ class Host(Protocol):
     def bind_parameters(self, mod: Any, values: dict[str, Graph], first: Sequence[Graph]) -> Any:
         """`main` with expressions in place of the parameters that they name, and with new parameters in front."""
 
-    def compile(self, mod: Any, target: Any, database: Any) -> Any: ...
+    def compile(self, code: Any, target: Any, database: Any = None, *, for_arrays: bool = False) -> Any:
+        """A module, or a PrimFunc. `for_arrays` suits to `runner` a module whose parameters are arg0, arg1, ..."""
 
     def is_tuning(self) -> bool:
         """Whether a tuner's records are in force."""
@@ -117,19 +128,8 @@ class Host(Protocol):
     def holds_data(self, mod: Any) -> bool:
         """Whether the module has a constant array. A scalar is part of the program, as `mean=0.5` is."""
 
-    def runner(self, compiled: Any, target: Any) -> Callable[[dict[str, np.ndarray]], list[np.ndarray]]:
-        """Calls `main` on copies of every parameter, in order, from one thread at a time."""
+    def runner(self, compiled: Any, target: Any) -> Callable[..., list[np.ndarray]]:
+        """Calls `main` from one thread, with as few copies as it can. Its results share memory with nothing else."""
 
-    def compile_for_arrays(self, mod: Any, target: Any) -> Any:
-        """`compile`, for `array_runner`. The parameters are named arg0, arg1 and so on."""
-
-    def array_runner(self, compiled: Any, target: Any) -> Callable[..., list[np.ndarray]]:
-        """`runner`, with as few copies as the host allows. Its results share memory with nothing else."""
-
-    def compile_kernel(self, function: Any, target: Any) -> Any: ...
-
-    def in_place(self, compiled: Any) -> Callable[..., None]:
-        """Calls a CPU kernel on the memory of contiguous arrays, from any thread."""
-
-    def kernel_runner(self, function: Any, target: Any) -> Callable[..., np.ndarray]:
-        """Calls a PrimFunc on NumPy arrays, and returns what it leaves in the last."""
+    def kernel_runner(self, compiled: Any, target: Any) -> Callable[..., None]:
+        """Calls a PrimFunc on contiguous arrays, from any thread. It writes to the last."""

@@ -14,6 +14,7 @@ import numpy as np
 from topi_kernels._tvm import is_expr, tir
 from topi_kernels.extents import extent
 
+from ..array import like
 from ..core.arrays import refuse_masked
 from ..core.op import Call, Graph, KeyType, Op
 from ..core.options import is_name
@@ -58,7 +59,7 @@ def apply(op: Op, shape: Any = _NO_SHAPE, *, optional: Collection[str] = (), **a
     result = host.call(call, tensors, op.infer if typed else None)
     if op.key and op.consumes_key and (drawn := DRAWN_IN_BODY.get()) is not None:
         drawn.append(result)
-    return host.like(result, arguments.values())
+    return like(result, arguments.values())
 
 
 def dtype_name(op: str, dtype: Any) -> str:
@@ -86,7 +87,7 @@ def _operand(call: Call, name: str, given: Any) -> dict[str, Graph]:
     if is_expr(given):
         return {name: host.scalar_tensor(call.op.name, name, given)}
     if role is Role.KEY and call.op.key and host.is_graph(given) and given in INTEGER_LISTS.get():
-        return {name: host.cast(given, call.op.key.dtypes[-1])}
+        return {name: host.operators.cast(given, call.op.key.dtypes[-1])}
     if isinstance(given, numbers.Real) and not always_tensor:
         if isinstance(given, int) and abs(given) > sys.float_info.max:
             call.fail(f"{name} is too large for any dtype. Rescale it.")
@@ -152,6 +153,7 @@ def dimensions(op: str, shape: Any, *, declaring: bool = False) -> tuple[Any, ..
 
 
 def _dimension(op: str, size: Any) -> Any:
+    size = host.unwrap(size)
     known = host.constant_value(size) if host.is_graph(size) else size
     size = known.item() if isinstance(known, np.ndarray) and known.ndim == 0 else size
     if isinstance(size, (numbers.Integral, tir.IntImm)) and not isinstance(size, bool):

@@ -8,6 +8,7 @@ import numpy as np
 
 from topi_kernels.streams import keys
 
+from ..array import like, pair
 from ..core import roles
 from ..core.kinds import KeyOp
 from ..core.op import NATIVE, Graph
@@ -70,7 +71,7 @@ def threefry_key(seed: Seed | Tensor) -> Tensor:
     """
     if (known := known_or_none(seed)) is None:
         return apply(_KEY, seed=seed)
-    return host.like(host.constant(_key_data("threefry_key", known)), [seed])
+    return like(host.constant(_key_data("threefry_key", known)), [seed])
 
 
 def key_input(name: str = "rng", batch: Shape = ()) -> Tensor:
@@ -122,7 +123,7 @@ def threefry_split(key: Key) -> tuple[Tensor, Tensor]:
     >>> np.array_equal(left, right)
     False
     """
-    return host.pair(*(apply(_SPLIT, key=key, side=side) for side in (0, 1)))
+    return pair(*(apply(_SPLIT, key=key, side=side) for side in (0, 1)))
 
 
 def split_many(key: Key, n: Size) -> Tensor:

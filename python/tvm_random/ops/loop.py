@@ -10,6 +10,7 @@ import numpy as np
 from topi_kernels import extents
 from topi_kernels.streams import keys
 
+from ..array import like
 from ..core import roles
 from ..core.kinds import KeyOp
 from ..core.op import Graph, Type
@@ -37,7 +38,7 @@ def _leaves_like(state: Any, result: Any) -> list[Graph]:
     """The tensors of what the body returned, in the order of those of the state."""
     if isinstance(state, dict) and isinstance(result, dict) and state.keys() == result.keys():
         return [leaf for name in state for leaf in _leaves_like(state[name], result[name])]
-    parts = result if isinstance(result, (tuple, list)) else host.parts(host.unwrap(result))
+    parts = result if isinstance(result, (tuple, list)) else host.fields(host.unwrap(result))
     if isinstance(state, tuple) and parts is not None and len(parts) == len(state):
         return [leaf for pair in zip(state, parts, strict=True) for leaf in _leaves_like(*pair)]
     if isinstance(state, (tuple, dict)) or isinstance(result, dict) or parts is not None or result is None:
@@ -93,15 +94,15 @@ def loop(key: Key, n: Size, body: Callable[[Tensor, Tensor, Any], Any], state: A
     if not callable(body):
         raise TypeError(f"loop: body must be a function of (step_key, i, state), got {body!r}.")
     leaves: list[Any] = []
-    rebuild = flatten(state, leaves, host.parts)
+    rebuild = flatten(state, leaves, host.fields)
     [count] = dimensions("loop", [host.as_size("loop", "n", host.unwrap(n))])
     used = host.unwrap(apply(_LOOP, [count], key=key))
 
     def wrapped(tensors: list[Graph]) -> Any:
-        return rebuild(iter(host.like(tensor, [key, *leaves]) for tensor in tensors))
+        return rebuild(iter(like(tensor, [key, *leaves]) for tensor in tensors))
 
     def step(i: Graph, tensors: list[Graph]) -> tuple[list[Graph], list[Graph]]:
-        step_key, i = (host.like(x, [key, *leaves]) for x in (host.unwrap(apply(_STEP_KEY, key=used, number=i)), i))
+        step_key, i = (like(x, [key, *leaves]) for x in (host.unwrap(apply(_STEP_KEY, key=used, number=i)), i))
         token = DRAWN_IN_BODY.set(drawn := list[Graph]())
         try:
             return _leaves_like(wrapped(tensors), body(step_key, i, wrapped(tensors))), drawn

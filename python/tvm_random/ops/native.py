@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 from topi_kernels.kernel import Source
 from topi_kernels.streams.engines import ENGINES, Words
 
+from ..array import pair
 from ..core import roles
 from ..core.kinds import DrawOp
 from ..core.op import Call, Graph, Op
 from ..core.rules import Rule, rules
-from ..hosts import host
 from .apply import apply
 from .gradients import by_kernel
 from .keys import next_key
@@ -88,4 +88,4 @@ def draw(op: Op, key: Graph, *shape: Any, **arguments: Any) -> Graph:
     if isinstance(key, Eager):
         return key.draw(op, *shape, **arguments)
     values = apply(op, *shape, key=key, **arguments)
-    return host.pair(next_key(key, arguments.get("after", op.name)), values)
+    return pair(next_key(key, arguments.get("after", op.name)), values)

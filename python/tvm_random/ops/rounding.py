@@ -23,7 +23,7 @@ _ROUND = DrawOp(
     dtypes=(*NARROW, *FLOAT8),
     parameter_dtypes=("float32",),
     is_rounded=True,
-    derivative=lambda call, arguments, grad: {"x": host.cast(grad, "float32")},
+    derivative=lambda call, arguments, grad: {"x": host.operators.cast(grad, "float32")},
 )
 
 

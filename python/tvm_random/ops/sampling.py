@@ -14,11 +14,11 @@ from topi_kernels.routines import tokens, weights
 from topi_kernels.routines.dirichlet import softmax
 from topi_kernels.streams.engines import Substreams
 
+from ..array import asarray
 from ..core import roles
 from ..core.kinds import RoutineOp
 from ..core.op import FLOATS, INTEGERS, Call, Graph, Type, batch_of
 from ..core.rules import rules
-from ..hosts import host
 from ..typing import DType, Engine, Key, Operand, Shape, Size, Tensor
 from .gradients import replayed
 from .native import declare, draw, engine, public, word_bits
@@ -66,7 +66,7 @@ def _dirichlet_gradient(call: Call, arguments: dict[str, Graph], grad: Graph) ->
     """That of the softmax of the logarithms of gamma variates."""
     y, classes = replayed(call, arguments), call.types["alpha"].shape[-1]
     slope = replayed(replace(call, shape=(*call.shape, classes)), arguments, _LOG_GAMMA_DERIVATIVE, by="alpha")
-    return {"alpha": y * slope * (grad - host.row_sum(grad * y))}
+    return {"alpha": y * slope * (grad - asarray(grad * y).sum(-1, keepdims=True))}
 
 
 _LOG_GAMMA_DERIVATIVE = declare(

@@ -9,10 +9,25 @@ import numpy as np
 from tvm import te
 
 import topi_kernels
+from topi_kernels._tvm import unaligned
 
 from ..compiler import as_target
+from ..core.arrays import compact
 from ..hosts import host
 from ..tracing import jit
+
+
+def on_arrays(function: Any, target: Any) -> Callable[..., np.ndarray]:
+    """Calls a PrimFunc on NumPy arrays, and returns what it writes in place of the last."""
+    kernel = host.kernel_runner(
+        host.compile(unaligned(function) if target.kind.name == "llvm" else function, target), target
+    )
+
+    def run(*arrays: np.ndarray) -> np.ndarray:
+        kernel(*map(compact, arrays[:-1]), out := np.array(arrays[-1], order="C"))
+        return out
+
+    return run
 
 
 class Executor:
@@ -33,5 +48,5 @@ class Executor:
         if name not in self._functions:
             inputs = [te.placeholder(array.shape, array.dtype.name) for array in arrays]
             built = topi_kernels.prim_func(inputs, function(*inputs, **constants), self._target)
-            self._functions[name] = host.kernel_runner(built, self._target)
+            self._functions[name] = on_arrays(built, self._target)
         return self._functions[name](*arrays, np.empty_like(arrays[-1]))

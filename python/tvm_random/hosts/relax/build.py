@@ -14,9 +14,9 @@ from tvm.s_tir import meta_schedule
 
 from ...core.op import Graph
 from . import cuda
+from .binding import TraceBuilder
 from .exprs import known_type
 from .pipeline import pipeline
-from .tracing import TraceBuilder
 
 
 def module(parameters: Sequence[Graph], results: Any) -> Any:
@@ -50,23 +50,14 @@ def bind_parameters(mod: Any, values: dict[str, Graph], first: Sequence[Graph]) 
     return builder.get()
 
 
-def compile(mod: Any, target: Any, database: Any) -> Any:
-    return _built(mod, target, relax_pipeline=pipeline(target, database))
-
-
-def _built(mod: Any, target: Any, **options: Any) -> Any:
+def compile(code: Any, target: Any, database: Any = None, *, for_arrays: bool = False) -> Any:
     if target.kind.name == "cuda":
         cuda.prepare()
     with target:  # Or NVRTC compiles for the GPU at hand, whatever the target's arch.
-        return tvm.compile(mod, target, **options)
-
-
-def compile_for_arrays(mod: Any, target: Any) -> Any:
-    return _built(mod, target, relax_pipeline=pipeline(target, for_arrays=target.kind.name == "llvm"))
-
-
-def compile_kernel(function: Any, target: Any) -> Any:
-    return _built(function.with_attr("global_symbol", "main"), target)
+        if isinstance(code, tvm.tirx.PrimFunc):
+            return tvm.compile(code.with_attr("global_symbol", "main"), target)
+        passes = pipeline(target, database, for_arrays=for_arrays and target.kind.name == "llvm")
+        return tvm.compile(code, target, relax_pipeline=passes)
 
 
 def is_tuning() -> bool:

@@ -12,10 +12,24 @@ from tvm.relax.frontend import nn
 from tvm.relax.frontend.nn.exporter import Exporter
 
 from topi_kernels import _tvm, extents
+from topi_kernels.fusion.graph import postorder
 
 from ...core.op import Graph, Type
+from .binding import operands_of, with_operands
 
 SYMBOLIC = "For a run-time size, pass a symbolic int64 dimension."
+Tuple = relax.Tuple
+_SAME = tvm.runtime.convert(lambda expr: expr)  # It gives a new handle, of the class that TVM has for the node.
+
+
+class Wrapper(tvm.ir.expr.ExprWithOp):
+    """The base of Python classes whose instances are handles of any tensor."""
+
+
+def wrap(kind: type, expr: Graph) -> Any:
+    wrapper: Any = Wrapper.__new__(kind)
+    wrapper.__init_handle_by_constructor__(_SAME, expr)
+    return wrapper
 
 
 def is_graph(thing: Any) -> bool:
@@ -40,10 +54,6 @@ def scalar_tensor(op: str, name: str, size: Any) -> Graph:
     return relax.op.reshape(relax.op.arange(size, size + 1, dtype="int64"), ())
 
 
-def cast(x: Graph, dtype: str) -> Graph:
-    return relax.op.astype(x, dtype)
-
-
 def dimensions(op: str, shape: Any) -> Any:
     """An expression that is a shape as a list of sizes, and anything else as it is."""
     if not is_graph(shape):
@@ -58,6 +68,8 @@ def dimensions(op: str, shape: Any) -> Any:
 
 
 def unwrap(thing: Any) -> Any:
+    if isinstance(thing, Wrapper):
+        return _SAME(thing)
     if isinstance(thing, nn.Tensor):
         return thing._expr
     return thing.numpy() if isinstance(thing, tvm.runtime.Tensor) else thing
@@ -70,34 +82,13 @@ def like(result: Graph, arguments: Iterable[Any]) -> Graph:
     return nn.wrap_nested(result, "random") if in_module or any(isinstance(x, nn.Tensor) for x in given) else result
 
 
-def parts(thing: Any) -> list[Graph] | None:
-    return list(thing.fields) if isinstance(thing, relax.Tuple) else None
-
-
 def fields(thing: Any) -> list[Graph] | None:
-    """The parts of a tuple, or None for anything else."""
-    if not is_graph(thing):
-        return None
     if isinstance(thing, relax.Tuple):
         return list(thing.fields)
-    found = relax.BlockBuilder.current().bound(thing).ty
-    is_tuple = isinstance(found, relax.TupleType)
-    return [relax.TupleGetItem(thing, n) for n in range(len(found.fields))] if is_tuple else None
-
-
-def row_sum(x: Graph) -> Graph:
-    return relax.op.sum(x, -1, keepdims=True)
-
-
-def joined(parts: Sequence[Graph], shape: Sequence[int]) -> Graph:
-    """Concatenated along the last axis, and reshaped."""
-    return like(relax.op.reshape(relax.op.concat([unwrap(part) for part in parts], -1), list(shape)), parts)
-
-
-def pair(*parts: Graph) -> Graph:
-    if any(isinstance(field, nn.Tensor) for field in parts):
-        return tuple(like(unwrap(field), parts) for field in parts)
-    return relax.Tuple(list(parts))
+    found = _inferred(thing) if is_graph(thing) else None
+    return (
+        [relax.TupleGetItem(thing, n) for n in range(len(found.fields))] if isinstance(found, relax.TupleType) else None
+    )
 
 
 def constant(array: np.ndarray) -> Graph:
@@ -129,9 +120,30 @@ def known_type(found: Any) -> Type | None:
     return Type(tuple(map(extents.extent, found.shape.ty.values)), str(found.dtype.dtype))
 
 
+def _inferred(expr: Graph) -> Any:
+    """Gives a type to each node that lacks one, without binding any to a variable. None if a variable has none."""
+
+    def stand_in(x: Graph) -> Graph:
+        if isinstance(x, relax.Tuple):
+            return relax.Tuple(list(map(stand_in, x.fields)))
+        return (
+            relax.Var("operand", x.ty)
+            if isinstance(x, (relax.Call, relax.TupleGetItem, Wrapper)) and is_graph(x)
+            else x
+        )
+
+    for node in postorder([expr], lambda node: operands_of(node) if node.ty.is_missing() else [], hash):
+        if node.ty.is_missing():
+            if not isinstance(node, (relax.Call, relax.TupleGetItem, relax.Tuple)):
+                return None
+            relax.expr._update_type(
+                node, relax.BlockBuilder().normalize(with_operands(node, list(map(stand_in, operands_of(node))))).ty
+            )
+    return expr.ty
+
+
 def type_of(op: str, name: str, expr: Graph) -> Type | None:
-    """None if it has not been emitted, and so has no type yet."""
-    if expr.ty.is_missing() and not isinstance(expr, relax.Tuple):
+    if expr.ty.is_missing() and _inferred(expr) is None:
         return None
     if (found := known_type(expr.ty)) is None:
         is_tensor = isinstance(expr.ty, relax.TensorType)

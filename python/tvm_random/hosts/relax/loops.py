@@ -11,8 +11,8 @@ from topi_kernels import _tvm, extents
 from topi_kernels.fusion.graph import postorder
 
 from ...core.op import INTEGERS, Graph, Type
+from .binding import TraceBuilder, bound, operands_of, with_operands
 from .exprs import constant_value, is_graph, scalar_tensor, type_of
-from .tracing import TraceBuilder, bound, operands_of
 
 
 def _builder(op: str) -> Any:
@@ -31,16 +31,6 @@ def as_size(op: str, name: str, count: Any) -> Any:
     as_shape = relax.op.tensor_to_shape(relax.op.reshape(relax.op.astype(count, "int64"), (1,)))
     builder.match_cast(builder.emit(as_shape), relax.ShapeType([size]))
     return size
-
-
-def _rebuilt(node: Graph, operands: list[Graph]) -> Graph:
-    if isinstance(node, relax.Call):
-        return relax.Call(node.op, operands, node.attrs, node.ty_args)
-    if isinstance(node, relax.TupleGetItem):
-        return relax.TupleGetItem(operands[0], node.index)
-    if isinstance(node, (relax.If, relax.SeqExpr, relax.Function)):
-        raise TypeError("loop: body must not hold an If or a function of its own. Choose between tensors with where.")
-    return relax.Tuple(operands) if isinstance(node, relax.Tuple) else node
 
 
 class _Body:
@@ -70,10 +60,10 @@ class _Body:
             if node in emitted:
                 new[node] = parts[0]
             elif self._varying.intersection(parts) or node in drawn:
-                self._varying.add(new.setdefault(node, _rebuilt(node, list(map(self._inside, parts)))))
+                self._varying.add(new.setdefault(node, with_operands(node, list(map(self._inside, parts)))))
             else:
                 unchanged = all(a.same_as(b) for a, b in zip(parts, operands(node), strict=True))
-                new[node] = node if unchanged and parts else _rebuilt(node, parts)
+                new[node] = node if unchanged and parts else with_operands(node, parts)
         self.results = [self._inside(new[result]) for result in results]
 
     def _inside(self, value: Graph) -> Graph:

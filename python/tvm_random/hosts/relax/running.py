@@ -11,7 +11,6 @@ from tvm import relax
 
 from ...core.arrays import NARROW_FLOATS, from_dlpack, to_dlpack
 from . import cuda
-from .build import compile_kernel
 
 _field = tvm.get_global_func("ffi.ArrayGetItem")  # In less than half the time of indexing.
 
@@ -34,21 +33,19 @@ class Runner:
         return _flat(self._main(*(tvm.runtime.tensor(array, self.device) for array in arrays.values())))
 
 
-runner = Runner
-
-
 def _flat(result: Any) -> list[np.ndarray]:
     return [result.numpy()] if isinstance(result, tvm.runtime.Tensor) else [x for field in result for x in _flat(field)]
 
 
-def kernel_runner(function: Any, target: Any) -> Callable[..., np.ndarray]:
-    """Calls a PrimFunc on NumPy arrays, and returns what it leaves in the last."""
-    built, device = compile_kernel(function, target).jit(), _device(target)
+def kernel_runner(compiled: Any, target: Any) -> Callable[..., None]:
+    main = compiled["main"]
+    if target.kind.name == "llvm":
+        return lambda *arrays: _sharing(main, arrays)
+    device = _device(target)
 
-    def run(*arrays: np.ndarray) -> np.ndarray:
-        tensors = [tvm.runtime.tensor(array, device) for array in arrays]
-        built["main"](*tensors)
-        return tensors[-1].numpy()
+    def run(*arrays: np.ndarray) -> None:
+        main(*(tensors := [tvm.runtime.tensor(array, device) for array in arrays]))
+        arrays[-1][...] = tensors[-1].numpy()
 
     return run
 
@@ -60,7 +57,7 @@ def _sharing(function: Callable[..., Any], arrays: tuple[np.ndarray, ...]) -> An
         return function(*map(to_dlpack, arrays))
 
 
-def array_runner(compiled: Any, target: Any) -> Callable[..., list[np.ndarray]]:
+def runner(compiled: Any, target: Any) -> Callable[..., list[np.ndarray]]:
     if target.kind.name != "llvm":
         copying = Runner(compiled, target)
         return lambda *arrays: copying({str(n): array for n, array in enumerate(arrays)})
@@ -80,8 +77,3 @@ def array_runner(compiled: Any, target: Any) -> Callable[..., list[np.ndarray]]:
 def _is_plain(tensor: Any) -> bool:
     """Whether NumPy can take it by itself."""
     return str(tensor.dtype) not in NARROW_FLOATS and np.from_dlpack(tensor).flags.writeable
-
-
-def in_place(compiled: Any) -> Callable[..., None]:
-    main = compiled["main"]
-    return lambda *arrays: _sharing(main, arrays)

@@ -47,10 +47,12 @@ def _needs_vm(mod: Any) -> bool:
     return bool(found)
 
 
-def compile(mod: Any, target: Any, database: Any) -> Any:
+def compile(code: Any, target: Any, database: Any = None, *, for_arrays: bool = False) -> Any:
+    if isinstance(code, tvm.tir.PrimFunc):
+        return tvm.build(code, target=target, name="kernel")
     if database is not None:
         raise ValueError("compile: database is for Relax. On Relay, compile inside autotvm.apply_history_best.")
-    mod = rewrite_for_accuracy(relay.transform.InferType()(mod), target, tuned=is_tuning())
+    mod = rewrite_for_accuracy(relay.transform.InferType()(code), target, tuned=is_tuning())
     build = relay.vm.compile if _needs_vm(mod) else relay.build
     if build is relay.vm.compile:
         mod = relay.transform.InferType()(each_function(mod, cut_dynamic_broadcasts))
@@ -58,14 +60,6 @@ def compile(mod: Any, target: Any, database: Any) -> Any:
     # With no context of its own, Relay would try to download tuning logs.
     with tvm.autotvm.utils.EmptyContext() if is_tuning() else tvm.autotvm.apply_history_best([]), following_ieee():
         return build(mod, target=target)
-
-
-def compile_for_arrays(mod: Any, target: Any) -> Any:
-    return compile(mod, target, None)
-
-
-def compile_kernel(function: Any, target: Any) -> Any:
-    return tvm.build(function, target=target, name="kernel")
 
 
 def is_tuning() -> bool:

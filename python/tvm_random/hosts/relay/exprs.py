@@ -15,6 +15,18 @@ from topi_kernels._tvm import own_dtype, plain_dtype
 from ...core.op import Graph, Type
 
 SYMBOLIC = "For a run-time size, pass an integer tensor, or use a _like form."
+Tuple = relay.Tuple
+_SAME = tvm.runtime.convert(lambda expr: expr)  # It gives a new handle, of the class that TVM has for the node.
+
+
+class Wrapper(relay.expr.ExprWithOp):
+    """The base of Python classes whose instances are handles of any tensor."""
+
+
+def wrap(kind: type, expr: Graph) -> Any:
+    wrapper: Any = Wrapper.__new__(kind)
+    wrapper.__init_handle_by_constructor__(_SAME, expr)
+    return wrapper
 
 
 def is_graph(thing: Any) -> bool:
@@ -39,10 +51,6 @@ def scalar_tensor(op: str, name: str, size: Any) -> Graph:
     raise TypeError(f"{op}: {name} must be a number or a tensor, got {size}. Take a size from shape_of.")
 
 
-def cast(x: Graph, dtype: str) -> Graph:
-    return relay.cast(x, dtype)
-
-
 def dimensions(op: str, shape: Any) -> Any:
     """A tensor that holds a shape as a list of scalars, and anything else as it is."""
     if not is_graph(shape):
@@ -56,6 +64,8 @@ def dimensions(op: str, shape: Any) -> Any:
 
 
 def unwrap(thing: Any) -> Any:
+    if isinstance(thing, Wrapper):
+        return _SAME(thing)
     if isinstance(thing, relay.TupleWrapper):
         return thing.astuple()
     return to_numpy(thing) if isinstance(thing, tvm.nd.NDArray) else thing
@@ -65,31 +75,14 @@ def like(result: Graph, arguments: Iterable[Any]) -> Graph:
     return result
 
 
-def parts(thing: Any) -> list[Graph] | None:
-    return list(thing) if isinstance(thing, (relay.Tuple, relay.TupleWrapper)) else None
-
-
 def fields(thing: Any) -> list[Graph] | None:
     """The parts of a tuple, or None for anything else."""
     if isinstance(thing, (relay.Tuple, relay.TupleWrapper)):
-        return list(thing)
+        return list(unwrap(thing).fields)
     found = _inferred(thing) if is_graph(thing) else None
     return (
         [relay.TupleGetItem(thing, n) for n in range(len(found.fields))] if isinstance(found, relay.TupleType) else None
     )
-
-
-def row_sum(x: Graph) -> Graph:
-    return relay.sum(x, -1, keepdims=True)
-
-
-def joined(parts: Sequence[Graph], shape: Sequence[int]) -> Graph:
-    """Concatenated along the last axis, and reshaped."""
-    return relay.reshape(relay.concatenate(list(parts), -1), list(shape))
-
-
-def pair(*parts: Graph) -> Graph:
-    return relay.Tuple(list(parts))
 
 
 def to_device(array: np.ndarray, device: Any) -> Any:
@@ -149,12 +142,17 @@ def _stands_alone(expr: Graph) -> bool:
         if node in seen or isinstance(node, relay.Constant) or node._checked_type_ is not None:
             continue
         seen.add(node)
-        if isinstance(node, relay.Call) and isinstance(node.op, tvm.ir.Op):
-            stack += node.args
+        if isinstance(node, relay.Call):
+            stack += [*node.args, *([] if isinstance(node.op, tvm.ir.Op) else [node.op])]
         elif isinstance(node, relay.Tuple):
             stack += node.fields
         elif isinstance(node, relay.TupleGetItem):
             stack.append(node.tuple_value)
+        elif isinstance(node, (relay.Let, relay.If, relay.Function)):
+            stack += relay.analysis.free_vars(node)
+            nodes: list[Graph] = []
+            relay.analysis.post_order_visit(node, nodes.append)
+            stack += [inner for inner in nodes if isinstance(inner, relay.GlobalVar)]
         elif getattr(node, "type_annotation", None) is None:
             return False
     return True

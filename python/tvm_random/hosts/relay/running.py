@@ -15,7 +15,7 @@ from tvm.runtime.vm import Executable, VirtualMachine
 
 from topi_kernels._tvm import own_dtype
 
-from .build import compile_kernel, export
+from .build import export
 from .exprs import to_device, to_numpy
 
 
@@ -50,21 +50,18 @@ class Runner:
         return [to_numpy(self.graph.get_output(n)) for n in range(self.graph.get_num_outputs())]
 
 
-runner = Runner
-
-
 def _flat(result: Any) -> list[np.ndarray]:
     return [to_numpy(result)] if isinstance(result, tvm.nd.NDArray) else [x for field in result for x in _flat(field)]
 
 
-def kernel_runner(function: Any, target: Any) -> Callable[..., np.ndarray]:
-    """Calls a PrimFunc on NumPy arrays, and returns what it leaves in the last."""
-    built, device = _runnable(compile_kernel(function, target), target), tvm.device(target.get_target_device_type(), 0)
+def kernel_runner(compiled: Any, target: Any) -> Callable[..., None]:
+    kernel, device = _runnable(compiled, target)["kernel"], tvm.device(target.get_target_device_type(), 0)
+    if target.kind.name == "llvm":
+        return lambda *arrays: kernel(*map(_view, arrays))
 
-    def run(*arrays: np.ndarray) -> np.ndarray:
-        tensors = [to_device(array, device) for array in arrays]
-        built["kernel"](*tensors)
-        return to_numpy(tensors[-1])
+    def run(*arrays: np.ndarray) -> None:
+        kernel(*(tensors := [to_device(array, device) for array in arrays]))
+        arrays[-1][...] = to_numpy(tensors[-1])
 
     return run
 
@@ -78,12 +75,12 @@ def _view(array: np.ndarray) -> Any:
     return view
 
 
-def array_runner(compiled: Any, target: Any) -> Callable[..., list[np.ndarray]]:
+def runner(compiled: Any, target: Any) -> Callable[..., list[np.ndarray]]:
     """Relay's executors insist on aligned tensors, and reuse their own. So each is copied once."""
-    runner = Runner(compiled, target)
-    if target.kind.name != "llvm" or runner.graph is None:
-        return lambda *arrays: runner({f"arg{n}": array for n, array in enumerate(arrays)})
-    graph, inputs = runner.graph, dict[int, np.ndarray]()
+    copying = Runner(compiled, target)
+    if target.kind.name != "llvm" or copying.graph is None:
+        return lambda *arrays: copying({f"arg{n}": array for n, array in enumerate(arrays)})
+    graph, inputs = copying.graph, dict[int, np.ndarray]()
     outputs = [_shared(graph.get_output(n)) for n in range(graph.get_num_outputs())]
 
     def run(*arrays: np.ndarray) -> list[np.ndarray]:
@@ -106,8 +103,3 @@ def _shared(tensor: Any) -> np.ndarray:
     memory: Any = (ctypes.c_char * size).from_address(contents.data + contents.byte_offset)
     memory.owner = tensor
     return np.frombuffer(memory, dtype).reshape(tensor.shape)
-
-
-def in_place(compiled: Any) -> Callable[..., None]:
-    kernel = compiled["kernel"]
-    return lambda *arrays: kernel(*map(_view, arrays))

@@ -1,4 +1,4 @@
-"""Keeps our finished kernels from two of TVM's tools that take no notice of `is_scheduled`, and have no other hook."""
+"""All that importing this package changes in TVM. Each function says why."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ def _is_ours(function: Any) -> bool:
     return isinstance(function, tvm.tirx.PrimFunc) and OUR_KERNEL in function.attrs
 
 
-def _shield_from_tuning() -> None:
+def _keep_from_tuning() -> None:
     """MetaSchedule makes a task of every function, and skips one only if its module is marked as scheduled."""
     name = "tvm.s_tir.meta_schedule.normalize_mod"
     stock = tvm_ffi.get_global_func(name)
@@ -29,7 +29,7 @@ def _shield_from_tuning() -> None:
     tvm_ffi.register_global_func(name, as_task, override=True)
 
 
-def _shield_from_narrowing() -> None:
+def _keep_from_narrowing() -> None:
     """ForceNarrowIndexToInt32 takes every int64 for an index. In a draw, some are the values."""
     stock = _ffi_api.ForceNarrowIndexToInt32
 
@@ -71,7 +71,7 @@ def _hidden_callee(function: Any, variables: Any, target_index: int) -> str | No
     return reached.get(result.fields[target_index] if isinstance(result, relax.Tuple) else result)
 
 
-def shield() -> None:
-    _shield_from_tuning()
-    _shield_from_narrowing()
+def patch_tvm() -> None:
+    _keep_from_tuning()
+    _keep_from_narrowing()
     _refuse_hidden_gradients()

@@ -1,4 +1,4 @@
-"""Relay's quantizer fails on a weight that is not a constant, with an empty assertion and no hook before it."""
+"""All that importing this package changes in TVM. Each function says why."""
 
 from __future__ import annotations
 
@@ -13,9 +13,14 @@ from .ops import parse
 from .rewriting import nodes_of, op_name
 
 
-def shield() -> None:
+def patch_tvm() -> None:
     _complete_shape_functions()
     _keep_erf_in_float64()
+    _explain_drawn_weights()
+
+
+def _explain_drawn_weights() -> None:
+    """The quantizer fails on a weight that is not a constant, with an empty assertion and no hook before it."""
     stock = _calibrate._set_params
 
     def set_scales(mod: Any, *arguments: Any) -> Any:

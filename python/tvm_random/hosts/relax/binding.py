@@ -1,17 +1,14 @@
-"""What it takes to run a Python function on Relax's expressions."""
+"""Binds the calls of a nested expression to variables, as Relax's normal form needs."""
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager
 from typing import Any
 
-import tvm
 from tvm import relax
 
 from topi_kernels.fusion.graph import postorder
 
 from ...core.op import Graph
-from ..truth import without_truth
 
 
 def operands_of(expr: Graph) -> list[Graph]:
@@ -20,6 +17,14 @@ def operands_of(expr: Graph) -> list[Graph]:
     if isinstance(expr, relax.TupleGetItem):
         return [expr.tuple_value]
     return list(expr.fields) if isinstance(expr, relax.Tuple) else []
+
+
+def with_operands(node: Graph, operands: list[Graph]) -> Graph:
+    if isinstance(node, relax.Call):
+        return relax.Call(node.op, operands, node.attrs, node.ty_args)
+    if isinstance(node, relax.TupleGetItem):
+        return relax.TupleGetItem(operands[0], node.index)
+    return relax.Tuple(operands) if isinstance(node, relax.Tuple) else node
 
 
 class TraceBuilder(relax.BlockBuilder):
@@ -45,7 +50,3 @@ def bound(builder: Any, expr: Graph) -> Graph:
     return (
         builder.bound(expr) if isinstance(builder, TraceBuilder) else builder.normalize(relax.Tuple([expr])).fields[0]
     )
-
-
-def tracing() -> AbstractContextManager[None]:
-    return without_truth(tvm.ir.expr.ExprWithOp)

@@ -1,0 +1,138 @@
+"""NumPy's reductions and running results."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from topi_kernels.lang.floats import carrier
+
+from .core import FUNCTIONS, Array, asarray, implements, operand, stock
+from .elementwise import is_float
+from .shapes import along, concatenate, fixed_size
+
+
+def _axes(a: Array, axis: Any) -> list[int]:
+    return list(range(a.ndim) if axis is None else sorted(normalize_axis_tuple(axis, a.ndim)))
+
+
+def _reduced(name: str, a: Array, axis: Any, keepdims: bool) -> Array:
+    """TVM reduces no bools, and takes an empty list of axes for all of them."""
+    if a.dtype == bool:
+        return _reduced({"sum": "max", "prod": "min"}.get(name, name), a.astype("uint8"), axis, keepdims).astype(bool)
+    return stock(name, a, axes, keepdims=bool(keepdims)) if (axes := _axes(a, axis)) else asarray(a)
+
+
+def _total_dtype(a: Array, dtype: Any) -> np.dtype:
+    return np.sum(np.zeros(1, a.dtype), dtype=dtype).dtype
+
+
+def _total(name: str, a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
+    return _reduced(name, a.astype(_total_dtype(a, dtype)), axis, keepdims)
+
+
+def _extreme(name: str, a: Array, axis: Any = None, *, keepdims: bool = False, initial: Any = None) -> Array:
+    result = _reduced(name, a, axis, keepdims)
+    return result if initial is None else getattr(np, f"{name}imum")(result, asarray(initial, a.dtype))
+
+
+def _place_of(name: str, a: Array, axis: int | None = None, *, keepdims: bool = False) -> Array:
+    if axis is None:
+        return _place_of(name, a.ravel(), 0).reshape([1] * a.ndim * keepdims)
+    return stock(name, a, normalize_axis_index(axis, a.ndim), keepdims=bool(keepdims)).astype("int64")
+
+
+def _running(name: str, a: Array, axis: int | None = None, dtype: Any = None) -> Array:
+    a = (a.ravel() if axis is None or not a.ndim else a).astype(_total_dtype(a, dtype))
+    return stock(name, a, normalize_axis_index(axis or 0, a.ndim))
+
+
+def _running_extreme(ufunc: Any, array: Array, axis: int = 0) -> Array:
+    """Each round doubles how far back a result looks."""
+    for distance in (2**n for n in range((fixed_size("accumulate", array, axis) - 1).bit_length())):
+        done, later, earlier = (
+            along(array, axis, s) for s in (slice(distance), slice(distance, None), slice(-distance))
+        )
+        array = concatenate([done, ufunc(later, earlier)], axis)
+    return array
+
+
+@implements(np.mean)
+def _mean(a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
+    result = np.dtype(dtype or (a.dtype if is_float(a) else "float64"))
+    return _reduced(
+        "mean", a.astype(result).astype(result if "float" in result.name else "float64"), axis, keepdims
+    ).astype(result)
+
+
+@implements(np.var)
+def _var(a: Array, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
+    result = np.dtype(dtype or (a.dtype if is_float(a) else "float64"))
+    x, count = a.astype(carrier(result.name)), operand(math.prod(a.shape[n] for n in _axes(a, axis)))
+    spread = np.square(x - x.mean(axis, keepdims=True)).mean(axis, keepdims=keepdims)
+    if ddof:
+        with np.errstate(divide="ignore"):
+            spread = spread * asarray(np.divide(count, np.maximum(count - ddof, 0)), spread.dtype)
+    return spread.astype(result)
+
+
+@implements(np.std)
+def _std(a: Array, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
+    result = np.dtype(dtype or (a.dtype if is_float(a) else "float64"))
+    return np.sqrt(_var(a, axis, carrier(result.name), ddof=ddof, keepdims=keepdims)).astype(result)
+
+
+@implements(np.average)
+def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = False) -> Array:
+    a = asarray(a)
+    if weights is None:
+        return a.mean(axis, keepdims=keepdims)
+    weights = asarray(weights)
+    if weights.ndim != a.ndim:
+        if axis is None or weights.ndim != 1:
+            raise TypeError("average: weights must have the shape of a, or be a vector for one axis.")
+        weights = np.moveaxis(weights[(..., *[None] * (a.ndim - 1))], 0, axis)
+    dtype = np.result_type(a.dtype, weights.dtype, *(() if is_float(a) else ("float64",)))
+    weights = weights.astype(dtype)
+    return (a * weights).sum(axis, keepdims=keepdims) / weights.sum(axis, keepdims=keepdims)
+
+
+@implements(np.linalg.norm)
+def _norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
+    dtype = x.dtype if is_float(x) else np.dtype("float64")
+    size = abs(x.astype(carrier(dtype.name)))
+    if ord not in (None, "fro") and (len(_axes(x, axis)) != 1 or ord not in (1, 2, math.inf)):
+        raise ValueError(f"norm: ord must be None or 'fro', or 1, 2 or inf along one axis, got {ord!r}.")
+    if ord in (1, math.inf):
+        return (size.sum if ord == 1 else size.max)(axis, keepdims=keepdims).astype(dtype)
+    return np.sqrt((size * size).sum(axis, keepdims=keepdims)).astype(dtype)
+
+
+def _first_axis_by_default(function: Any) -> Any:
+    return lambda array, axis=0, dtype=None, **options: function(
+        array if dtype is None else array.astype(dtype), axis, **options
+    )
+
+
+for _name, _ufunc in (("sum", np.add), ("prod", np.multiply)):
+    FUNCTIONS[getattr(np, _name)] = functools.partial(_total, _name)
+    FUNCTIONS[getattr(np, f"cum{_name}")] = functools.partial(_running, f"cum{_name}")
+    FUNCTIONS[_ufunc, "reduce"] = lambda array, axis=0, name=_name, **options: _total(name, array, axis, **options)
+    FUNCTIONS[_ufunc, "accumulate"] = lambda array, axis=0, dtype=None, name=_name: _running(
+        f"cum{name}", array, axis, dtype
+    )
+for _name, _ufunc in (("max", np.maximum), ("min", np.minimum)):
+    FUNCTIONS[getattr(np, _name)] = FUNCTIONS[getattr(np, f"a{_name}")] = functools.partial(_extreme, _name)
+    FUNCTIONS[getattr(np, f"arg{_name}")] = functools.partial(_place_of, f"arg{_name}")
+    FUNCTIONS[_ufunc, "reduce"] = _first_axis_by_default(getattr(np, _name))
+    FUNCTIONS[_ufunc, "accumulate"] = functools.partial(_running_extreme, _ufunc)
+FUNCTIONS[np.any] = lambda a, axis=None, *, keepdims=False: _reduced("max", a.astype(bool), axis, keepdims)
+FUNCTIONS[np.all] = lambda a, axis=None, *, keepdims=False: _reduced("min", a.astype(bool), axis, keepdims)
+FUNCTIONS[np.count_nonzero] = lambda a, axis=None, *, keepdims=False: a.astype(bool).sum(axis, keepdims=keepdims)
+FUNCTIONS[np.ptp] = lambda a, axis=None, *, keepdims=False: (
+    a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims)
+)

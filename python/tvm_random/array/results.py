@@ -1,0 +1,32 @@
+"""Gives an operator's results in the form that its caller works with."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from ..core.op import Graph
+from ..hosts import host
+from .core import TRACING, Array, wrap
+
+
+class _Arrays(host.Tuple):  # type: ignore[name-defined]
+    """A tuple of the graph whose fields are Arrays."""
+
+    def __getitem__(self, index: int) -> Array:
+        return wrap(self.fields[index])
+
+
+def like(result: Graph, arguments: Iterable[Any]) -> Graph:
+    """An `nn.Tensor` or an Array if any argument is one, and inside `jit` an Array."""
+    given = list(arguments)
+    result = host.like(host.unwrap(result), given)
+    is_array = host.is_graph(result) and (TRACING.get() or any(isinstance(x, Array) for x in given))
+    return wrap(result) if is_array else result
+
+
+def pair(*parts: Graph) -> Graph:
+    """A tuple that also unpacks in Python."""
+    if not all(map(host.is_graph, parts)):
+        return tuple(like(part, parts) for part in parts)
+    return (_Arrays if any(isinstance(part, Array) for part in parts) else host.Tuple)(list(parts))

@@ -1,0 +1,246 @@
+"""NumPy's functions that arrange elements, and those that make an array like another."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import numbers
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from topi_kernels import extents
+
+from ..hosts import host
+from .core import FUNCTIONS, Array, asarray, implements, operand, stock, wrap
+from .elementwise import common_dtype
+
+FUNCTIONS[np.shape] = lambda a: a.shape
+FUNCTIONS[np.ndim] = lambda a: a.ndim
+FUNCTIONS[np.size] = lambda a, axis=None: a.size if axis is None else a.shape[axis]
+FUNCTIONS[np.copy] = lambda a: asarray(a)
+FUNCTIONS[np.astype] = lambda x, dtype, copy=True: x.astype(dtype)
+FUNCTIONS[np.result_type] = lambda *arrays: np.result_type(
+    *(common_dtype(x) if isinstance(x, Array) else x for x in arrays)
+)
+
+
+def _sizes(shape: Any) -> list[Any]:
+    """Ints, and run-time sizes."""
+    given = (
+        shape if isinstance(shape, (tuple, list)) or np.ndim(shape if isinstance(shape, np.ndarray) else 0) else [shape]
+    )
+    return [n if isinstance(n, Array) or host.is_dimension(n) else operator.index(n) for n in given]
+
+
+def fixed_size(name: str, x: Array, axis: int) -> int:
+    if not extents.known(size := x.type.shape[axis]):
+        raise ValueError(f"{name}: axis {axis} of {x.type} must have a fixed size. Use the host's operators for it.")
+    return size
+
+
+def _stand_in(x: Array) -> np.ndarray:
+    """For NumPy to check a change of shape on. It takes no memory."""
+    return np.broadcast_to(False, x.shape)
+
+
+@implements(np.reshape)
+def _reshape(a: Array, shape: Any, order: str = "C") -> Array:
+    sizes = _sizes(shape)
+    if order != "C":
+        raise ValueError(f"reshape: order must be 'C', got {order!r}. Transpose before and after.")
+    if extents.known(*a.type.shape, *sizes):
+        sizes = list(_stand_in(a).reshape(sizes).shape)
+        if tuple(sizes) == a.shape:
+            return asarray(a)
+    return wrap(host.operators.reshape(a, list(map(host.unwrap, sizes))))
+
+
+@implements(np.ravel)
+def _ravel(a: Array) -> Array:
+    return a if a.ndim == 1 else a.reshape(-1)
+
+
+@implements(np.transpose)
+def _transpose(a: Array, axes: Any = None) -> Array:
+    order = tuple(range(a.ndim))[::-1] if axes is None else normalize_axis_tuple(axes, a.ndim)
+    if len(order) != a.ndim:
+        raise ValueError(f"transpose: axes must name each of the {a.ndim} axes of the array, got {axes}.")
+    return asarray(a) if order == tuple(range(a.ndim)) else wrap(host.operators.transpose(a, list(order)))
+
+
+@implements(np.swapaxes)
+def _swapaxes(a: Array, axis1: int, axis2: int) -> Array:
+    first, second = (normalize_axis_index(axis, a.ndim) for axis in (axis1, axis2))
+    return a.transpose([{first: second, second: first}.get(axis, axis) for axis in range(a.ndim)])
+
+
+@implements(np.moveaxis)
+def _moveaxis(a: Array, source: Any, destination: Any) -> Array:
+    return a.transpose(np.moveaxis(np.empty(range(a.ndim)), source, destination).shape)
+
+
+@implements(np.expand_dims)
+def _expand_dims(a: Array, axis: Any) -> Array:
+    for place in sorted(normalize_axis_tuple(axis, a.ndim + np.size(axis))):
+        a = stock("expand_dims", a, place)
+    return a
+
+
+@implements(np.squeeze)
+def _squeeze(a: Array, axis: Any = None) -> Array:
+    ones = [n for n, size in enumerate(a.type.shape) if extents.is_exactly(size, 1)]
+    axes = ones if axis is None else list(normalize_axis_tuple(axis, a.ndim))
+    if not set(axes) <= set(ones):
+        raise ValueError(f"squeeze: only an axis of size 1 can be removed, but got axis={axis} for {a.type}.")
+    return stock("squeeze", a, axes) if axes else asarray(a)
+
+
+@implements(np.broadcast_to)
+def _broadcast_to(array: Array, shape: Any) -> Array:
+    sizes = _sizes(shape)
+    if extents.known(*array.type.shape, *sizes):
+        if not np.broadcast_to(_stand_in(array), sizes).size:
+            return asarray(np.empty(sizes, array.dtype))
+        if tuple(sizes) == array.shape:
+            return asarray(array)
+    return wrap(host.operators.broadcast_to(array, list(map(host.unwrap, sizes))))
+
+
+@implements(np.broadcast_arrays)
+def broadcast_arrays(*args: Any) -> tuple[Array, ...]:
+    arrays = list(map(asarray, args))
+    model = np.broadcast_shapes(*([n if extents.known(n) else 1 for n in x.type.shape] for x in arrays))
+    symbols = {n - x.ndim: size for x in arrays for n, size in enumerate(x.shape) if not extents.known(size)}
+    shape = [symbols.get(n - len(model), 1) if size == 1 else size for n, size in enumerate(model)]
+    return tuple(_broadcast_to(x, shape) for x in arrays)
+
+
+@implements(np.full_like)
+def _full_like(a: Array, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Array:
+    value = operand(fill_value)
+    value = asarray(value if isinstance(value, Array) else np.asarray(value).astype(dtype or a.dtype), dtype or a.dtype)
+    if shape is None and not extents.known(*a.type.shape):
+        return stock("zeros_like", a).astype(value.dtype) + value  # So Relay keeps the sizes that it knows.
+    return _broadcast_to(value, a.shape if shape is None else shape)
+
+
+FUNCTIONS[np.zeros_like] = lambda a, dtype=None, *, shape=None: _full_like(a, 0, dtype, shape=shape)
+FUNCTIONS[np.ones_like] = lambda a, dtype=None, *, shape=None: _full_like(a, 1, dtype, shape=shape)
+
+
+@implements(np.concatenate)
+def concatenate(arrays: Sequence[Any], axis: int | None = 0, *, dtype: Any = None) -> Array:
+    parts = [asarray(x).ravel() if axis is None else asarray(x) for x in arrays]
+    axis, dtype = normalize_axis_index(axis or 0, parts[0].ndim), dtype or common_dtype(*parts)
+    others = [[n for place, n in enumerate(x.type.shape) if place != axis] for x in parts]
+    sizes = zip(*others, strict=False)
+    if len({x.ndim for x in parts}) > 1 or any(len(set(filter(extents.known, each))) > 1 for each in sizes):
+        shapes = ", ".join(str(x.type) for x in parts)
+        raise ValueError(f"concatenate: the arrays may differ only along axis {axis}, got {shapes}.")
+    parts = [x.astype(dtype) for x in parts if not extents.is_exactly(x.type.shape[axis], 0)] or parts[:1]
+    return wrap(host.operators.concatenate(list(map(host.unwrap, parts)), axis)) if parts[1:] else parts[0]
+
+
+@implements(np.stack)
+def _stack(arrays: Sequence[Any], axis: int = 0, *, dtype: Any = None) -> Array:
+    return concatenate([np.expand_dims(asarray(x), axis) for x in arrays], axis, dtype=dtype)
+
+
+def _at_least(rank: int, x: Any) -> Array:
+    return asarray(x)[(None,) * (rank - asarray(x).ndim)]
+
+
+FUNCTIONS[np.atleast_1d] = lambda a: _at_least(1, a)
+FUNCTIONS[np.atleast_2d] = lambda a: _at_least(2, a)
+FUNCTIONS[np.hstack] = lambda tup: concatenate([_at_least(1, x) for x in tup], int(asarray(tup[0]).ndim > 1))
+FUNCTIONS[np.vstack] = lambda tup: concatenate([_at_least(2, x) for x in tup])
+FUNCTIONS[np.column_stack] = lambda tup: concatenate([x if np.ndim(x) > 1 else _at_least(2, x).T for x in tup], 1)
+FUNCTIONS[np.append] = lambda arr, values, axis=None: concatenate([arr, values], axis)
+
+
+def along(x: Array, axis: int, index: Any) -> Array:
+    return x[(*[slice(None)] * normalize_axis_index(axis, x.ndim), index)]
+
+
+def _splitter(original: Any) -> Any:
+    def split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+        parts = original(np.arange(fixed_size("split", ary, axis)), indices_or_sections)
+        return [along(ary, axis, slice(part[0], part[-1] + 1) if part.size else slice(0)) for part in parts]
+
+    return split
+
+
+FUNCTIONS.update({function: _splitter(function) for function in (np.split, np.array_split)})
+
+
+@implements(np.flip)
+def _flip(m: Array, axis: Any = None) -> Array:
+    for place in range(m.ndim) if axis is None else normalize_axis_tuple(axis, m.ndim):
+        m = wrap(host.operators.flip(m, place))
+    return m
+
+
+@implements(np.roll)
+def _roll(a: Array, shift: Any, axis: Any = None) -> Array:
+    """The shift may be an Array."""
+    if axis is None:
+        return _roll(a.ravel(), shift, 0).reshape(a.shape)
+    shifts, axes = (x if isinstance(x, (tuple, list)) else [x] for x in (shift, axis))
+    for n in range(max(len(shifts), len(axes))):
+        step, place = shifts[n % len(shifts)], axes[n % len(axes)]
+        size = fixed_size("roll", a, place)
+        if isinstance(step, numbers.Integral):
+            a = concatenate(np.split(a, [-int(step) % size], place)[::-1], place)
+        else:
+            a = along(a, place, (np.arange(size) - asarray(step)) % size)
+    return a
+
+
+@implements(np.repeat)
+def _repeat(a: Array, repeats: Any, axis: int | None = None) -> Array:
+    a = a.ravel() if axis is None else a
+    return along(a, axis or 0, np.repeat(np.arange(fixed_size("repeat", a, axis or 0)), np.asarray(repeats)))
+
+
+@implements(np.tile)
+def _tile(A: Array, reps: Any) -> Array:
+    x = _at_least(len(counts := _sizes(reps)), A)
+    pairs = list(zip([1] * (x.ndim - len(counts)) + counts, x.shape, strict=True))
+    copies = np.broadcast_to(np.expand_dims(x, tuple(range(0, 2 * x.ndim, 2))), [*itertools.chain(*pairs)])
+    return copies.reshape(list(map(math.prod, pairs)))
+
+
+@implements(np.pad)
+def _pad(array: Array, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Array:
+    if mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
+        raise ValueError(f"pad: mode must be constant, edge, reflect, symmetric or wrap, got {mode!r}.")
+    values = np.broadcast_to(constant_values, (array.ndim, 2))
+    for axis, widths in enumerate(np.broadcast_to(pad_width, (array.ndim, 2)).tolist()):
+        if any(widths) and mode == "constant":
+            shapes = ([*array.shape[:axis], width, *array.shape[axis + 1 :]] for width in widths)
+            before, after = (_full_like(array, values[axis, n], shape=shape) for n, shape in enumerate(shapes))
+            array = concatenate([before, array, after], axis)
+        elif any(widths):
+            array = along(array, axis, np.pad(np.arange(fixed_size("pad", array, axis)), widths, mode))
+    return array
+
+
+@implements(np.diff)
+def _diff(a: Array, n: int = 1, axis: int = -1) -> Array:
+    for _ in range(n):
+        later, earlier = along(a, axis, slice(1, None)), along(a, axis, slice(-1))
+        a = later != earlier if a.dtype == bool else later - earlier
+    return a
+
+
+def _triangle(is_lower: bool, m: Array, k: int) -> Array:
+    mask = np.tri(fixed_size("tril", m, max(-2, -m.ndim)), fixed_size("tril", m, -1), k - (not is_lower), bool)
+    return np.where(mask == is_lower, m, np.zeros((), m.dtype))
+
+
+FUNCTIONS[np.tril] = lambda m, k=0: _triangle(True, m, k)
+FUNCTIONS[np.triu] = lambda m, k=0: _triangle(False, m, k)
