@@ -82,6 +82,9 @@ def sequence(statements: Sequence[Stmt]) -> Stmt:
 def allocate(buffers: Sequence[Buffer], body: Stmt, *, for_llvm: bool) -> Stmt:
     """On a CPU, TVM would take a local array from its workspace pool, where it cannot be kept in registers."""
 
+    if not buffers:
+        return body
+
     def stack_space(buffer: Buffer) -> Expr | None:
         if not for_llvm or buffer.scope() != "local":
             return None

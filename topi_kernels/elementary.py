@@ -44,7 +44,7 @@ LN2_HEAD, LN2_TAIL = 0.693359375, -2.1219444005469057e-4  # The head is short, s
 
 
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    x, total = x.stored(), const(coefficients[0], x.dtype)
+    total = const(coefficients[0], x.dtype)
     for coefficient in coefficients[1:]:
         total = total * x + coefficient
     return total
@@ -70,16 +70,18 @@ def _decompose(x: Value) -> tuple[Value, Value]:
     """(e, f) with x = 2**e (1 + f), and 1 + f within a factor sqrt(2) of 1."""
     integer, fraction = f"int{x.bits}", FRACTION_BITS[x.dtype]
     lowest = const(math.sqrt(0.5), x.dtype).view(integer)
-    above = (x.view(integer) - lowest).stored()
+    above = x.view(integer) - lowest
     exponent = (above >> fraction).to("int32").to(x.dtype)
-    return exponent.stored(), (((above & (1 << fraction) - 1) + lowest).view(x.dtype) - 1).stored()
+    return exponent, ((above & (1 << fraction) - 1) + lowest).view(x.dtype) - 1
 
 
 def _log(exponent: Value, f: Value) -> Value:
     if f.bits == 32:
         return exponent * math.log(2) + (f * f * polynomial(f, _LOG[32]) + f)
-    s = (f / (f + 2)).stored()
-    return exponent * math.log(2) + s * (s * s * polynomial(s * s, _LOG[64]) + 2)
+    s = f / (f + 2)
+    square = s * s
+    # Of two products, the stored one is rounded and the other goes into the FMA.
+    return exponent * math.log(2) + (s * (square * polynomial(square, _LOG[64]) + 2)).stored()
 
 
 def log(x: Value) -> Value:
@@ -89,15 +91,15 @@ def log(x: Value) -> Value:
 
 def log1p(x: Value) -> Value:
     """log(1 + x), for x above -1."""
-    exponent, f = _decompose(x + 1)
-    return _log(exponent, select(exponent.eq(0), x, f).stored())
+    exponent, f = _decompose(x.stored() + 1)  # No FMA: the sum must be of the rounded x.
+    return _log(exponent, select(exponent.eq(0), x, f))
 
 
 def _reduced_exp(x: Value) -> tuple[Value, Value]:
     """(k, m) with exp(x) = 2**k (1 + m)."""
-    k = round_even(x * (1 / math.log(2))).stored()
-    r = (k * -LN2_TAIL + (k * -LN2_HEAD + x)).stored()
-    return k.to("int32").stored(), (r * r * polynomial(r, EXP[x.bits]) + r).stored()
+    k = round_even(x * (1 / math.log(2)))
+    r = k * -LN2_TAIL + (k * -LN2_HEAD + x)
+    return k.to("int32"), r * r * polynomial(r, EXP[x.bits]) + r
 
 
 def _power_of_two(k: Value, dtype: str) -> Value:
@@ -108,20 +110,20 @@ def _power_of_two(k: Value, dtype: str) -> Value:
 def exp(x: Value) -> Value:
     """For any x but NaN."""
     limit = 110 if x.bits == 32 else 750
-    k, m = _reduced_exp(minimum(maximum(x, -limit), limit).stored())
+    k, m = _reduced_exp(minimum(maximum(x, -limit), limit))
     return (m + 1) * _power_of_two(k >> 1, x.dtype) * _power_of_two(k - (k >> 1), x.dtype)
 
 
 def decay(x: Value) -> Value:
     """exp(x) for x <= 0, stopping at exp(-80)."""
-    k, m = _reduced_exp(maximum(x, -80).stored())
+    k, m = _reduced_exp(maximum(x, -80))
     return (m + 1) * _power_of_two(k, x.dtype)
 
 
 def expm1(x: Value) -> Value:
     """exp(x) - 1 for x <= 0."""
-    k, m = _reduced_exp(maximum(x, -80).stored())
-    scale = _power_of_two(k, x.dtype).stored()
+    k, m = _reduced_exp(maximum(x, -80))
+    scale = _power_of_two(k, x.dtype)
     return m * scale + (scale - 1)
 
 
@@ -135,14 +137,14 @@ def polar(radius: Value, turn: Value) -> tuple[Value, Value]:
     """radius * (cos a, sin a), where the word `turn` is a as a fraction of the circle."""
     integer, bits = f"int{turn.bits}", turn.bits
     # Dropping the top bit leaves a signed angle within a quarter turn of 0. What that took off was 0 or half a turn.
-    doubled = (turn << 1).stored()
-    x = (doubled.to(integer).to(radius.dtype) * 2.0 ** (1 - bits)).stored()
-    radius, square = flip_sign(radius, turn ^ doubled).stored(), (x * x).stored()
+    doubled = turn << 1
+    x = doubled.to(integer).to(radius.dtype) * 2.0 ** (1 - bits)
+    radius, square = flip_sign(radius, turn ^ doubled), x * x
     return radius * polynomial(square, _COS[bits]), radius * x * polynomial(square, _SIN[bits])
 
 
 def high_product(a: Value, b: Value) -> Value:
     """The top 64 bits of the product of two uint64."""
-    (a0, a1), (b0, b1) = (((x & 0xFFFFFFFF).stored(), (x >> 32).stored()) for x in (a, b))
-    middle = (a1 * b0 + (a0 * b0 >> 32)).stored()
+    (a0, a1), (b0, b1) = ((x & 0xFFFFFFFF, x >> 32) for x in (a, b))
+    middle = a1 * b0 + (a0 * b0 >> 32)
     return a1 * b1 + (middle >> 32) + (a0 * b1 + (middle & 0xFFFFFFFF) >> 32)

@@ -15,8 +15,8 @@ from .lang.control import lanewise
 from .lang.floats import FRACTION_BITS, NARROW, SMALLEST_NORMAL, absolute, flip_sign, is_finite, round_even
 
 # fmt: off
-# -ln(erfc(x)) = x (2 / sqrt(pi) + x P(t)), where t is x, or for float64 x / 3 - 1. Past the reach, erf rounds to 1.
-_ERF_REACH = {32: 4, 64: 6}
+# -ln(erfc(x)) = x (2 / sqrt(pi) + x P(t)), where t is x, or for float64 x / 3 - 1. Past the limit, erf rounds to 1.
+_ERF_LIMIT = {32: 4, 64: 6}
 _ERF = {
     32: (4.13710698e-05, -0.000385943632, 0.00126615022, 0.00018488594, -0.0193060533, 0.10280857, 0.636617418),
     64: (
@@ -41,44 +41,42 @@ def _with_sign_of(x: Value, size: Value) -> Value:
 
 def _at_most(x: Value, limit: float) -> Value:
     """NaN stays NaN."""
-    return select(x > limit, limit, x).stored()
+    return select(x > limit, limit, x)
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    """Its even and its odd half side by side, since after a draw the CPU waits on latency."""
-    square, (odd, even) = (x * x).stored(), (coefficients[start::-2][::-1] for start in (-2, -1))
+    """Evaluates the even and the odd powers separately, which halves the chain of dependent operations."""
+    square, (odd, even) = x * x, (coefficients[start::-2][::-1] for start in (-2, -1))
     return elementary.polynomial(square, odd) * x + elementary.polynomial(square, even)
 
 
 def _split_exp(x: Value, ln2: Sequence[float]) -> tuple[Value, Value]:
     """(k, m) with exp(x) = 2**k (1 + m). Adding a large number rounds k, which is then the sum's lowest bits."""
     large = 1.5 * 2.0 ** FRACTION_BITS[x.dtype]
-    shifted = (x * (1 / math.log(2)) + large).stored()
-    k = (shifted - large).stored()
-    r = x
+    shifted = x * (1 / math.log(2)) + large
+    k = shifted - large
+    r = x.stored()  # If x is a product, it is rounded and k * part goes into the FMA.
     for part in ln2:
-        r = (k * -part + r).stored()
-    return shifted.view(f"uint{x.bits}").stored(), (r * r * _polynomial(r, elementary.EXP[x.bits]) + r).stored()
+        r = k * -part + r
+    return shifted.view(f"uint{x.bits}"), r * r * _polynomial(r, elementary.EXP[x.bits]) + r
 
 
 def _power_of_two(k: Value) -> Value:
     """Only the lowest bits of k count."""
     dtype = f"float{k.bits}"
-    return ((k << FRACTION_BITS[dtype]) + const(1, dtype).view(k.dtype)).view(dtype).stored()
+    return ((k << FRACTION_BITS[dtype]) + const(1, dtype).view(k.dtype)).view(dtype)
 
 
-def _rise(x: Value) -> Value:
+def _one_minus_exp(x: Value) -> Value:
     """1 - exp(x), for x from -80 to 0."""
-    k, m = _split_exp(x.stored(), [math.log(2)])  # Its rounding counts only for a large k, where 2**k is small.
+    k, m = _split_exp(x, [math.log(2)])  # Its rounding counts only for a large k, where 2**k is small.
     scale = _power_of_two(k)
     return (1 - scale) - m * scale
 
 
 def exp(x: Value) -> Value:
     limit = 110 if x.bits == 32 else 750
-    k, m = _split_exp(
-        _at_most(select(x < -limit, -limit, x).stored(), limit), (elementary.LN2_HEAD, elementary.LN2_TAIL)
-    )
+    k, m = _split_exp(_at_most(select(x < -limit, -limit, x), limit), (elementary.LN2_HEAD, elementary.LN2_TAIL))
     half = _power_of_two(k >> 1)
     return (m * half + half) * _power_of_two(k - (k >> 1))
 
@@ -86,32 +84,32 @@ def exp(x: Value) -> Value:
 def log(x: Value) -> Value:
     tiny = x < SMALLEST_NORMAL[x.dtype]
     shift = select(tiny, const(64, x.dtype), 0)
-    usual = elementary.log(select(tiny, x * 2.0**64, x).stored()) - shift * math.log(2)
+    usual = elementary.log(select(tiny, x * 2.0**64, x)) - shift * math.log(2)
     return select(x > 0, select(x < math.inf, usual, x), select(x >= 0, const(-math.inf, x.dtype), math.nan))
 
 
 def tanh(x: Value) -> Value:
-    t = _rise(_at_most(absolute(x).stored(), 40) * -2).stored()
+    t = _one_minus_exp(_at_most(absolute(x), 40) * -2)
     return _with_sign_of(x, t / (2 - t))
 
 
 def sigmoid(x: Value) -> Value:
-    small = exp((-absolute(x)).stored()).stored()
+    small = exp(-absolute(x)).stored()  # No FMA in small + 1.
     return select(x < 0, small, 1) / (small + 1)
 
 
 def erf(x: Value) -> Value:
-    size = _at_most(absolute(x).stored(), _ERF_REACH[x.bits])
+    size = _at_most(absolute(x), _ERF_LIMIT[x.bits])
     terms = [-c for c in _ERF[x.bits]]
-    rest = elementary.polynomial(size, terms) if x.bits == 32 else _polynomial((size * (1 / 3) - 1).stored(), terms)
-    return _with_sign_of(x, _rise((size * rest - 2 / math.sqrt(math.pi)) * size))
+    rest = elementary.polynomial(size, terms) if x.bits == 32 else _polynomial(size * (1 / 3) - 1, terms)
+    return _with_sign_of(x, _one_minus_exp((size * rest - 2 / math.sqrt(math.pi)) * size))
 
 
 def power(x: Value, y: Value) -> Value:
     """For float32, by way of float64."""
-    size = exp((log(absolute(x).to("float64").stored()) * y.to("float64")).stored()).to(x.dtype).stored()
-    whole, even = (round_even(n).stored() for n in (y, y * 0.5))
-    is_whole = ((whole <= y) & (whole >= y)).stored()
+    size = exp(log(absolute(x).to("float64")) * y.to("float64")).to(x.dtype)
+    whole, even = (round_even(n) for n in (y, y * 0.5))
+    is_whole = (whole <= y) & (whole >= y)
     signed = select(is_whole & (absolute(y - even * 2) > 0), _with_sign_of(x, size), size)
     usual = select((x < 0) & is_finite(x) & ~is_whole, math.nan, signed)
     is_one = (absolute(y) <= 0) | (absolute(x - 1) <= 0) | ((absolute(x + 1) <= 0) & (absolute(y) >= math.inf))
@@ -120,11 +118,11 @@ def power(x: Value, y: Value) -> Value:
 
 def _sine(x: Value, shift: float, scalar: Callable[[Expr], Expr]) -> Value:
     """sin(x + shift pi). A huge or infinite angle, or NaN, goes to the C library."""
-    wide = x.to("float64").stored()
-    turns = round_even(wide * (1 / math.pi) + shift).stored()
+    wide = x.to("float64")
+    turns = round_even(wide * (1 / math.pi) + shift)
     for part in _PI_PARTS[: 2 if x.bits == 32 else 3]:
-        wide = (wide - (turns - shift) * part).stored()
-    size = maximum(minimum(elementary.quarter_sine((wide * (2 / math.pi)).to(x.dtype).stored()), 1), -1)
+        wide = wide - (turns - shift) * part
+    size = maximum(minimum(elementary.quarter_sine((wide * (2 / math.pi)).to(x.dtype)), 1), -1)
     odd = maximum(minimum(turns, _LARGEST_ANGLE), -_LARGEST_ANGLE).to("int32").to(f"uint{x.bits}") << x.bits - 1
 
     def by_library() -> list[Value]:

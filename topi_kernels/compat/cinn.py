@@ -24,13 +24,13 @@ _LONG = 2**20  # A row that gets the largest thread group.
 
 def _times(a: Value, b: Value | int) -> Value:
     """a * b mod 2**31 - 1, by adding the product's high bits to its low ones."""
-    product = ((a & 0xFFFFFFFF) * (b & 0xFFFFFFFF)).stored()
-    folded = ((product & MODULUS) + (product >> 31)).stored()
-    return minimum(folded, folded - MODULUS).stored()
+    product = (a & 0xFFFFFFFF) * (b & 0xFFFFFFFF)
+    folded = (product & MODULUS) + (product >> 31)
+    return minimum(folded, folded - MODULUS)
 
 
 def _jump(state: Value, count: Value) -> Value:
-    steps = (count.to("uint64") % (MODULUS - 1)).stored()
+    steps = count.to("uint64") % (MODULUS - 1)
 
     def bit(n: Value, pair: list[Value]) -> list[Value]:
         x, power = pair
@@ -67,7 +67,7 @@ def fork(element: Element) -> Value:
 
 def canonical(element: Element) -> Value:
     first, second = (x.to("int32").to("float64") for x in element.raws)
-    return minimum(((first + unfused(second * MODULUS)) / float(MODULUS**2)).stored(), 1 - 2.0**-53)
+    return minimum((first + unfused(second * MODULUS)) / float(MODULUS**2), 1 - 2.0**-53)
 
 
 def uniform_double(element: Element, min: Operand, max: Operand) -> Value:
@@ -83,7 +83,7 @@ def _compact(threads: ThreadGroup, state: Cell, count: Extent, span: int, emit: 
     """The accepted draws, in order. A round takes as many as samples are missing, so it never takes too many."""
     width, done = max((MODULUS - 1) // span, 1), Cell(index(0))
     with repeat_while(lambda: done.peek() < index(count)):
-        window = (index(count) - done.peek()).stored()
+        window = index(count) - done.get()
         start, length = threads.share(window)
         first = _jump(state.get(), start)
 
@@ -97,7 +97,7 @@ def _compact(threads: ThreadGroup, state: Cell, count: Extent, span: int, emit: 
             return fold(length, [first, place], step)[1] - place
 
         before = threads.before(lambda: walk(index(0), lambda *_: None), "int64")
-        [accepted] = threads.combine([walk((done.get() + before).stored(), emit)], adding("int64"))
+        [accepted] = threads.combine([walk(done.get() + before, emit)], adding("int64"))
         done.set(done.peek() + accepted)
         state.set(_jump(state.get(), window))
 
@@ -111,7 +111,7 @@ def _one_by_one(state: Cell, count: Extent, span: int, emit: Any) -> None:
         with repeat_while(lambda: sample.peek() >= span):
             state.set(_times(state.get(), MULTIPLIER))
             with when(state.peek() < parts * width):
-                high = (state.peek() // width).stored()
+                high = state.get() // width
                 state.set(_times(state.get(), MULTIPLIER))
                 sample.set(high * MODULUS + state.peek())
         emit(n, sample.get())

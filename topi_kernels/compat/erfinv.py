@@ -40,14 +40,14 @@ _RANGES: dict[int, list[tuple[float, float, tuple[float, ...]]]] = {
 
 
 def erfinv(x: Value) -> Value:
-    w = (-log1p((x * -x).stored())).stored()
+    w = -log1p(x * -x)
     (_, centre, coefficients), *tails = _RANGES[x.bits]
 
     def far() -> list[Value]:
-        root, factor = sqrt(w).stored(), near
+        root, factor = sqrt(w), near
         for start, centre, coefficients in tails:
             factor = select(w < start, factor, polynomial(root - centre, coefficients))
         return [select(absolute(x) < 1, factor, select(absolute(x) > 1, math.nan, const(math.inf, x.dtype)))]
 
-    near = polynomial(w - centre, coefficients).stored()
+    near = polynomial(w - centre, coefficients)
     return lazy_select([near], (w >= tails[0][0]) | (absolute(x) >= 1), far)[0] * x

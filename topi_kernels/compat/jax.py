@@ -54,11 +54,11 @@ def _child(key: Sequence[Value], number: Value, count: Extent, partitionable: bo
         return threefry(key, halves(number)[::-1], compact=True)
 
     def word(place: Value) -> Value:
-        early = (place < _u32(count)).stored()
-        block = select(early, place, place - _u32(count)).stored()
+        early = place < _u32(count)
+        block = select(early, place, place - _u32(count))
         return select(early, *threefry(key, [block, block + _u32(count)], compact=True))
 
-    return [word((_u32(number) * 2 + n).stored()) for n in range(2)]
+    return [word(_u32(number) * 2 + n) for n in range(2)]
 
 
 def split(context: KeyContext, partitionable: bool) -> list[Value]:
@@ -91,7 +91,7 @@ class Bits(Source):
         if self.partitionable:
             a, b = threefry(state, [const(0, "uint32") if extents.known(size) and size <= 2**32 else high, low])
             return [joined(b, a) if self.bits == 64 else (a ^ b).to(f"uint{self.bits}")]
-        second = (low + _u32(extents.ceil_div(self._words(size), 2))).stored()
+        second = low + _u32(extents.ceil_div(self._words(size), 2))
         if self.odd_counter_is_zero:
             second = select(second < _u32(self._words(size)), second, 0)
         a, b = threefry(state, [low, second])
@@ -128,7 +128,7 @@ def raw(element: Element) -> Value:
 
 
 def _rounded(x: Operand, dtype: str) -> Value:
-    return round_nearest(cast(x, carrier(dtype)), dtype).stored()
+    return round_nearest(cast(x, carrier(dtype)), dtype)
 
 
 def uniform(element: Element, minval: Operand, maxval: Operand) -> Value:
@@ -136,11 +136,11 @@ def uniform(element: Element, minval: Operand, maxval: Operand) -> Value:
     low, high = _rounded(minval, dtype), _rounded(maxval, dtype)
     width = _rounded(high - low, dtype)
     x = _rounded(_rounded(element.raw * width, dtype) + low, dtype) if dtype in NARROW else element.raw * width + low
-    return maximum(low, x.stored())
+    return maximum(low, x)
 
 
 def _quantile(v: Value, dtype: str) -> Value:
-    return _rounded(erfinv(v.stored()), dtype) * _rounded(math.sqrt(2), dtype)
+    return _rounded(erfinv(v), dtype) * _rounded(math.sqrt(2), dtype)
 
 
 def normal(element: Element) -> Value:
@@ -155,10 +155,10 @@ def truncated_normal(element: Element, lower: Operand, upper: Operand) -> Value:
         scaled = _rounded(bound / _rounded(math.sqrt(2), dtype), dtype)
         if "float64" in current_machine().lacks:
             return flip_sign(1 - upper_tail(absolute(scaled) * math.sqrt(2)) * 2, scaled.view("uint32"))
-        return 1 - upper_tail((scaled.to("float64") * math.sqrt(2)).stored()) * 2
+        return 1 - upper_tail(scaled.to("float64") * math.sqrt(2)) * 2
 
     x = _rounded(_quantile(uniform(element, erf(low), erf(high)), dtype), dtype)
-    return minimum(maximum(x, next_above(low, dtype).stored()), next_below(high, dtype).stored())
+    return minimum(maximum(x, next_above(low, dtype)), next_below(high, dtype))
 
 
 def bernoulli(element: Element, p: Operand) -> Value:
@@ -166,7 +166,7 @@ def bernoulli(element: Element, p: Operand) -> Value:
 
 
 def gumbel(element: Element) -> Value:
-    return -log(-_rounded(log(uniform(element, SMALLEST_NORMAL[element.dtype], 1).stored()), element.dtype))
+    return -log(-_rounded(log(uniform(element, SMALLEST_NORMAL[element.dtype], 1)), element.dtype))
 
 
 def score(element: Element, logits: Value) -> Value:
@@ -203,10 +203,10 @@ def randint(element: Element, minval: Operand, maxval: Operand) -> Value:
     (high, low), limits = element.raws, np.iinfo(element.dtype)
     least, most = Integer.of(limits.min), Integer.of(limits.max)
     first, last = Integer.of(minval).at_least(least).at_most(most), Integer.of(maxval, 1).at_most(most)
-    span = select(first <= last, last.word - first.word + 1, 1).to(low.dtype).stored()
+    span = select(first <= last, last.word - first.word + 1, 1).to(low.dtype)
 
     def reduced(x: Value) -> Value:
-        return select(span > 0, x % maximum(span, 1), x).stored()  # A span of 0 stands for the whole type.
+        return select(span > 0, x % maximum(span, 1), x)  # A span of 0 stands for the whole type.
 
     root = reduced(const(1 << low.bits // 2, low.dtype))
     return (first.word + reduced(reduced(high) * reduced(root * root) + reduced(low)).to("uint64")).to(element.dtype)

@@ -18,15 +18,15 @@ from .cumulative import search
 
 
 def block(key: Sequence[Value], counter: Sequence[Value]) -> list[Value]:
-    """It has the constants of Threefry-4x64, but another round."""
+    """Relay's block function, which has the constants of Threefry-4x64 but a different round."""
 
     def four_rounds(group: Value, state: list[Value]) -> list[Value]:
         k = state[4:]
-        v = [(state[j] + (k[j] + group.to("uint64") if j == 3 else k[j])).stored() for j in range(4)]
+        v = [state[j] + (k[j] + group.to("uint64") if j == 3 else k[j]) for j in range(4)]
         for r in range(4):
             a, b = (select((group % 2).eq(0), const(d[r], "uint64"), d[r + 4]) for d in ROTATIONS[4, 64])
-            x, z = (v[0] + v[1]).stored(), (v[2] + v[3]).stored()
-            v = [x, ((z + v[3]) ^ rotate(v[3], b)).stored(), z, ((x + v[1]) ^ rotate(v[1], a)).stored()]
+            x, z = v[0] + v[1], v[2] + v[3]
+            v = [x, (z + v[3]) ^ rotate(v[3], b), z, (x + v[1]) ^ rotate(v[1], a)]
         return [*v, *k[1:], k[0]]
 
     def rounds(words: list[Value]) -> list[Value]:
@@ -57,15 +57,15 @@ def _with_room(g: list[Value], count: Value) -> list[Value]:
 
 
 def advanced(context: KeyContext) -> list[Value]:
-    count = index(context.size).to("uint64").stored()
+    count = index(context.size).to("uint64")
     g = _with_room(context.key, count)
     return [*g[:6], const(0, "uint64"), g[7] + (count + 3 & ~3), *g[8:]]
 
 
 def _words(g: list[Value], number: Value, count: Extent) -> list[Value]:
-    whole = (index(count).to("uint64") >> 2).stored()
-    last = (number >= whole).stored()
-    step = select(last, 0, number).stored()
+    whole = index(count).to("uint64") >> 2
+    last = number >= whole
+    step = select(last, 0, number)
     return block(g[:4], [*(word + step for word in g[4:7]), g[7] + select(last, whole << 2, number)])
 
 
@@ -77,17 +77,17 @@ class Words(Source):
         return Layout(pack=4)
 
     def start(self, key: list[Value], size: Extent) -> Any:
-        return _with_room(key, index(extents.product([size, self.each])).to("uint64").stored())
+        return _with_room(key, index(extents.product([size, self.each])).to("uint64"))
 
     def values(self, state: Any, blocks: Blocks, size: Extent) -> Sequence[Value]:
         count = extents.product([size, self.each])
         words = _words(state, blocks.number, count)
         if self.each == 1:
             return words
-        later, skew = (blocks.number + (index(size).to("uint64") >> 2)).stored(), (index(size) % 4).stored()
+        later, skew = blocks.number + (index(size).to("uint64") >> 2), index(size) % 4
         rest = _words(state, later, count)
         if not extents.divides(4, size):
-            rest += _words(state, (later + 1).stored(), count)
+            rest += _words(state, later + 1, count)
             for step in (1, 2):
                 rest = [select((skew & step) > 0, rest[n + step], rest[n]) for n in range(len(rest) - step)]
         return words + rest[:4]
@@ -111,8 +111,8 @@ def uniform(element: Element, low: Operand, high: Operand) -> Value:
 
 def normal(element: Element, mean: Operand, scale: Operand) -> Value:
     size, turn = element.raws
-    radius = sqrt(log1p((-_unit(size, element.dtype)).stored()) * -2).stored()
-    return polar(radius, _fraction(turn, element.dtype).stored())[1] * element.real(scale) + element.real(mean)
+    radius = sqrt(log1p(-_unit(size, element.dtype)) * -2)
+    return polar(radius, _fraction(turn, element.dtype))[1] * element.real(scale) + element.real(mean)
 
 
 def multinomial(out: Memory, probs: Memory, units: Memory) -> None:

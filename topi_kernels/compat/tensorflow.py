@@ -22,8 +22,8 @@ class Words(Source):
         return Layout(pack=4)
 
     def start(self, key: list[Value], size: Extent) -> Any:
-        counter = [half for seed in key for half in halves(seed.to("uint64").stored())]
-        return [word.stored() for word in philox([const(word, "uint32") for word in _SCRAMBLE], counter)]
+        counter = [half for seed in key for half in halves(seed.to("uint64"))]
+        return philox([const(word, "uint32") for word in _SCRAMBLE], counter)
 
     def values(self, state: Any, blocks: Blocks, size: Extent) -> Sequence[Value]:
         return philox(state[:2], [*halves(blocks.number), *state[2:]])
@@ -37,8 +37,8 @@ def _unit(word: Value) -> Value:
 class Normals(Words):
     def values(self, state: Any, blocks: Blocks, size: Extent) -> Sequence[Value]:
         words = super().values(state, blocks, size)
-        radii = [quick_sqrt((log(maximum(_unit(word).stored(), 1e-7)) * -2).stored()).stored() for word in words[::2]]
-        return [z for r, word in zip(radii, words[1::2], strict=True) for z in polar(r, (word << 9).stored())[::-1]]
+        radii = [quick_sqrt(log(maximum(_unit(word), 1e-7)) * -2) for word in words[::2]]
+        return [z for r, word in zip(radii, words[1::2], strict=True) for z in polar(r, word << 9)[::-1]]
 
 
 def uniform(element: Element, minval: Operand, maxval: Operand) -> Value:
@@ -49,7 +49,7 @@ def uniform(element: Element, minval: Operand, maxval: Operand) -> Value:
 def randint(element: Element, minval: Operand, maxval: Operand) -> Value:
     """`minval` if the range is empty."""
     low, high = cast(minval, "int32"), cast(maxval, "int32")
-    span = select(low < high, high.to("uint32") - low.to("uint32"), 1).stored()
+    span = select(low < high, high.to("uint32") - low.to("uint32"), 1)
     return (low.to("uint32") + element.raw % span).to("int32")
 
 

@@ -67,19 +67,19 @@ def extend(out: Memory, state: Memory) -> None:
 
 
 def _tempered(x: Value) -> Value:
-    x = (x ^ x >> 11).stored()
-    x = (x ^ x << 7 & 0x9D2C5680).stored()
-    x = (x ^ x << 15 & 0xEFC60000).stored()
+    x = x ^ x >> 11
+    x = x ^ x << 7 & 0x9D2C5680
+    x = x ^ x << 15 & 0xEFC60000
     return x ^ x >> 18
 
 
 def _numbers(sequence: Memory, start: Value, lanes: int, bits: int) -> Value:
     """Consecutive outputs. One of 64 bits is two words, the high one first."""
     if bits == 32:
-        return _tempered(sequence.load_run(start, lanes)).stored()
-    both = [_tempered(sequence.load_run(start + n * lanes, lanes)).stored() for n in range(2)]
+        return _tempered(sequence.load_run(start, lanes))
+    both = [_tempered(sequence.load_run(start + n * lanes, lanes)) for n in range(2)]
     high, low = both if lanes == 1 else (shuffle(both, range(n, 2 * lanes, 2)) for n in range(2))
-    return joined(low, high).stored()
+    return joined(low, high)
 
 
 def _unit(number: Value) -> Value:
@@ -88,7 +88,7 @@ def _unit(number: Value) -> Value:
 
 
 def _normal_pair(size: Value, turn: Value) -> tuple[Value, Value]:
-    return polar(sqrt(log((1 - _unit(size)).stored()) * -2).stored(), (turn << (8 if turn.bits == 32 else 11)).stored())
+    return polar(sqrt(log(1 - _unit(size)) * -2), turn << (8 if turn.bits == 32 else 11))
 
 
 def _rows(out: Memory, sequence: Memory) -> tuple[Extent, Extent]:
@@ -111,7 +111,7 @@ def _elements(out: Memory, sequence: Memory, bits: int) -> Iterator[tuple[Span, 
 
 def rand(out: Memory, sequence: Memory, bits: int) -> None:
     with _elements(out, sequence, bits) as (span, _, number):
-        u = round_nearest(_unit(number), out.dtype).stored()
+        u = round_nearest(_unit(number), out.dtype)
         span.store(out, u if out.dtype == out.carrier else select(u < 1, u, 0))
 
 
@@ -143,7 +143,7 @@ def paired(size: Extent) -> Extent:
 
 
 def normal_words(size: Extent, dtype: str) -> Extent:
-    """Those of the groups of 16."""
+    """The number of words that the groups of 16 normal values use."""
     _, again, before = _sixteens(size, dtype)
     return (before + again * 16) * (2 if dtype == "float64" else 1)
 

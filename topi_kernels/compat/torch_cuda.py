@@ -36,14 +36,14 @@ def _fraction(bits: Value) -> Value:
 
 def _block_values(state: list[Value], step: Value, thread: Value, *, wide: bool, normal: bool) -> Sequence[Value]:
     """What one of torch's threads makes in one step of its loop."""
-    count = ((state[1] >> 2) + step).stored()
-    x = [w.stored() for w in philox(halves(state[0]), [*halves(count), thread.to("uint32"), const(0, "uint32")])]
+    count = (state[1] >> 2) + step
+    x = philox(halves(state[0]), [*halves(count), thread.to("uint32"), const(0, "uint32")])
     if not wide:
         return [z for n in (0, 2) for z in box_muller(*x[n : n + 2])[::-1]] if normal else [*map(open_unit, x)]
-    first, second = ((x[n].to("uint64") ^ x[n + 1].to("uint64") << 21).stored() for n in (0, 2))
+    first, second = (x[n].to("uint64") ^ x[n + 1].to("uint64") << 21 for n in (0, 2))
     if not normal:
         return [_fraction(first), _fraction(second)]
-    return polar(sqrt(log(_fraction(first)) * -2).stored(), (second << 11 | 1 << 10).stored())[::-1]
+    return polar(sqrt(log(_fraction(first)) * -2), second << 11 | 1 << 10)[::-1]
 
 
 @dataclass(frozen=True)
@@ -73,5 +73,5 @@ class Simple(Source):
 
 
 def rand(element: Element) -> Value:
-    u = round_nearest(element.raw, element.dtype).stored()
+    u = round_nearest(element.raw, element.dtype)
     return select(u < 1, u, 0)

@@ -19,14 +19,14 @@ class Units(jax.Units):
     odd_counter_is_zero: ClassVar[bool] = False
 
     def start(self, key: list[Value], size: Extent) -> Any:
-        return [word.to("uint32").stored() for word in key]
+        return [word.to("uint32") for word in key]
 
 
 def normal(element: Element) -> Value:
-    return erfinv((element.raw * 2 + (-1 + 2.0**-24)).stored()) * math.sqrt(2)
+    return erfinv(element.raw * 2 + (-1 + 2.0**-24)) * math.sqrt(2)
 
 
 def truncated_normal(element: Element) -> Value:
     """The constants are the normal distribution's mass below -2, and from there to 2."""
-    p = ((element.raw + 2.0**-126) * 0.954499736103642 + 0.022750131948179).stored()
-    return erfinv((p * 2 - 1).stored()) * math.sqrt(2)
+    p = (element.raw + 2.0**-126) * 0.954499736103642 + 0.022750131948179
+    return erfinv(p * 2 - 1) * math.sqrt(2)

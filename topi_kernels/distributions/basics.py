@@ -30,7 +30,7 @@ def open_unit(word: Value) -> Value:
 
 
 def box_muller(size: Value, turn: Value) -> tuple[Value, Value]:
-    return polar(quick_sqrt((log(open_unit(size)) * -2).stored()).stored(), turn)
+    return polar(quick_sqrt(log(open_unit(size)) * -2), turn)
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Normals(Words):
     """Standard normal values, each pair made from the two words whose places it takes."""
 
     def values(self, state: Any, blocks: Blocks, size: Extent) -> Sequence[Value]:
-        words = [word.stored() for word in super().values(state, blocks, size)]
+        words = list(super().values(state, blocks, size))
         pack = self.layout(size).pack
         for n in (n for n in range(len(words)) if n // pack % 2 == 0):
             words[n], words[n + pack] = box_muller(words[n], words[n + pack])
@@ -56,7 +56,7 @@ def valid_if(condition: Value, x: Value) -> Value:
 def checked(element: Element, parameter: Operand, holds: Callable[[Value], Value]) -> Value:
     """The parameter, or NaN where it is bad. A constant was checked as the graph was built."""
     x = element.real(parameter)
-    return valid_if(holds(x), x).stored() if isinstance(parameter, Value) else x
+    return valid_if(holds(x), x) if isinstance(parameter, Value) else x
 
 
 def scaled(element: Element, x: Value, scale: Operand, loc: Operand = 0) -> Value:
@@ -69,7 +69,7 @@ def scaled(element: Element, x: Value, scale: Operand, loc: Operand = 0) -> Valu
 def fresh_words(element: Element, attempt: Value, count: int, bits: int) -> list[Value]:
     """`count` words for one attempt, from as many successive blocks of the element's substream as they need."""
     blocks = -(-count * bits // 128)
-    return [word.stored() for n in range(blocks) for word in substream(element, attempt * blocks + n, bits)][:count]
+    return [word for n in range(blocks) for word in substream(element, attempt * blocks + n, bits)][:count]
 
 
 def first_accepted(

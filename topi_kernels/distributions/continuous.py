@@ -32,7 +32,7 @@ def _at_least(bound: Operand, dtype: str) -> Value:
         bound = const(
             float(np.nextafter(near, np.inf, dtype=near.dtype) if float(near) < bound else near), carrier(dtype)
         )
-    return round_up(bound if bound.dtype == carrier(dtype) else bound.to("float64").stored(), dtype).stored()
+    return round_up(bound if bound.dtype == carrier(dtype) else bound.to("float64"), dtype)
 
 
 def uniform(element: Element, low: Operand, high: Operand) -> Value:
@@ -41,12 +41,12 @@ def uniform(element: Element, low: Operand, high: Operand) -> Value:
         return truncate(u, dtype)
     start, end = element.real(low), element.real(high)
     first = _at_least(low, dtype)
-    last = next_below(round_nearest(end, dtype).stored(), dtype).stored()
-    shrink = select(is_finite(end - start), const(1, u.dtype), 0.5).stored()  # Halved, no two bounds overflow.
-    x = ((u * (end * shrink - start * shrink) + start * shrink) * (1 / shrink)).stored()
+    last = next_below(round_nearest(end, dtype), dtype)
+    shrink = select(is_finite(end - start), const(1, u.dtype), 0.5)  # Halved, no two bounds overflow.
+    x = (u * (end * shrink - start * shrink) + start * shrink) * (1 / shrink)
     x = round_down(x, dtype) if dtype in NARROW else x
     valid = (first <= last) & (absolute(start) <= LARGEST[dtype]) & (absolute(end) <= LARGEST[dtype])
-    return minimum(maximum(x, first), valid_if(valid, last).stored())
+    return minimum(maximum(x, first), valid_if(valid, last))
 
 
 def normal(element: Element, mean: Operand, scale: Operand) -> Value:
@@ -54,7 +54,7 @@ def normal(element: Element, mean: Operand, scale: Operand) -> Value:
 
 
 def lognormal(element: Element, mean: Operand, scale: Operand) -> Value:
-    x = normal(element, mean, scale).stored()
+    x = normal(element, mean, scale)
     return select(is_nan(x), x, exp(x))
 
 
@@ -65,14 +65,14 @@ def _unit_exponential(word: Value) -> Value:
 def exponential(element: Element, rate: Operand) -> Value:
     """-ln(u) / rate, with u in (0, 1] so that the result is finite."""
     rate = checked(element, rate, lambda r: (r > 0) & is_finite(r) & is_finite(1 / r))
-    return _unit_exponential(element.raw) * (1 / rate).stored()
+    return _unit_exponential(element.raw) * (1 / rate)
 
 
 def gumbel(element: Element, loc: Operand, scale: Operand) -> Value:
     """-ln(-ln(1 - u)): the long tail comes from small u, which are the finest."""
     u = open_unit(element.raw)
     u = minimum(u, 1 - 2.0 ** -(FRACTION_BITS[u.dtype] + 1))
-    return scaled(element, -log(-log1p((-u).stored())), scale, loc)
+    return scaled(element, -log(-log1p(-u)), scale, loc)
 
 
 def laplace(element: Element, loc: Operand, scale: Operand) -> Value:

@@ -25,7 +25,7 @@ def _search(word: Value, wanted: Value, first: Value, ratio: Callable[[Value], V
     count, k = Cell(const(0, "float64"), word.lanes), Cell(const(1, "float64"))
     with repeat_while(lambda: any_lane(left.peek() >= 0) & (k.peek() < _FARTHEST)):
         term.set(term.peek() * ratio(k.get()))
-        # Rounding can leave a sliver of [0, 1) past the last term that counts.
+        # The rounded probabilities can sum to less than 1, so negligible terms do not raise the count.
         count.set(select((left.peek() >= 0) & (term.peek() > 2.0**-60), k.peek(), count.peek()))
         left.set(left.peek() - term.peek())
         k.set(k.peek() + 1)
@@ -34,67 +34,67 @@ def _search(word: Value, wanted: Value, first: Value, ratio: Callable[[Value], V
 
 def _log_poisson(k: Value, rate: Value) -> Value:
     """ln(P(k) sqrt(2 pi (k + 1))) by Stirling's series, in a form where nothing large cancels."""
-    x = (k + 1).stored()
-    inverse, excess = (1 / x).stored(), (x - rate).stored()
+    x = k + 1
+    inverse, excess = 1 / x, x - rate
     series = inverse * polynomial(inverse * inverse, (1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12))
     correction = select(x < 2, 0.08106146679532726, select(x < 3, 0.04134069595540929, series))
-    return excess - k * log1p((excess / rate).stored()) - correction
+    return excess - k * log1p(excess / rate) - correction
 
 
 def _hat(element: Element, attempt: Value, a: Value, b: Value, centre: Value) -> tuple[Value, Value]:
     """A proposed count, and a uniform height under the hat there."""
     position, height = fresh_words(element, attempt, 2, 64)
-    u = (unit(position) - 0.5).stored()
-    inverse = (1 / maximum(0.5 - absolute(u), 2.0**-54)).stored()
-    return floor((a * 2 * inverse + b) * u + centre).stored(), open_unit(height) / (a * inverse * inverse + b)
+    u = unit(position) - 0.5
+    inverse = 1 / maximum(0.5 - absolute(u), 2.0**-54)
+    return floor((a * 2 * inverse + b) * u + centre), open_unit(height) / (a * inverse * inverse + b)
 
 
 def _count(element: Element, valid: Value, mean: Value, small: Callable[[Value], Value], large: Callable) -> Value:
-    lanes, few = element.raw.lanes, (valid & (mean < _SMALL)).stored()
+    lanes, few = element.raw.lanes, valid & (mean < _SMALL)
     [count] = lazy_select([const(-1, "float64").spread(lanes)], few, lambda: [small(few)])
     return first_accepted(lambda attempt: [large(attempt)], valid & ~few, count, lanes)
 
 
 def poisson(element: Element, rate: Operand) -> Value:
     """-1 for a rate that is negative, NaN or too large."""
-    mean = cast(rate, "float64").stored()
+    mean = cast(rate, "float64")
 
     def small(wanted: Value) -> Value:
-        return _search(element.raw, wanted, exp(-mean).stored(), lambda k: mean * (1 / k))
+        return _search(element.raw, wanted, exp(-mean), lambda k: mean * (1 / k))
 
     def large(attempt: Value) -> tuple[Value, Value]:
-        b = (sqrt(mean) * 2.53 + 0.931).stored()
-        k, height = _hat(element, attempt, (b * 0.02483 - 0.059).stored(), b, mean + 0.43)
+        b = sqrt(mean) * 2.53 + 0.931
+        k, height = _hat(element, attempt, b * 0.02483 - 0.059, b, mean + 0.43)
         height = height * (1.1328 / (b - 3.4) + 1.1239) * sqrt((k + 1) * math.tau)
-        return (k >= 0) & (log(height.stored()) <= _log_poisson(k, mean)), k
+        return (k >= 0) & (log(height) <= _log_poisson(k, mean)), k
 
     return _count(element, (mean >= 0) & (mean <= LARGEST_RATE[element.dtype]), mean, small, large).to(element.dtype)
 
 
 def binomial(element: Element, n: Operand, p: Operand) -> Value:
     """-1 for a p outside [0, 1], or an n that is negative, fractional or too large."""
-    trials, chance = cast(n, "float64").stored(), cast(p, "float64").stored()
+    trials, chance = cast(n, "float64"), cast(p, "float64")
     valid = (chance >= 0) & (chance <= 1) & (trials >= 0) & (trials <= MOST_TRIALS[element.dtype])
-    valid = (valid & (floor(trials) >= trials)).stored()
-    rarer = minimum(chance, 1 - chance).stored()
-    mean = (trials * rarer).stored()
+    valid = valid & (floor(trials) >= trials)
+    rarer = minimum(chance, 1 - chance)
+    mean = (trials * rarer).stored()  # No FMA: every use must see the same rounded mean.
 
     def small(wanted: Value) -> Value:
-        odds = (rarer / (1 - rarer)).stored()
-        first = exp(trials * log1p((-rarer).stored())).stored()
+        odds = rarer / (1 - rarer)
+        first = exp(trials * log1p(-rarer))
         return _search(element.raw, wanted, first, lambda k: maximum(trials - k + 1, 0) * odds * (1 / k))
 
     def weight(k: Value) -> tuple[Value, Value]:
         """(w, v) with P(k) in proportion to exp(w) / sqrt(v): a binomial is two Poisson counts with a given sum."""
-        return _log_poisson(k, mean) + _log_poisson((trials - k).stored(), trials - mean), (k + 1) * (trials - k + 1)
+        return _log_poisson(k, mean) + _log_poisson(trials - k, trials - mean), (k + 1) * (trials - k + 1)
 
     def large(attempt: Value) -> tuple[Value, Value]:
-        deviation = sqrt(mean * (1 - rarer)).stored()
-        b = (deviation * 2.53 + 1.15).stored()
-        k, height = _hat(element, attempt, (b * 0.0248 + rarer * 0.01 - 0.0873).stored(), b, mean + 0.5)
-        (w, v), (w_mode, v_mode) = weight(k), weight(floor((trials + 1) * rarer).stored())
+        deviation = sqrt(mean * (1 - rarer))
+        b = deviation * 2.53 + 1.15
+        k, height = _hat(element, attempt, b * 0.0248 + rarer * 0.01 - 0.0873, b, mean + 0.5)
+        (w, v), (w_mode, v_mode) = weight(k), weight(floor((trials + 1) * rarer))
         height = height * ((5.1 / b + 2.83) * deviation) * sqrt(v * (1 / v_mode))
-        return (k >= 0) & (k <= trials) & (log(height.stored()) <= w - w_mode), k
+        return (k >= 0) & (k <= trials) & (log(height) <= w - w_mode), k
 
     count = _count(element, valid, mean, small, large)
     return select(valid & (chance > 0.5), trials - count, count).to(element.dtype)

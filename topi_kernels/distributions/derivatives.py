@@ -31,21 +31,21 @@ def lognormal(element: Element, mean: Operand, scale: Operand, by: str) -> Value
 def _mills_ratio(x: Value) -> Value:
     """The normal's upper tail over its density, for x >= 0."""
     fraction = fold(16, [x], lambda n, rest: [x + (16 - n).to(x.dtype) / rest[0]])[0]
-    return select(x < 8, truncated.upper_tail(x) * exp(x * x * 0.5) * math.sqrt(2 * math.pi), 1 / fraction).stored()
+    return select(x < 8, truncated.upper_tail(x) * exp(x * x * 0.5) * math.sqrt(2 * math.pi), 1 / fraction)
 
 
 def _by_low(z: Value, low: Value, high: Value) -> Value:
     """The share of the mass that is above z, times the density at `low` over that at z."""
-    nearest = minimum(maximum(low, 0), high).stored()
+    nearest = minimum(maximum(low, 0), high)
 
     def density(x: Value) -> Value:  # Over that at the point nearest 0, so that far tails do not underflow.
-        return exp((nearest - x) * (nearest + x) * 0.5).stored()
+        return exp((nearest - x) * (nearest + x) * 0.5)
 
     def below(x: Value) -> Value:  # The mass from that point to x, in the same unit.
         mass = _mills_ratio(floats.absolute(nearest)) - select(
             is_finite(x), _mills_ratio(floats.absolute(x)) * density(x), 0
         )
-        return select(x < nearest, -mass, mass).stored()
+        return select(x < nearest, -mass, mass)
 
     top = below(high)
     return select(is_finite(low), (top - below(z)) / (top - below(low)) * density(low) / density(z), 0)
@@ -55,26 +55,26 @@ def truncated_normal(
     element: Element, low: Operand, high: Operand, mean: Operand, scale: Operand, by: str, absolute: bool = False
 ) -> Value:
     bounds = truncated.standardized(element, low, high, mean, scale)[:2] if absolute else map(element.real, (low, high))
-    a, b = (bound.to("float64").stored() for bound in bounds)
+    a, b = (bound.to("float64") for bound in bounds)
     if absolute:
         x = truncated.truncated_normal(element, low, high, mean, scale, absolute).to("float64")
-        z = ((x - element.real(mean).to("float64")) / element.real(scale).to("float64")).stored()
+        z = (x - element.real(mean).to("float64")) / element.real(scale).to("float64")
     else:
-        z = truncated.truncated_normal(element, low, high, 0, 1).to("float64").stored()
+        z = truncated.truncated_normal(element, low, high, 0, 1).to("float64")
     if by in ("low", "high"):
-        slope = _by_low(z, a, b) if by == "low" else _by_low((-z).stored(), (-b).stored(), (-a).stored())
+        slope = _by_low(z, a, b) if by == "low" else _by_low(-z, -b, -a)
         return slope if absolute else slope * element.real(scale).to("float64")
     if not absolute:
         return z if by == "scale" else z * 0 + 1
-    by_low, by_high = _by_low(z, a, b), _by_low((-z).stored(), (-b).stored(), (-a).stored())
+    by_low, by_high = _by_low(z, a, b), _by_low(-z, -b, -a)
     if by == "mean":
         return 1 - by_low - by_high
     return z - select(is_finite(a), a * by_low, 0) - select(is_finite(b), b * by_high, 0)
 
 
 def _digamma(x: Value) -> Value:
-    far = (x + 12).stored()
-    square = (1 / (far * far)).stored()
+    far = x + 12
+    square = 1 / (far * far)
     at_far = log(far) - 0.5 / far - square * polynomial(square, (1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12))
     return fold(12, [at_far], lambda n, total: [total[0] - 1 / (x + n.to(x.dtype))])[0]
 
@@ -84,34 +84,34 @@ def _log_slope(alpha: Value, g: Value, boost: Value) -> Value:
 
     It is the sum over n of x**n (digamma(alpha + n + 1) - ln x) / (alpha (alpha + 1) ... (alpha + n)).
     """
-    alpha, lanes = alpha.to("float64").stored(), g.lanes
-    log_x = (log(g.to("float64").stored()) + boost.to("float64")).stored()
-    x, valid = exp(log_x).stored(), (g > 0).stored()
-    summed = (valid & (alpha < _LARGE_ALPHA)).stored()
-    term, gap = Cell(1 / alpha, lanes), Cell(_digamma((alpha + 1).stored()) - log_x)
+    alpha, lanes = alpha.to("float64"), g.lanes
+    log_x = log(g.to("float64")) + boost.to("float64")
+    x, valid = exp(log_x), g > 0
+    summed = valid & (alpha < _LARGE_ALPHA)
+    term, gap = Cell(1 / alpha, lanes), Cell(_digamma(alpha + 1) - log_x)
     total, next_alpha = Cell(const(0, "float64"), lanes), Cell(alpha + 1, lanes)
     with repeat_while(lambda: any_lane(summed & (term.peek() * alpha > 2.0**-60))):
         total.set(total.peek() + term.peek() * gap.peek())
-        inverse = (1 / next_alpha.peek()).stored()
+        inverse = 1 / next_alpha.peek()
         term.set(select(summed, term.peek() * x * inverse, 0))
         gap.set(gap.peek() + inverse)
         next_alpha.set(next_alpha.peek() + 1)
-    excess = ((g.to("float64") - alpha) / alpha).stored()
+    excess = (g.to("float64") - alpha) / alpha
     expansion = select(excess.eq(0), 1, log1p(excess) / excess) / alpha + 1 / (alpha * x * 6)
-    return valid_if(valid, select(summed, total.peek(), expansion)).stored()
+    return valid_if(valid, select(summed, total.peek(), expansion))
 
 
 def gamma(element: Element, alpha: Operand, scale: Operand, by: str) -> Value:
     alpha = element.real(alpha)
     g, boost = gammas.variate(element, alpha)
-    x = (g * exp(boost)).stored()
+    x = g * exp(boost)
     return x if by == "scale" else (x * element.real(scale)).to("float64") * _log_slope(alpha, g, boost)
 
 
 def beta(element: Element, alpha: Operand, beta: Operand, by: str) -> Value:
     parameters = [element.real(alpha), element.real(beta)]
     (a, boost_a), (b, boost_b) = variates = [gammas.variate(element, p, n) for n, p in enumerate(parameters)]
-    odds = exp(-floats.absolute(log(a / b) + boost_a - boost_b)).to("float64").stored()
+    odds = exp(-floats.absolute(log(a / b) + boost_a - boost_b)).to("float64").stored()  # No FMA in odds + 1.
     slope = _log_slope(parameters[by == "beta"], *variates[by == "beta"])
     return (slope if by == "alpha" else -slope) * odds / ((odds + 1) * (odds + 1))
 

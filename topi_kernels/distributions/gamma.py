@@ -21,7 +21,7 @@ def _remainder(y: Value) -> Value:
 
 def _log_boost(log_u: Value, alpha: Value) -> Value:
     """ln(u) / alpha. Near overflow only the order of such values counts, so there it grows as a logarithm."""
-    exact, limit = (log_u / alpha).stored(), LARGEST[alpha.dtype] * 2.0**-28
+    exact, limit = log_u / alpha, LARGEST[alpha.dtype] * 2.0**-28
 
     def compressed() -> list[Value]:
         return [(log(-log_u * (2.0**64 / limit) / (alpha * 2.0**64)) + 1) * -limit]
@@ -32,22 +32,22 @@ def _log_boost(log_u: Value, alpha: Value) -> Value:
 def variate(element: Element, alpha: Value, stream: int = 0) -> tuple[Value, Value]:
     """(g, b), where g exp(b) is the variate, which a small alpha would underflow. g is NaN for a bad alpha."""
     bits, lanes = alpha.bits, element.raw.lanes
-    valid, small = ((alpha > 0) & (alpha < math.inf)).stored(), (alpha < 1).stored()
-    d = (select(small, alpha + 1, alpha) - 1 / 3).stored()
-    c = (1 / (sqrt(d) * 3)).stored()
+    valid, small = (alpha > 0) & (alpha < math.inf), alpha < 1
+    d = select(small, alpha + 1, alpha) - 1 / 3
+    c = 1 / (sqrt(d) * 3)
 
-    def judged(z: Value, word: Value) -> tuple[Value, Value]:
-        y = (z * c).stored()
-        root = (y + 1).stored()
+    def tested(z: Value, word: Value) -> tuple[Value, Value]:
+        y = (z * c).stored()  # No FMA: the sum below must be of the rounded y.
+        root = y + 1
         return (root > 0) & (log(open_unit(word)) < _remainder(y) * 3 * d), root * root * root * d
 
     def propose(attempt: Value) -> list[tuple[Value, Value]]:
         size, turn, *tests = fresh_words(element, attempt + stream * _STREAM, 4, bits)
-        return [judged(z, word) for z, word in zip(box_muller(size, turn), tests, strict=True)]
+        return [tested(z, word) for z, word in zip(box_muller(size, turn), tests, strict=True)]
 
     def boost() -> list[Value]:
         word = fresh_words(element, const((stream + 1) * _STREAM - 1, "uint32"), 4, bits)[0]
-        return [_log_boost(log(open_unit(word)).stored(), alpha)]
+        return [_log_boost(log(open_unit(word)), alpha)]
 
     g = first_accepted(propose, valid, const(math.nan, alpha.dtype), lanes)
     return g, lazy_select([const(0, alpha.dtype).spread(lanes)], small, boost)[0]

@@ -23,9 +23,9 @@ def bernoulli(element: Element, p: Operand) -> Value:
     if not isinstance(p, Value):
         return element.raw <= round(p * 2**32) - 1 if round(p * 2**32) else const(False, "bool")
     p = p if p.dtype == "float32" else p.to("float64")
-    limit = round_even(maximum(p, 0) * 2.0**32).stored()
-    below = minimum(limit, 2.0**32 - (256 if p.bits == 32 else 1)).to("uint32").stored()
-    return (element.raw < below) | (limit >= 2.0**32).stored()
+    limit = round_even(maximum(p, 0) * 2.0**32)
+    below = minimum(limit, 2.0**32 - (256 if p.bits == 32 else 1)).to("uint32")
+    return (element.raw < below) | (limit >= 2.0**32)
 
 
 def dropout(element: Element, x: Value, rate: Operand) -> Value:
@@ -33,17 +33,17 @@ def dropout(element: Element, x: Value, rate: Operand) -> Value:
     if not isinstance(rate, Value):
         return select(dropped, 0, quotient(x, element.real(1 - rate)))
     rate = rate if rate.dtype == "float64" else rate.to(x.dtype)
-    valid = ((rate >= 0) & (rate <= 1)).stored()
-    return select(dropped & valid, 0, quotient(x, valid_if(valid, 1 - rate).to(x.dtype).stored()))
+    valid = (rate >= 0) & (rate <= 1)
+    return select(dropped & valid, 0, quotient(x, valid_if(valid, 1 - rate).to(x.dtype)))
 
 
 def below(element: Element, span: Value) -> Value:
     """Uniform on [0, span), by Lemire's multiplication. All are uint64, and a span of 0 stands for 2**64."""
     word = element.raw
-    scaled, fraction = high_product(word, span).stored(), (word * span).stored()
+    scaled, fraction = high_product(word, span), word * span
 
     def exactly() -> list[Value]:
-        surplus = ((0 - span) % maximum(span, 1)).stored()
+        surplus = (0 - span) % maximum(span, 1)
 
         def propose(attempt: Value) -> list[tuple[Value, Value]]:
             return [(w * span >= surplus, high_product(w, span)) for w in fresh_words(element, attempt, 2, 64)]
@@ -64,32 +64,30 @@ class Integer:
     def of(cls, number: Operand, less: int = 0) -> Integer:
         if not isinstance(number, Value):
             return cls(const(number < less, "bool"), const(int(number) - less, "uint64"))
-        return cls((number < less).stored(), (number.to("uint64") - less).stored())
+        return cls(number < less, number.to("uint64") - less)
 
     def __le__(self, other: Integer) -> Value:
         ordered = self.word <= other.word
         return select(self.negative, ~other.negative | ordered, ~other.negative & ordered)
 
     def _or(self, keep: Value, other: Integer) -> Integer:
-        return Integer(
-            select(keep, self.negative, other.negative).stored(), select(keep, self.word, other.word).stored()
-        )
+        return Integer(select(keep, self.negative, other.negative), select(keep, self.word, other.word))
 
     def at_least(self, other: Integer) -> Integer:
-        return self._or((other <= self).stored(), other)
+        return self._or(other <= self, other)
 
     def at_most(self, other: Integer) -> Integer:
-        return self._or((self <= other).stored(), other)
+        return self._or(self <= other, other)
 
 
 def randint(element: Element, low: Operand, high: Operand) -> Value:
     """`low` itself if the range is empty or does not fit the type."""
     limits, first, last = np.iinfo(element.dtype), Integer.of(low), Integer.of(high, 1)
     valid = (Integer.of(limits.min) <= first) & (first <= last) & (last <= Integer.of(limits.max))
-    return (first.word + below(element, select(valid, last.word - first.word + 1, 1).stored())).to(element.dtype)
+    return (first.word + below(element, select(valid, last.word - first.word + 1, 1))).to(element.dtype)
 
 
 def swap_target(element: Element, high: Value) -> Value:
     """Element i is uniform on [i, high)."""
     step = element.number()
-    return (step + below(element, (high.to("uint64") - step).stored())).to(element.dtype)
+    return (step + below(element, high.to("uint64") - step)).to(element.dtype)

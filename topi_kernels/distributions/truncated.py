@@ -21,8 +21,8 @@ _TAIL = {
          -0.00040770461807121644, -0.0008699230930706914, 0.0018850472418899273, 0.01509914372277859,
          0.04663046448990934, 0.09678435018555295, 0.15197416049297305, 0.18882128260393788),
 }
-# Its inverse is (1 - 2 q) P(y). With w = -ln(4 q (1 - q)) from 0 to _REACH, y is ln(1 + w / 4) mapped to [-1, 1].
-_REACH = {32: 25, 64: 47}
+# Its inverse is (1 - 2 q) P(y). With w = -ln(4 q (1 - q)) from 0 to _LARGEST_W, y is ln(1 + w / 4) mapped to [-1, 1].
+_LARGEST_W = {32: 25, 64: 47}
 _QUANTILE = {
     32: (0.0134147026, -0.0122555001, -0.0577101401, 0.0651172078, 0.0973882568, -0.15767751, -0.05580299, 0.223363279,
          -0.0870401372, -0.160074227, 0.250686924, -0.0216558452, 0.449450492, 2.86592701, 3.4456721),
@@ -40,24 +40,24 @@ _QUANTILE = {
 
 
 def upper_tail(x: Value) -> Value:
-    size = minimum(floats.absolute(x), 12).stored()
-    t = (4 / (size + 4)).stored()
-    tail = (t * exp(size * size * -0.5) * polynomial(t * 2 - 1, _TAIL[x.bits])).stored()
-    return select(x < 0, 1 - tail, tail).stored()
+    size = minimum(floats.absolute(x), 12)
+    t = 4 / (size + 4)
+    tail = t * exp(size * size * -0.5) * polynomial(t * 2 - 1, _TAIL[x.bits])
+    return select(x < 0, 1 - tail, tail)
 
 
 def _inverse_tail(q: Value) -> Value:
     """For q up to 1/2."""
-    y = log(log(q * (1 - q) * 4) * -0.25 + 1) * (2 / math.log1p(_REACH[q.bits] / 4)) - 1
+    y = log(log(q * (1 - q) * 4) * -0.25 + 1) * (2 / math.log1p(_LARGEST_W[q.bits] / 4)) - 1
     return (1 - q * 2) * polynomial(y, _QUANTILE[q.bits])
 
 
 def _by_inversion(word: Value, low: Value, high: Value) -> Value:
     """Each tail is measured from its own end, where floats are fine."""
     below, above = upper_tail(-low), upper_tail(high)
-    mass = (1 - below - above).stored()
-    left, right = (open_unit(word) * mass + below).stored(), (open_unit(~word) * mass + above).stored()
-    size = _inverse_tail(minimum(left, right).stored()).stored()
+    mass = 1 - below - above
+    left, right = open_unit(word) * mass + below, open_unit(~word) * mass + above
+    size = _inverse_tail(minimum(left, right))
     return select(left < right, -size, size)
 
 
@@ -65,42 +65,41 @@ def _step_by_rejection(element: Element, start: Value, width: Value, wanted: Val
     """The distance from `start`, which is the bound nearer 0. The proposal is exponential, and cut off at `width`."""
 
     def propose(attempt: Value) -> list[tuple[Value, Value]]:
-        rate = maximum(start, 1).stored()
-        mass = expm1(-width * rate).stored()
+        rate = maximum(start, 1)
+        mass = expm1(-width * rate)
         size, test = fresh_words(element, attempt, 2, start.bits)
-        step = (log1p((unit(size) * mass).stored()) / -rate).stored()
-        distance = (step + (start - rate)).stored()
+        step = log1p(unit(size) * mass) / -rate
+        distance = step + (start - rate)
         return [(log(open_unit(test)) * -2 >= distance * distance, step)]
 
     return first_accepted(propose, wanted, const(0, start.dtype), element.raw.lanes)
 
 
-def standardized(element: Element, low: Operand, high: Operand, mean: Operand, scale: Operand) -> list[Value]:
+def standardized(element: Element, low: Operand, high: Operand, mean: Operand, scale: Operand) -> tuple[Value, ...]:
     """Bounds that are values, and then their distance, in standard deviations. A scale of 0 gives no NaN."""
     first, last, centre = element.real(low), element.real(high), element.real(mean)
     spread, far = maximum(element.real(scale), SMALLEST_NORMAL[first.dtype]), LARGEST[first.dtype] / 4
-    sizes = minimum((first - centre) / spread, far), maximum((last - centre) / spread, -far), (last - first) / spread
-    return [size.stored() for size in sizes]
+    return minimum((first - centre) / spread, far), maximum((last - centre) / spread, -far), (last - first) / spread
 
 
 def truncated_normal(
     element: Element, low: Operand, high: Operand, mean: Operand, scale: Operand, absolute: bool = False
 ) -> Value:
     first, last = element.real(low), element.real(high)
-    valid = (first < last).stored()
-    a, b, width = standardized(element, low, high, mean, scale) if absolute else (first, last, (last - first).stored())
-    central, mirrored = ((a <= 1) & (b >= -1) & (width >= 0.5)).stored(), (a + b < 0).stored()
-    inverted = _by_inversion(element.raw, a, b).stored()
-    step = _step_by_rejection(element, select(mirrored, -b, a).stored(), width, valid & ~central)
-    step = select(mirrored, -step, step).stored()
+    valid = first < last
+    a, b, width = standardized(element, low, high, mean, scale) if absolute else (first, last, last - first)
+    central, mirrored = (a <= 1) & (b >= -1) & (width >= 0.5), a + b < 0
+    inverted = _by_inversion(element.raw, a, b)
+    step = _step_by_rejection(element, select(mirrored, -b, a), width, valid & ~central)
+    step = select(mirrored, -step, step)
     if absolute:  # A tail is measured from its bound, so that it loses no digits to the mean.
         origin = select(central, element.real(mean), select(mirrored, last, first))
-        x = scaled(element, select(central, inverted, step), scale, origin).stored()
+        x = scaled(element, select(central, inverted, step), scale, origin)
         valid &= is_finite(element.real(mean))
     else:
-        x = scaled(element, select(central, inverted, select(mirrored, b, a) + step), scale, mean).stored()
-        first, last = (scaled(element, bound, scale, mean).stored() for bound in (a, b))
+        x = scaled(element, select(central, inverted, select(mirrored, b, a) + step), scale, mean)
+        first, last = (scaled(element, bound, scale, mean) for bound in (a, b))
     spread = first < last
-    first, last = round_up(first, element.dtype).stored(), round_down(last, element.dtype).stored()
+    first, last = round_up(first, element.dtype), round_down(last, element.dtype)
     # Written so that a bound of NaN, which is 0 * inf, clamps nothing.
     return valid_if(valid & ~(spread & (first > last)), select(x < first, first, select(x > last, last, x)))

@@ -35,7 +35,7 @@ class Chunk:
 class Chunks:
     """One axis is cut into pieces. A chunk is a piece of it, with all of the axes after it.
 
-    The chunks that share their results make a *output block*. A task takes an output block, or one of its `parts`.
+    The chunks that share their results make an *output block*. A task takes an output block, or one of its `parts`.
     """
 
     def __init__(self, shape: Shape, reduced: Sequence[bool], most: int, tasks: int, least_terms: int) -> None:
@@ -52,17 +52,18 @@ class Chunks:
 
         self.axes = [Axis(self._piece, self.cut.reduced), *self._inner]  # Of a whole chunk.
         self.size, self.results = size_of(self.axes), size_of(self.axes, reduced=False)
-        self.output_blocks, self.height = size_of(self._grid, reduced=False), size_of(self._grid, reduced=True)
-        parts = extents.smaller(self.height, extents.ceil_div(tasks, extents.larger(self.output_blocks, 1)))
+        self.output_blocks = size_of(self._grid, reduced=False)
+        self.chunks_per_block = size_of(self._grid, reduced=True)
+        parts = extents.smaller(self.chunks_per_block, extents.ceil_div(tasks, extents.larger(self.output_blocks, 1)))
         self.parts = extents.larger(
             extents.smaller(parts, extents.ceil_div(size_of(axes, reduced=True), least_terms)), 1
         )
-        self.turns = extents.ceil_div(self.height, self.parts)  # Chunks in a part.
+        self.turns = extents.ceil_div(self.chunks_per_block, self.parts)  # Chunks in a part.
 
-    def _coordinates(self, output_block: Value, level: Value) -> list[Value]:
+    def _coordinates(self, output_block: Value, number_in_block: Value) -> list[Value]:
         kept, reduced = (
             iter(unravel(number, [axis.size for axis in self._grid if axis.reduced == kind]))
-            for number, kind in ((output_block, False), (level, True))
+            for number, kind in ((output_block, False), (number_in_block, True))
         )
         return [next(reduced if axis.reduced else kept) for axis in self._grid]
 
@@ -71,8 +72,8 @@ class Chunks:
             return index(self._piece)
         return minimum(index(self.cut.size) - piece * self._piece, self._piece).stored()
 
-    def chunk(self, output_block: Value, level: Value) -> Chunk:
-        *outer, piece = self._coordinates(output_block, level)
+    def chunk(self, output_block: Value, number_in_block: Value) -> Chunk:
+        *outer, piece = self._coordinates(output_block, number_in_block)
         start = index(0)
         for at, axis in zip([*outer, piece * self._piece], [*self._outer, self.cut], strict=True):
             start = start * index(axis.size) + at

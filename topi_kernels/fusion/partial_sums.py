@@ -1,4 +1,4 @@
-"""The running results of one task of a reduction, and how the terms of a chunk join them."""
+"""The partial results of one task of a reduction, and how a chunk of terms is added to them."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ Store = Callable[[Value, Value], None]  # Takes the number of a result within th
 
 
 class PartialSums:
-    """For a thread group of one thread. It goes through the chunk in order."""
+    """For a single thread, which adds the chunk's terms in order."""
 
     def __init__(self, threads: ThreadGroup, chunks: Chunks, reducer: Reducer) -> None:
         self.threads, self.chunks, self.reducer = threads, chunks, reducer

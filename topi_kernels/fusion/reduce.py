@@ -87,7 +87,7 @@ def _reduce_parts(
         totals = [kind(threads, chunks, reduction.reducer) for reduction in reductions]
         buffers = [threads.array(chunks.size + 2 * _LONGEST_PERIOD, carrier(str(r.terms.dtype))) for r in reductions]
         first = (part * index(chunks.turns)).stored()
-        with loop(minimum(index(chunks.height) - first, index(chunks.turns))) as turn:
+        with loop(minimum(index(chunks.chunks_per_block) - first, index(chunks.turns))) as turn:
             chunk = chunks.chunk(output_block, first + turn)
             windows = [replace(buffer, origin=(chunk.start - _LONGEST_PERIOD).stored()) for buffer in buffers]
             threads.wait()

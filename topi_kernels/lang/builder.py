@@ -18,7 +18,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Rewriter:
-    """Has the last word on each buffer and statement of one kernel. This one changes nothing: see `narrowing`."""
+    """A hook that can replace each buffer and statement of a kernel. This one changes nothing: see `narrowing`."""
 
     def allocated(self, buffer: Buffer) -> Buffer:
         """What to allocate in place of the buffer."""
@@ -41,7 +41,7 @@ class Backend(Protocol):
     gpu: bool
     llvm: bool
     intrinsics: Mapping[Callable[..., Any], Callable[..., Any]]  # Its own versions of `replaceable` functions.
-    spellings: Mapping[Any, Callable[..., Any]]  # And of TIR's nodes on float32, and of casts (from, to).
+    overrides: Mapping[Any, Callable[..., Any]]  # Its own float32 operations, and casts by (from, to).
 
     def hash_lanes(self, bits: int) -> int: ...
 
@@ -55,9 +55,14 @@ class Scope:
     """A run of statements. `frame` is the scope that allocates its variables: a thread's or a task's outermost."""
 
     frame: Scope | None
+    parent: Scope | None = None  # The enclosing scope, within the same frame.
     statements: list[Stmt] = field(default_factory=list)
     buffers: list[Buffer] = field(default_factory=list)
     slots: dict[str, list[tuple[Buffer, int]]] = field(default_factory=dict)  # Unused places for scalars, by dtype.
+
+    def is_within(self, other: Scope) -> bool:
+        """Whether statements here can read the variables that `other` has set."""
+        return self is other or (self.parent is not None and self.parent.is_within(other))
 
     def finish(self) -> Stmt:
         return _tvm.allocate(self.buffers, _tvm.sequence(self.statements), for_llvm=current().backend.llvm)
@@ -101,7 +106,7 @@ class Builder:
             self.scope = outer
 
     def nested(self, *, frame: bool = False) -> Any:
-        return self.at(Scope(None if frame else self.scope.frame or self.scope))
+        return self.at(Scope(None) if frame else Scope(self.scope.frame or self.scope, self.scope))
 
 
 _CURRENT: ContextVar[Builder] = ContextVar("builder")

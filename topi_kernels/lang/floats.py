@@ -45,15 +45,15 @@ def round_nearest(x: Value, dtype: str) -> Value:
 
 def _nearest_float8(x: Value, fraction_bits: int, smallest_normal: float, largest: float, overflow: float) -> Value:
     binade = (x.view("uint32") & 0x7F800000).view("float32")
-    step = (select(binade > smallest_normal, binade, smallest_normal) * 2.0**-fraction_bits).stored()
-    near = (round_even(x / step) * step).stored()
+    step = select(binade > smallest_normal, binade, smallest_normal) * 2.0**-fraction_bits
+    near = round_even(x / step) * step
     return select(absolute(near) <= largest, near, x * overflow)
 
 
 def float8_bits(x: Value, dtype: str) -> Value:
     """The byte for a value of that type."""
-    (fraction_bits, smallest, largest), x = FLOAT8[dtype], x.stored()
-    size, bits = absolute(x).stored(), x.view("uint32").stored()
+    fraction_bits, smallest, largest = FLOAT8[dtype]
+    size, bits = absolute(x), x.view("uint32")
     normal = ((bits & 0x7FFFFFFF) - const(smallest / 2, "float32").view("uint32")) >> 23 - fraction_bits
     subnormal = (select(size < smallest, size, 0) * (2**fraction_bits / smallest)).to("uint32")
     special = select(is_nan(x) | ("e4m3" in dtype), const(0x7F, "uint32"), 0x7C)

@@ -12,7 +12,7 @@ from .floats import absolute
 from .value import Value, cast, minimum, select
 
 Word: TypeAlias = Any  # A uint32 Value, or a Python int where it is known.
-Truth: TypeAlias = Any  # Likewise, for a bool.
+Condition: TypeAlias = Any  # Likewise, for a bool.
 
 _ALL = 0xFFFFFFFF
 
@@ -25,13 +25,13 @@ def _held(x: Word) -> Word:
     return x if isinstance(x, int) else x.stored()
 
 
-def _pick(condition: Truth, yes: Word, no: Word) -> Word:
+def _pick(condition: Condition, yes: Word, no: Word) -> Word:
     if isinstance(condition, bool):
         return yes if condition else no
     return select(condition, cast(yes, "uint32"), no)
 
 
-def _equal(a: Word, b: Word) -> Truth:
+def _equal(a: Word, b: Word) -> Condition:
     return a == b if isinstance(a, int) and isinstance(b, int) else cast(a, "uint32").eq(b)
 
 
@@ -75,7 +75,7 @@ class Pair:
         return [cast(self.low, "uint32"), cast(self.high, "uint32")]
 
     @property
-    def is_negative(self) -> Truth:
+    def is_negative(self) -> Condition:
         return self.signed and self.high > _ALL >> 1
 
     def __add__(self, other: Pair) -> Pair:
@@ -116,19 +116,19 @@ class Pair:
         low = _shifted(operator.rshift, self.low, n) | _shifted(operator.lshift, _word(self.high << 1), n ^ 31)
         return self._with(_pick(far, high, low), _pick(far, 0, high))
 
-    def __lt__(self, other: Pair) -> Truth:
+    def __lt__(self, other: Pair) -> Condition:
         a, b = (x.high ^ 1 << 31 if x.signed else x.high for x in (self, other))
         return (a < b) | (_equal(self.high, other.high) & (self.low < other.low))
 
-    def equals(self, other: Pair) -> Truth:
+    def equals(self, other: Pair) -> Condition:
         return _equal(self.low, other.low) & _equal(self.high, other.high)
 
-    def where(self, condition: Truth, other: Pair) -> Pair:
+    def where(self, condition: Condition, other: Pair) -> Pair:
         """This one if the condition holds, and else the other."""
         condition = _held(condition)
         return self._with(_pick(condition, self.low, other.low), _pick(condition, self.high, other.high))
 
-    def negated_if(self, condition: Truth) -> Pair:
+    def negated_if(self, condition: Condition) -> Pair:
         return self if condition is False else (Pair.of(0, self.signed) - self).where(condition, self)
 
     def magnitude(self) -> Pair:

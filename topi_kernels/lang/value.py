@@ -3,29 +3,43 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache, lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from .. import _tvm
 from .._tvm import Buffer, Expr, tir
-from .builder import current
+from .builder import Scope, current
 
 Number: TypeAlias = "int | float | bool"
 Operand: TypeAlias = "Value | int | float | bool"
 
 # TVM's analyzer expands shared subexpressions and `Let`s, so a hash as one expression never finishes compiling.
 # An expression past this many nodes goes through a local variable, which the back end turns into a register.
-_LARGEST_EXPRESSION = 8
+_LARGEST_EXPRESSION = 12
 _KERNEL_ARGUMENTS = ("int32", "int64", "uint32", "float32", "float64")  # What a host can pass to a GPU kernel.
 
 
+@cache
 def bits_of(dtype: str) -> int:
     return 8 * np.dtype(dtype).itemsize
 
 
 def vector_type(dtype: str, lanes: int) -> str:
     return dtype if lanes == 1 else f"{dtype}x{lanes}"
+
+
+@lru_cache(maxsize=4096)
+def _literal(number: int, dtype: str) -> Expr:
+    """An integer, or the float with these bits. Cached, because making a TIR node is slow."""
+    if dtype.startswith("float"):
+        return _reinterpreted(_literal(number, f"uint{bits_of(dtype)}"), dtype)
+    return tir.const(bool(number) if dtype == "bool" else number, dtype)
+
+
+def _reinterpreted(bits: Expr, dtype: str) -> Expr:
+    return tir.call_intrin(dtype, f"{_tvm.PREFIX}.reinterpret", bits)
 
 
 def _wrapping(node: Any) -> Callable[[Expr, Expr], Expr]:
@@ -65,13 +79,17 @@ class Value:
     """Has Python's operators. A Python number takes the type of the Value beside it, and unsigned types wrap.
 
     `//` and `%` are for operands that are not negative. 16-bit floats are carried as float32.
+    Write plain arithmetic: a Value moves into a local variable by itself when it grows large or is used again.
     """
 
-    __slots__ = ("buffer", "dtype", "expr", "lanes", "loads", "size")
+    __slots__ = ("_is_used", "_variable", "buffer", "dtype", "expr", "lanes", "loads", "scope", "size")
 
     def __init__(self, expr: Expr, dtype: str, lanes: int = 1, size: int = 1, buffer: Buffer = None) -> None:
         self.loads = buffer is not None  # Whether it is known to read a variable.
         self.expr, self.dtype, self.lanes, self.size, self.buffer = expr, dtype, lanes, size, buffer
+        self.scope: Scope | None = None  # Where it was computed, if it is worth a variable when it is used again.
+        self._is_used = False
+        self._variable: Value | None = None
 
     __add__ = __radd__ = _operator(tir.Add)
     __mul__ = __rmul__ = _operator(tir.Mul)
@@ -122,7 +140,7 @@ class Value:
             if isinstance(self.expr, tir.IntImm):
                 return const(self.expr.value, dtype)
             source = self.stored()
-        own = current().backend.spellings.get((self.dtype, dtype))
+        own = current().backend.overrides.get((self.dtype, dtype))
         return combine(own or (lambda x: tir.Cast(vector_type(dtype, self.lanes), x)), dtype, source)
 
     def view(self, dtype: str) -> Value:
@@ -133,8 +151,26 @@ class Value:
         return self if lanes == self.lanes else Value(tir.Broadcast(self.expr, lanes), self.dtype, lanes, self.size)
 
     def stored(self) -> Value:
-        """This value, computed here and held in a local variable."""
+        """This value, computed here and held in a local variable. A stored product is not written as part of an FMA."""
         return self if self.buffer is not None else Cell(self).peek()
+
+    def is_float(self, node: type) -> bool:
+        """Whether it is a float whose last operation is `node`."""
+        return self.dtype.startswith("float") and isinstance(self.expr, node)
+
+    def as_operand(self, node: Any) -> Value:
+        """What stands for this value in an operation: its expression, or a variable that holds it."""
+        if node is tir.Add and self.is_float(tir.Mul):
+            return self  # TVM makes an FMA of the two, which must not depend on the product's size or its other uses.
+        # TVM rewrites (a + b) - b as a, which drops a rounding.
+        needs_variable = self.size > _LARGEST_EXPRESSION or (node is tir.Sub and self.is_float(tir.Add))
+        builder, was_used, self._is_used = current(), self._is_used, True
+        if self.scope is None or not builder.scope.is_within(self.scope):
+            return self.stored() if needs_variable else self
+        if self._variable is None and (needs_variable or was_used or builder.scope is not self.scope):
+            with builder.at(self.scope):  # Before any loop or branch that has opened since, so it outlives them.
+                self._variable = self.stored()
+        return self if self._variable is None else self._variable
 
     def lane(self, index: Expr) -> Value:
         """One lane of a stored value. A scalar stands for all lanes."""
@@ -157,7 +193,12 @@ def from_storage(expr: Expr, dtype: str, lanes: int, buffer: Buffer = None) -> V
 
 def run_of(start: Expr, lanes: int) -> Expr:
     """The index of `lanes` consecutive elements."""
-    return start if lanes == 1 else tir.Ramp(start, tir.const(1, _tvm.dtype_of(start)), lanes)
+    return start if lanes == 1 else tir.Ramp(start, _literal(1, _tvm.dtype_of(start)), lanes)
+
+
+@cache
+def _constant_run(start: int, lanes: int) -> Expr:
+    return run_of(_literal(start, "int32"), lanes)
 
 
 class Cell:
@@ -167,7 +208,7 @@ class Cell:
         self.dtype, self.lanes = initial.dtype, lanes or initial.lanes
         builder, kept_as = current(), storage_type(self.dtype)
         self.buffer, start = builder.slot(kept_as) if self.lanes == 1 else (builder.allocate(self.lanes, kept_as), 0)
-        self._all = [run_of(tir.const(start, "int32"), self.lanes)]
+        self._all = [_constant_run(start, self.lanes)]
         self.set(initial)
 
     def set(self, value: Operand) -> None:
@@ -179,10 +220,11 @@ class Cell:
         current().emit(tir.BufferStore(self.buffer, to_storage(value), at))
 
     def peek(self) -> Value:
-        """The content, for use before the next `set` only."""
+        """The content. It, and whatever is computed from it, is valid only until the next `set`."""
         return from_storage(tir.BufferLoad(self.buffer, self._all), self.dtype, self.lanes, self.buffer)
 
     def get(self) -> Value:
+        """A copy of the content, which a later `set` leaves alone."""
         return Cell(self.peek()).peek()
 
 
@@ -194,15 +236,16 @@ def const(number: Number, dtype: str) -> Value:
         with np.errstate(over="ignore"):
             pattern = int(np.array(number, dtype).view(word))
         # Through a variable if it is 0, which current TVM would take for a null pointer.
-        bits = const(pattern, word) if pattern else const(0, word).stored()
-        return Value(tir.call_intrin(dtype, f"{_tvm.PREFIX}.reinterpret", bits.expr), dtype)
+        return Value(
+            _literal(pattern, dtype) if pattern else _reinterpreted(const(0, word).stored().expr, dtype), dtype
+        )
     if dtype != "bool":
         size = 1 << bits_of(dtype)
         lowest = 0 if dtype.startswith("uint") else -size // 2
         number = (int(number) - lowest) % size + lowest
         if number == -(2**63):  # TVM's analyzer reads this literal as minus infinity.
             return const(number, "uint64").stored().to(dtype)
-    return Value(tir.const(number, dtype), dtype)
+    return Value(_literal(int(number), dtype), dtype)
 
 
 def cast(operand: Operand, dtype: str) -> Value:
@@ -227,16 +270,20 @@ def widest(*values: Operand) -> int:
 
 
 def combine(make: Callable[..., Expr], dtype: str, *operands: Value) -> Value:
-    if current().backend.gpu and dtype not in _KERNEL_ARGUMENTS and not any(operand.loads for operand in operands):
+    builder, operands = current(), tuple(operand.as_operand(make) for operand in operands)
+    if builder.backend.gpu and dtype not in _KERNEL_ARGUMENTS and not any(operand.loads for operand in operands):
         # TVM moves an expression that two launches share to the host, unless it reads a variable.
         operands = (operands[0].stored(), *operands[1:])
     if operands[0].dtype == "float32":
-        make = current().backend.spellings.get(make, make)
+        make = builder.backend.overrides.get(make, make)
     lanes = widest(*operands)
     size = 1 + sum(operand.size for operand in operands)
     result = Value(make(*(operand.spread(lanes).expr for operand in operands)), dtype, lanes, size)
     result.loads = any(operand.loads for operand in operands)
-    return result.stored() if size > _LARGEST_EXPRESSION else result
+    # TVM folds what reads no variable, and finds the alignment of an index from its expression.
+    if result.loads and size > 2 and dtype != "int64":
+        result.scope = builder.scope
+    return result.stored() if size > _LARGEST_EXPRESSION and not result.is_float(tir.Mul) else result
 
 
 def extern(name: str, x: Value, *more: Value) -> Value:

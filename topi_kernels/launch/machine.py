@@ -39,7 +39,7 @@ class Machine(ABC):
     llvm = False
     lanes: int  # How many elements one Value holds.
     intrinsics: Mapping[Callable[..., Any], Callable[..., Any]] = MappingProxyType({})  # See `replaceable`.
-    spellings: Mapping[Any, Callable[..., Any]] = MappingProxyType({})  # See `Backend`.
+    overrides: Mapping[Any, Callable[..., Any]] = MappingProxyType({})  # See `Backend`.
     chunk_limits: tuple[int, int, int]  # How to cut up a reduction: see `Chunks`.
     most_reductions = 8  # In one pass.
     has_atomics = False

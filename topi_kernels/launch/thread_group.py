@@ -18,13 +18,13 @@ _MOST_SHUFFLED = 16  # Columns. The shuffles grow with the square of this.
 
 @dataclass(frozen=True)
 class Column:
-    """The element, or the vector of elements, that a thread has in hand."""
+    """The element, or the vector of elements, that a thread is working on."""
 
     number: Value  # int32, within the row
     first: Value  # int64: the number of the first lane's
     load: Callable[[Memory], Value]
     store: Callable[[Memory, Value], None]
-    exists: Value | None = None  # Which lanes are within the row, if that is for the caller to mind.
+    exists: Value | None = None  # Which lanes are within the row, if the caller must mask the others.
 
     def filled(self, x: Value, filler: float) -> Value:
         return x if self.exists is None else select(self.exists, x, filler)
@@ -48,7 +48,7 @@ def halvings(length: Extent) -> Value | int:
 
 
 class ThreadGroup(ABC):
-    """Those who work on one row of tensors whose last axis has `length` columns. All get the same results."""
+    """The threads that share one row of `length` columns. All of them get the same results."""
 
     size = 1  # The number of threads. `thread_index` is the number of this one.
 
@@ -104,8 +104,8 @@ class ThreadGroup(ABC):
         """Memory that the threads share. One may read what another wrote once both have passed `wait`."""
         return Memory.local(size, dtype)
 
-    def wait(self) -> None:  # noqa: B027 (a thread group of one thread waits for nobody)
-        """Until all threads have got here."""
+    def wait(self) -> None:  # noqa: B027 (one thread needs no barrier)
+        """A barrier for the group's threads."""
 
     def once(self) -> AbstractContextManager[None]:
         """A block that only one thread runs."""

@@ -20,7 +20,7 @@ class View:
             sum(extents.product(memory.shape[n + 1 :]) for at, n in own if at == axis) for axis in range(len(shape))
         ]
         moving = [axis for axis, size in enumerate(shape) if not extents.is_exactly(size, 1)]
-        # For `length` positions on end, the elements lie `stride` apart.
+        # For `length` consecutive positions, the elements lie `stride` apart.
         self.stride: Extent = strides[moving[-1]] if moving else 0
         self.length: Extent = 1
         for axis in reversed(moving):
@@ -36,7 +36,7 @@ class View:
         return flat.stored()
 
     def _in_one_run(self, span: Span) -> Value | None:
-        """None if the span never is."""
+        """Whether the span lies within one run of evenly spaced elements, or None if it never does."""
         if span.lanes == 1 or (extents.known(self.length) and self.length < span.lanes):
             return None
         return unravel(span.start, (extents.product(self.shape), self.length))[1] + span.lanes <= index(self.length)

@@ -58,7 +58,7 @@ class Logits:
             mask,
             row_in(mask.shape[:-1], logits.shape[:-1], row.threads.row) * index(mask.shape[-1]),
         )
-        self.top, has_nan = row.survey(self.load, dtype)
+        self.top, has_nan = row.max_and_any_nan(self.load, dtype)
         self.valid = ((self.top > -math.inf) & ~has_nan).stored()
         self._coldness = (1 / maximum(temperature.to(dtype), SMALLEST_NORMAL[dtype])).stored()
 
@@ -104,7 +104,7 @@ class Logits:
     def shortest_prefix(
         self, measure: Callable[[Value, Column], Value], goal: Value, low: Value, wanted: Value
     ) -> list[Value]:
-        """The fields of the one whose tokens measure `goal` or more. Those from the logit `low` upwards must."""
+        """The fields of the shortest `Prefix` that measures `goal` or more. Its logit must be at least `low`."""
         logit, exact = self.row.threshold(self.load, measure, goal, low, select(wanted, self.top, low))
 
         def part(holds: Callable[[Value], Value]) -> Weight:

@@ -13,7 +13,7 @@ from ..lang.memory import exchange, prefetch
 from ..launch.machine import current_machine
 from ..launch.span import unravel
 
-_AHEAD = 64  # Steps from asking for a place to needing it.
+_AHEAD = 64  # The prefetch distance, in steps.
 
 
 @contextmanager

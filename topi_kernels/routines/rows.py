@@ -83,7 +83,7 @@ def _bisect(
 
 
 class Row:
-    """One that is short enough for every pass to take all of it."""
+    """A row that is short enough for every pass to read all of it."""
 
     def __init__(self, threads: ThreadGroup) -> None:
         self.threads = threads
@@ -98,7 +98,7 @@ class Row:
         """As `ThreadGroup.find`, for the weights that `total` saw last."""
         return self.threads.find(weight, target)
 
-    def survey(self, score: Score, dtype: str) -> tuple[Value, Value]:
+    def max_and_any_nan(self, score: Score, dtype: str) -> tuple[Value, Value]:
         """The highest score, and whether any is NaN. This comes before the methods below."""
 
         def scan(column: Column) -> list[Value]:
@@ -111,7 +111,7 @@ class Row:
         """Lets later passes skip lower scores."""
 
     def bound(self, count: Value, top: Value) -> Value:
-        """A score that at least so many reach."""
+        """A score that at least `count` scores reach."""
         return const(-math.inf, top.dtype)
 
     def threshold(
@@ -137,7 +137,7 @@ def _skip(count: Value | int, amount: Callable[[Value], Value], target: Value) -
 
 
 class ChunkedRow(Row):
-    """It notes the highest score and the total weight of each chunk, and goes over only the chunks on its list."""
+    """A long row. It records each chunk's highest score and total weight, so that later passes can skip chunks."""
 
     def __init__(self, threads: ThreadGroup) -> None:
         super().__init__(threads)
@@ -166,7 +166,7 @@ class ChunkedRow(Row):
         return Column(numbers.stored(), first, span.load, span.store, None if whole else numbers < length.to("int32"))
 
     def _over_chunk(self, chunk: Value, term: Term, *reducers: Reducer) -> list[Value]:
-        """Lane by lane."""
+        """Reduces one chunk, with a separate result in each lane."""
         start = [identity.spread(self._lanes) for _, identity in reducers]
         cells = [Cell(value) for value in start]
 
@@ -187,7 +187,7 @@ class ChunkedRow(Row):
     def _shared(
         self, count: Value, lanes: int, term: Callable[[Value], Sequence[Value]], reducers: Sequence[Reducer]
     ) -> list[Value]:
-        """A reduction over `count` items, which the members share out."""
+        """A reduction over `count` items, split among the threads."""
         cells = [Cell(identity, lanes) for _, identity in reducers]
         with self.threads.each(count) as n:
             for cell, value in zip(cells, accumulate(reducers, [cell.get() for cell in cells], term(n)), strict=True):
@@ -220,7 +220,7 @@ class ChunkedRow(Row):
         lane, _ = _skip(self._lanes, lambda n: weights.lane(n.expr), left)
         return (((chunk << self._shift) + vector) * self._lanes + lane).to("int32")
 
-    def survey(self, score: Score, dtype: str) -> tuple[Value, Value]:
+    def max_and_any_nan(self, score: Score, dtype: str) -> tuple[Value, Value]:
         highest, self._tops = (maximum, const(-math.inf, dtype)), self.threads.array(_CHUNKS, dtype)
 
         def scan(column: Column) -> list[Value]:
@@ -247,7 +247,7 @@ class ChunkedRow(Row):
         self._count.set(index(self._listed[_CHUNKS]))
 
     def bound(self, count: Value, top: Value) -> Value:
-        """So many chunks have one."""
+        """The bound comes from the chunks' highest scores, so it needs no pass over the row."""
 
         def over_tops(term: Callable[[Value, Column], Sequence[Value]], reducers: Sequence[Reducer]) -> list[Value]:
             def of_vector(n: Value) -> Sequence[Value]:

@@ -1,4 +1,4 @@
-"""What a server works out from logits, without drawing."""
+"""Functions of logits that draw nothing: penalties, probabilities and the top tokens."""
 
 from __future__ import annotations
 

@@ -144,12 +144,12 @@ class _SumTree:
         return select(total > 0, found, INVALID)
 
     def is_coarse(self) -> Value:
-        """Whether so little is left that rounding each weight to an integer begins to count."""
+        """Whether the remaining total is so small that rounding the weights to integers would bias a draw."""
         sixteenth = fixed_point(const(1 / 16, "float32"), self.length)
         return is_finite(self.top.peek()) & (self.total.peek() < minimum(self.size.to("uint64") << 16, sixteenth))
 
     def rescale(self, count: Value, taken: Callable[[Value], Value]) -> None:
-        """Counts the rest against their own largest. The factor is a power of two, which changes no exact weight."""
+        """Scales the remaining weights up by a power of two, chosen from the largest, so exact weights stay exact."""
         trees, first = self.trees, (self.base + 1).stored()
         with loop(self.size) as item:
             trees[first + item] = const(1, "uint64")

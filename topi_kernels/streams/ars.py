@@ -37,7 +37,7 @@ def _table() -> Memory:
 
 def _mixed(column: Value) -> Value:
     """MixColumns."""
-    pairs = (column ^ rotate(column, 24)).stored()
+    pairs = column ^ rotate(column, 24)
     return (pairs & 0x7F7F7F7F) << 1 ^ (pairs >> 7 & 0x01010101) * 0x1B ^ rotate(column, 24) ^ rotate(pairs, 16)
 
 
@@ -50,13 +50,13 @@ def ars(key: Sequence[Value], counter: Sequence[Value], count: int, rounds: int)
     table = _table()
 
     def substituted(column: Value, row: int) -> Value:
-        byte = (column >> 8 * row & 0xFF).stored()
+        byte = column >> 8 * row & 0xFF
         return (table[index(byte >> 2)] >> (byte & 3) * 8 & 0xFF) << 8 * row
 
     def one_round(n: Value, state: list[Value]) -> list[Value]:
-        keys = [(word + step).stored() for word, step in zip(state[4:], WEYL, strict=True)]
+        keys = [word + step for word, step in zip(state[4:], WEYL, strict=True)]
         shifted = [
-            functools.reduce(operator.or_, (substituted(state[(c + row) % 4], row) for row in range(4))).stored()
+            functools.reduce(operator.or_, (substituted(state[(c + row) % 4], row) for row in range(4)))
             for c in range(4)
         ]
         added = [half for word in keys for half in halves(word)]

@@ -21,7 +21,6 @@ _PHILOX_INCREMENTS = 0x9E3779B9, 0xBB67AE85
 
 
 def rotate(x: Value, distance: Operand) -> Value:
-    x = x.stored()
     return x << distance | x >> (x.bits - distance)
 
 
@@ -38,7 +37,7 @@ def threefry(key: Sequence[Value], counter: Sequence[Value], rounds: int = 20, *
         for r in range(count):
             for pair, distances in enumerate(ROTATIONS[n, bits]):
                 a, b = 2 * pair, (2 * pair + 1 + 2 * (r % 2)) % n
-                x[a] = (x[a] + x[b]).stored()
+                x[a] = x[a] + x[b]
                 x[b] = rotate(x[b], select((group % 2).eq(0), const(distances[r], dtype), distances[r + 4])) ^ x[a]
         return x
 
@@ -58,7 +57,7 @@ def threefry(key: Sequence[Value], counter: Sequence[Value], rounds: int = 20, *
 @replaceable
 def wide_product(x: Value, multiplier: int) -> tuple[Value, Value]:
     """The low and the high word of a product of 32-bit words, in the type of `x`."""
-    product = ((x.to("uint64") & 0xFFFFFFFF) * multiplier).stored()
+    product = (x.to("uint64") & 0xFFFFFFFF) * multiplier
     return product.to(x.dtype), (product >> 32).to(x.dtype)
 
 

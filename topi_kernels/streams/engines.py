@@ -28,7 +28,7 @@ class Engine:
 
 
 def _philox_key(number: int) -> Callable[[list[Value]], list[Value]]:
-    return lambda key: [half.stored() for word in keys.block(key, keys.DERIVED, number)[:2] for half in halves(word)]
+    return lambda key: [half for word in keys.block(key, keys.DERIVED, number)[:2] for half in halves(word)]
 
 
 def _threefry_words(key: list[Value], number: Value, bits: int) -> list[Value]:
@@ -41,9 +41,9 @@ def _philox_words(state: list[Value], number: Value, bits: int) -> list[Value]:
 
 def _ars_words(state: list[Value], number: Value, bits: int) -> list[Value]:
     """Two blocks, a tile apart, so that the words of a normal pair are in the same lane."""
-    first, lanes, words = number.lane(index(0).expr).stored(), number.lanes, []
+    first, lanes, words = number.lane(index(0).expr), number.lanes, []
     for tile in range(2):
-        made = ars(state[:2], [(first + (first & -_TILE) + tile * _TILE).stored(), state[2]], lanes, 7)
+        made = ars(state[:2], [first + (first & -_TILE) + tile * _TILE, state[2]], lanes, 7)
         if bits == 64:
             pairs = [made[:2], made[2:]]
             made = [
@@ -59,7 +59,7 @@ ENGINES = {
     "philox": Engine(lambda bits: Layout(128 // bits, _TILE), _philox_key(0), _philox_words, _philox_key(2)),
     "ars": Engine(
         lambda bits: Layout(2, _TILE, 128 // bits, interleaved=True),
-        lambda key: [word.stored() for word in keys.block(key, keys.DERIVED, 3)[:3]],
+        lambda key: keys.block(key, keys.DERIVED, 3)[:3],
         _ars_words,
         _philox_key(4),
     ),
@@ -99,7 +99,7 @@ class HalfWords(Words):
         return replace(whole, runs=2 * whole.runs)
 
     def values(self, state: Any, blocks: Blocks, size: Extent) -> Sequence[Value]:
-        words = [word.stored() for word in super().values(state, blocks, size)]
+        words = list(super().values(state, blocks, size))
         return [word & 0xFFFF for word in words] + [word >> 16 for word in words]
 
 

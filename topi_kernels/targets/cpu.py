@@ -124,7 +124,7 @@ class Cpu(Machine):
             self.intrinsics[ars] = on_aes
         if target and (triple := full_triple(target)):
             casts = itertools.product(("int64", "uint64"), ("float32", "float64"))
-            self.spellings = {pair[::way]: partial(_refuse_triple, triple) for pair in casts for way in (1, -1)}
+            self.overrides = {pair[::way]: partial(_refuse_triple, triple) for pair in casts for way in (1, -1)}
 
     def hash_lanes(self, bits: int) -> int:
         return self._wide if bits == 64 else self._narrow

@@ -56,7 +56,7 @@ _IEEE = {
 
 
 def _quotient(x: Value, divisor: Value) -> Value | None:
-    """A division has a branch, which keeps loads from overlapping.
+    """Avoids a division, whose branch keeps loads from overlapping.
 
     One correction of the product by the reciprocal gives the same bits, unless the result is under 2**-100, where the
     product alone is within an ulp.
@@ -70,7 +70,7 @@ def _quotient(x: Value, divisor: Value) -> Value | None:
 
 
 def _quick_sqrt(x: Value) -> Value | None:
-    """The correctly rounded root has a branch."""
+    """Avoids the correctly rounded root, which has a branch."""
     return x * extern("rsqrtf", maximum(x, 2.0**-126)) if x.bits == 32 else None
 
 
@@ -82,7 +82,7 @@ def _polar(radius: Value, turn: Value) -> tuple[Value, Value] | None:
 
 
 def _wide_product(x: Value, multiplier: int) -> tuple[Value, Value]:
-    """Written in 64 bits, it costs an extra addition."""
+    """Uses __umulhi, because a 64-bit product costs an extra addition."""
     return x * multiplier, extern("__umulhi", x, const(multiplier, "uint32"))
 
 
@@ -102,7 +102,7 @@ def _exchange(memory: Memory, position: Value, value: Value) -> Value:
 
 class Cuda(Gpu):
     largest_block, has_atomics = 1024, True
-    spellings = MappingProxyType({} if HAS_RELAY else _IEEE)
+    overrides = MappingProxyType({} if HAS_RELAY else _IEEE)
     intrinsics = MappingProxyType(
         {
             quotient: _quotient,

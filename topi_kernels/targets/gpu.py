@@ -43,10 +43,8 @@ class Gpu(Machine):
     gpu, lanes, has_short_vectors = True, 1, True
     intrinsics: Mapping[Callable[..., Any], Callable[..., Any]] = MappingProxyType({unfused: Value.stored})
     largest_block = _THREADS
-    chunk_limits, most_reductions = (
-        (_THREADS * _COLUMNS_A_THREAD, 1024, 128),
-        2,
-    )  # Two of float64 fill the shared memory.
+    chunk_limits = _THREADS * _COLUMNS_A_THREAD, 1024, 128
+    most_reductions = 2  # Two chunks of float64 fill the shared memory.
 
     def hash_lanes(self, bits: int) -> int:
         return 1
