@@ -123,7 +123,7 @@ def test_a_negative_count_is_an_error_even_if_nothing_is_drawn():
         ("loop: body must be a function", 2, None),
         ("loop: body must return the next state", 2, lambda key, i, x: tr.normal_like(key, x)),
         ("loop: body must return the next state", 2, lambda key, i, x: None),
-        (r"from float32\[3, 10\] into float32\[10\]", 2, lambda key, i, x: op.sum(x, [0])),
+        (r"turns state from float32\[3, 10\] into float32\[10\]", 2, lambda key, i, x: op.sum(x, [0])),
         (r"from float32\[3, 10\] into int32", 2, lambda key, i, x: cast(x, "int32")),
     ],
 )

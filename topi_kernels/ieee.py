@@ -102,7 +102,7 @@ def _strict(node: Expr) -> Expr:
 
 
 def strict(code: Expr | Stmt) -> Expr | Stmt:
-    """The code with IEEE's rules for floats, and integers that wrap. Schedule it first: no schedule knows the result."""
+    """The code with IEEE's rules for floats, and integers that wrap. Schedule it first: no schedule knows these."""
     kinds = (*_EXTREMES, *_COMPARISONS, tir.NE, tir.Add, tir.Sub, tir.Mul, tir.Div, tir.Cast)
     return _tvm.rewrite_nodes(code, dict.fromkeys(kinds, _strict))
 

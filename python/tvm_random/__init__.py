@@ -11,7 +11,7 @@ from .ops import DRAWS as _DRAWS
 from .ops.continuous import *
 from .ops.counts import *
 from .ops.keys import fold_in, key_data, key_input, split_many, threefry_key, threefry_split
-from .ops.loop import loop
+from .control import call, loop, scan, value_and_grad, while_loop
 from .ops.masks import *
 from .ops.normal import *
 from .ops.orders import *
@@ -29,7 +29,11 @@ __all__ = [
     "KeyReuseWarning",
     "Rng",
     "asarray",
+    "call",
     "check_keys",
+    "scan",
+    "value_and_grad",
+    "while_loop",
     "compat",
     "compile",
     "fold_in",

@@ -60,7 +60,7 @@ def check_keys(mod: tvm.IRModule | tvm.ir.BaseFunc) -> list[KeyReuse]:
     >>> tr.check_keys(tr.init.module({"a": (4, 8), "b": (4, 8)}))
     []
     """
-    mod = as_module("check_keys", mod)
+    mod = host.loops.expanded(as_module("check_keys", mod), None, for_key_check=True)
     found: dict[Any, KeyReuse] = {}
     for name in sorted(mod.get_global_vars(), key=lambda name: name.name_hint != "main"):
         found = host.trace(mod, name).findings() | found

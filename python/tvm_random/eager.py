@@ -23,7 +23,7 @@ from .core.op import INTEGERS, OPS, Call, Op, Type
 from .core.options import decode, encode
 from .core.roles import Role
 from .hosts import host
-from .ops.apply import sorted_out
+from .ops.apply import checked_arguments
 from .process import PROCESS
 
 Form = tuple[str, str, tuple[str | int, ...]]  # An operand's name, its dtype, and its sizes: numbers or names.
@@ -92,7 +92,7 @@ class Launch:
 
 
 def prepare(op: Op, key: np.ndarray, *shape: Any, **arguments: Any) -> Launch:
-    call, arrays = sorted_out(op, *shape, key=key, **arguments)
+    call, arrays = checked_arguments(op, *shape, key=key, **arguments)
     if graphs := [name for name, x in arrays.items() if not isinstance(x, np.ndarray)]:
         call.fail(f"{graphs[0]} must be an array, as a Generator draws at once. In a graph, use Rng.", TypeError)
     call.types = {name: Type(x.shape, x.dtype.name) for name, x in arrays.items()}

@@ -21,7 +21,8 @@ from .core.arrays import NARROW_FLOATS, as_numpy, compact
 from .core.op import Graph
 from .hosts import host
 from .ops.apply import INTEGER_LISTS, exact_array
-from .ops.trees import Rebuild, flatten, tuple_like
+from .control import call
+from .control.trees import Rebuild, flatten, tuple_like
 from .process import PROCESS
 from .snapshot import snapshot
 from .typing import Target
@@ -148,7 +149,7 @@ def _static_places(fn: Callable[..., Any], static: str | Collection[str]) -> set
     return {*names, *(n for n, p in enumerate(parameters) if p.name in names and p.kind <= p.POSITIONAL_OR_KEYWORD)}
 
 
-def jit(fn: Callable[..., Any], target: Target = None, static: str | Collection[str] = ()) -> Callable[..., Any]:
+def jit(fn: Any, target: Target = None, static: str | Collection[str] = ()) -> Callable[..., Any]:
     """Compiles a function of graph tensors, to call on arrays.
 
     It is compiled once for each set of shapes, dtypes and static arguments, and kept in a cache on disk unless it
@@ -158,7 +159,7 @@ def jit(fn: Callable[..., Any], target: Target = None, static: str | Collection[
     Parameters
     ----------
     fn
-        It returns tensors, or tuples or dicts of them. A Python `if` on a tensor is an error.
+        It returns tensors, or tuples or dicts of them. Its arguments are `Array`s. An IRModule stands for its `main`.
     target
         A TVM target, or its name or dict. None is this CPU.
     static
@@ -176,6 +177,7 @@ def jit(fn: Callable[..., Any], target: Target = None, static: str | Collection[
     >>> x.shape
     (2, 3)
     """
+    fn = functools.partial(call, fn) if isinstance(fn, (tvm.IRModule, tvm.ir.BaseFunc)) else fn
     target, places, own = as_target(target), _static_places(fn, static), threading.local()
     programs: dict[Hashable, _Compiled] = {}
     need_stacking: set[Hashable] = set()  # Signatures whose tuples `fn` takes only as arrays.

@@ -13,7 +13,7 @@ import tvm
 from tvm import relax
 
 from .compiler import as_target
-from .hosts.relax import fusion, pipeline
+from .hosts.relax import fusion, loops, pipeline
 from .typing import Target
 
 __all__ = ["FuseDraws", "Lower", "Schedule"]
@@ -51,7 +51,7 @@ def FuseDraws(target: Target = None) -> tvm.transform.Pass:
     >>> mod = tr.init.module({"weight": (4, 8)})
     >>> library = tvm.compile(tr.transform.FuseDraws("llvm")(mod), "llvm")
     """
-    return _for_target("FuseDraws", target, fusion.fuse_draws)
+    return _for_target("FuseDraws", target, lambda chosen: tvm.transform.Sequential([loops.expand_loops(chosen), fusion.fuse_draws(chosen)]))
 
 
 def Lower(target: Target = None) -> tvm.transform.Pass:

@@ -21,11 +21,11 @@ from .plan import Plan
 from .reduction import Reduction
 from .tiles import Tiles
 
-_LONGEST_PERIOD = 256  # That of the native stream. A step may run this far past either end of a chunk.
+LONGEST_PERIOD = 256  # That of the native stream. A step may run this far past either end of a chunk.
 
 
-class _Producer:
-    """Computes the plan's results for a range of flat positions, and maybe `_LONGEST_PERIOD` more on either side."""
+class Producer:
+    """Computes the plan's results for a range of flat positions, and maybe `LONGEST_PERIOD` more on either side."""
 
     def __init__(self, plan: Plan, threads: ThreadGroup) -> None:
         self.plan, self.threads = plan, threads
@@ -79,17 +79,17 @@ def _reduce_parts(
     group: Group, reductions: Sequence[Reduction], chunks: Chunks, outs: Sequence[Memory], results: extents.Extent
 ) -> None:
     """Each of `outs` gets a row of `results` for each part."""
-    plan = Plan(group, [reduction.terms for reduction in reductions], _LONGEST_PERIOD)
+    plan = Plan(group, [reduction.terms for reduction in reductions], LONGEST_PERIOD)
     tasks = extents.product([chunks.output_blocks, chunks.parts])
     with current_machine().cooperative_rows(tasks, chunks.size, chunks.turns) as threads:
         output_block, part = (at.stored() for at in unravel(threads.row, (chunks.output_blocks, chunks.parts)))
-        produce, kind = _Producer(plan, threads), PartialSums if threads.size == 1 else SharedPartialSums
+        produce, kind = Producer(plan, threads), PartialSums if threads.size == 1 else SharedPartialSums
         totals = [kind(threads, chunks, reduction.reducer) for reduction in reductions]
-        buffers = [threads.array(chunks.size + 2 * _LONGEST_PERIOD, carrier(str(r.terms.dtype))) for r in reductions]
+        buffers = [threads.array(chunks.size + 2 * LONGEST_PERIOD, carrier(str(r.terms.dtype))) for r in reductions]
         first = (part * index(chunks.turns)).stored()
         with loop(minimum(index(chunks.chunks_per_block) - first, index(chunks.turns))) as turn:
             chunk = chunks.chunk(output_block, first + turn)
-            windows = [replace(buffer, origin=(chunk.start - _LONGEST_PERIOD).stored()) for buffer in buffers]
+            windows = [replace(buffer, origin=(chunk.start - LONGEST_PERIOD).stored()) for buffer in buffers]
             threads.wait()
             produce(chunk.start, chunks.length(chunk), windows)
             threads.wait()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -12,7 +13,7 @@ from typing import Any, cast
 from .. import accuracy, extents
 from .._tvm import Buffer
 from ..extents import Extent
-from ..lang import Memory, current, index
+from ..lang import Memory, current, index, loop
 from ..lang.builder import Rewriter
 from ..lang.value import Value
 from .span import Span
@@ -73,6 +74,23 @@ class Machine(ABC):
     @abstractmethod
     def cooperative_rows(self, rows: Extent, length: Extent, turns: Extent = 1) -> AbstractContextManager[ThreadGroup]:
         """One launch that gives each row a thread group whose threads split its columns, `turns` times over."""
+
+    def in_one_thread(self) -> Machine:
+        """This machine, but its launches are plain loops. For work inside a task or a thread."""
+
+        @contextmanager
+        def workers(rows: Extent, steps: Extent, _: Extent) -> Iterator[Worker]:
+            with loop(rows) as row:
+                yield Worker(row, lambda: loop(steps))
+
+        @contextmanager
+        def cooperative_rows(rows: Extent, length: Extent, _: Extent = 1) -> Iterator[ThreadGroup]:
+            with loop(rows) as row:
+                yield SingleThread(Span(row, 1), length)
+
+        serial = copy.copy(self)
+        vars(serial).update(workers=workers, cooperative_rows=cooperative_rows)
+        return serial
 
     def lanes_for(self, count: Extent, most: int) -> int:
         """At most `most` lanes, and no more than `count` elements need."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -61,7 +62,7 @@ def _taken(x: Array, axis: int, index: Any) -> Array:
     index = asarray(index)
     if any(extents.is_exactly(n, 0) for n in (*x.type.shape, *index.type.shape)):
         return np.zeros_like(x, shape=[*x.shape[:axis], *index.shape, *x.shape[axis + 1 :]])
-    return stock("take", x, index, axis=axis, mode="fast")
+    return stock("take", x, index, axis=axis, mode="clip")
 
 
 def _entries(x: Array, index: Any) -> list[Any]:
@@ -145,6 +146,14 @@ def _take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Array:
         raise ValueError(f"take_along_axis: indices must have the {x.ndim} axes of the array, got {np.ndim(indices)}.")
     grid = np.ix_(*(range(1 if n == axis else fixed_size("take_along_axis", x, n)) for n in range(x.ndim)))
     return x[(*grid[:axis], indices, *grid[axis + 1 :])]
+
+
+def moved_back(grad: Array, shape: tuple[int, ...], move: Callable[[Array], Any]) -> Array:
+    """The gradient of a function that only copies elements, from a tensor of this shape."""
+    size = math.prod(shape)
+    places = asarray(move(asarray(np.ones(size, "int32")).cumsum(dtype="int32").reshape(shape) - 1))
+    zeros = np.zeros_like(grad, shape=size)
+    return stock("scatter_elements", zeros, places.ravel(), grad.ravel(), 0, "add").reshape(shape)
 
 
 @implements(np.diagonal)

@@ -33,12 +33,8 @@ def _matmul(x1: Any, x2: Any) -> Array:
         shape = [*batch, a.shape[-2], b.shape[-1]]
         a, b = (_merged(np.broadcast_to(x, (*batch, *x.shape[-2:])), 2) for x in (a, b))
     a = _merged(a, b.ndim - 1)
-    product = wrap(host.operators.matmul(_typed(a), _typed(b)))
+    product = wrap(host.operators.matmul(host.unwrap(a), host.unwrap(b)))
     return (product if product.ndim == len(shape) else product.reshape(shape)).astype(dtype)
-
-
-def _typed(x: Array) -> Any:
-    return x.type and host.unwrap(x)
 
 
 def _merged(x: Any, kept: int) -> Array:

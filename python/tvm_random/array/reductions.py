@@ -48,7 +48,7 @@ def _place_of(name: str, a: Array, axis: int | None = None, *, keepdims: bool = 
 
 def _running(name: str, a: Array, axis: int | None = None, dtype: Any = None) -> Array:
     a = (a.ravel() if axis is None or not a.ndim else a).astype(_total_dtype(a, dtype))
-    return stock(name, a, normalize_axis_index(axis or 0, a.ndim))
+    return stock(name, a, normalize_axis_index(axis or 0, a.ndim), exclusive=False)
 
 
 def _running_extreme(ufunc: Any, array: Array, axis: int = 0) -> Array:

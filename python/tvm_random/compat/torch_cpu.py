@@ -330,7 +330,7 @@ def randperm(state: Key, n: Size, dtype: DType = "int64") -> tuple[Tensor, Tenso
 def _compiled(op: RoutineOp, dtype: str, bits: int | None) -> Callable[..., Any]:
     """For any size."""
     return jit(
-        lambda state, size, **bounds: _draw(op, state, [host.as_size(op.name, "size", size)], dtype, bits, **bounds)
+        lambda state, size, **bounds: _draw(op, state, [host.loops.as_size(op.name, "size", size)], dtype, bits, **bounds)
     )
 
 

@@ -32,6 +32,66 @@ class Operators(Protocol):
     def searchsorted(self, ordered: Graph, values: Graph, right: bool) -> Graph: ...
 
 
+class Graphs(Protocol):
+    """Reads and rebuilds nested expressions, whose calls have not been bound to variables."""
+
+    def operands(self, node: Graph) -> list[Graph]: ...
+    def with_operands(self, node: Graph, new: list[Graph]) -> Graph: ...
+    def tensor_type(self, node: Graph) -> Type | None: ...
+    def variable_like(self, x: Graph) -> Graph: ...
+
+    def op_name(self, node: Graph) -> str:
+        """That of the operator that it calls, or else the empty string."""
+
+    def tuple_of(self, node: Graph) -> Graph | None:
+        """The tuple of which it is the field `node.index`, if it is one."""
+
+    def our_call(self, node: Graph) -> Any:
+        """A `Call` and its tensors by name, if it calls one of our operators. Else None."""
+
+    def stand_in(self, x: Graph) -> Graph:
+        """A variable that holds the place of any operand in a stored body."""
+
+    def stays_with_its_user(self, node: Graph) -> bool:
+        """Whether it is part of a call, and not worth computing apart from it."""
+
+    def captured(self, trace: Callable[[], list[Graph]], variables: Sequence[Graph], marked: list[Graph]) -> list[Graph]:
+        """What `trace` gives, as nested expressions of the variables. Any of `marked` that is rebuilt is added to it."""
+
+    def stock_gradient(self, node: Graph, grad: Graph) -> Any:
+        """Pairs of an operand and its gradient, by the host's own rule. None if it has none."""
+
+    def as_stage(self, node: Graph, stages: dict[Graph, Any]) -> Any:
+        """The TE tensor of a stock operator, given those of its operands. None if it has none."""
+
+    def signature(self, function: Any) -> dict[str, Type | None]: ...
+
+    def called(self, mod: Any, arguments: list[Graph]) -> tuple[Graph, dict[Graph, Graph]]:
+        """The result of `main`, and the values of any variables that are left in it."""
+
+
+class Loops(Protocol):
+    """The operator that `control.body.Loop` describes. Its constants are a text."""
+
+    gradient: Callable[..., list[Any]]
+
+    def register(self, expand: Callable[..., list[Graph] | None], by_operands: Callable[..., list[Any]]) -> None: ...
+    def call(self, text: str, tensors: Sequence[Graph]) -> list[Graph]: ...
+    def parse(self, node: Graph) -> tuple[str, list[Graph]] | None: ...
+
+    def expanded(self, mod: Any, target: Any, **options: Any) -> Any:
+        """The module with what `expand` gives in place of each loop."""
+
+    def as_size(self, op: str, name: str, count: Any) -> Any:
+        """A scalar tensor as a size, and anything else as it is."""
+
+    def call_kernel(self, body: Callable[..., Any], tensors: list[Graph], types: list[Type], target: Any) -> Any:
+        """The results of the kernel that `body(inputs, outputs, target)` gives, or None if that gives none."""
+
+    def repeat(self, count: Any, step: Callable[..., list[Graph]], outside: list[Graph], state: list[Graph], flag: int | None) -> list[Graph]:
+        """The state after `count` times `step(outside, state)`. It stops early if `state[flag]` is false."""
+
+
 class Host(Protocol):
     SYMBOLIC: str  # Advice on how to give a run-time size.
     Tuple: Any
@@ -39,6 +99,10 @@ class Host(Protocol):
 
     @property
     def operators(self) -> Operators: ...
+    @property
+    def graphs(self) -> Graphs: ...
+    @property
+    def loops(self) -> Loops: ...
 
     # Our operators
 
@@ -86,19 +150,6 @@ class Host(Protocol):
 
     def scalar_tensor(self, op: str, name: str, size: Any) -> Graph:
         """A symbolic dimension as a tensor."""
-
-    def as_size(self, op: str, name: str, count: Any) -> Any:
-        """A scalar tensor as a size, and anything else as it is."""
-
-    def loop(
-        self,
-        count: Any,
-        step: Callable[[Graph, list[Graph]], tuple[list[Graph], list[Graph]]],
-        state: list[Graph],
-        check: Callable[[int, Type | None, Type | None], None],
-        needed: list[Graph],
-    ) -> list[Graph]:
-        """The state after `count` times `step(i, state)`. `check` sees each tensor's types before and after a step."""
 
     def wrap(self, kind: type, expr: Graph) -> Any:
         """A handle of the expression, of a class that is derived from `Wrapper`."""

@@ -30,7 +30,7 @@ INTEGER_LISTS: ContextVar[Collection[Graph]] = ContextVar("integer_lists", defau
 DRAWN_IN_BODY: ContextVar[list[Graph] | None] = ContextVar("drawn_in_body", default=None)
 
 
-def sorted_out(
+def checked_arguments(
     op: Op, shape: Any = _NO_SHAPE, *, optional: Collection[str] = (), **arguments: Any
 ) -> tuple[Call, dict[str, Any]]:
     """The call, with its known arguments checked, and its tensors: of the graph, or else arrays."""
@@ -51,7 +51,7 @@ def sorted_out(
 
 def apply(op: Op, shape: Any = _NO_SHAPE, *, optional: Collection[str] = (), **arguments: Any) -> Graph:
     """Check what is known so far, and make the call. None leaves out an argument that is `optional`."""
-    call, given = sorted_out(op, shape, optional=optional, **arguments)
+    call, given = checked_arguments(op, shape, optional=optional, **arguments)
     tensors = {name: host.constant(x) if isinstance(x, np.ndarray) else x for name, x in given.items()}
     types = {name: host.type_of(op.name, name, tensor) for name, tensor in tensors.items()}
     call.types = {name: found for name, found in types.items() if found}

@@ -15,13 +15,15 @@ from topi_kernels.kernel import Draw, Routine
 from topi_kernels.routines import orders, weights
 from topi_kernels.streams.engines import Words
 
+from ..array import asarray
 from ..core import roles
 from ..core.kinds import RoutineOp
-from ..core.op import FLOATS, INTEGERS, Call, Type, batch_of, line_up
+from ..core.op import FLOATS, INTEGERS, Call, Graph, Type, batch_of, line_up
 from ..core.rules import rule, rules
 from ..hosts import host
 from ..typing import Engine, Key, Operand, Shape, Size, Tensor
 from .apply import dimensions
+from .gradients import replayed
 from .native import Eager, draw, engine, public
 from .rows import check_length, check_weights, words
 
@@ -67,6 +69,17 @@ def _shuffle(call: Call, tensors: dict[str, te.Tensor], result: Type) -> te.Tens
     order = _permutation(call, tensors["key"], result.shape[_axis(call)])
     kernel = Routine(orders.take, {"axis": _axis(call), "batch": len(batch_of(call))})
     return call.stage(kernel, {"x": tensors["x"], "indices": order}, result)
+
+
+def _shuffle_gradient(call: Call, arguments: dict[str, Graph], grad: Graph) -> dict[str, Graph | None]:
+    """The same key shuffles the slices' numbers, and sorting those undoes it."""
+    batch, axis, shape = len(batch_of(call)), _axis(call), call.types["x"].shape
+    if not extents.known(*shape):
+        return {"x": None}
+    numbers = np.broadcast_to(np.arange(shape[axis], dtype="int32"), (*shape[:batch], shape[axis]))
+    order = np.argsort(asarray(replayed(call, {"key": arguments["key"]}, x=numbers, axis=batch)))
+    spread = order.reshape([size if n < batch or n == axis else 1 for n, size in enumerate(shape)])
+    return {"x": np.take_along_axis(asarray(grad), spread, axis)}
 
 
 def _population(call: Call) -> Extent:
@@ -132,6 +145,7 @@ _SHUFFLE = RoutineOp(
     shape_rule=lambda call: call.types["x"].shape,
     dtype_rule=_shuffle_type,
     stages=_shuffle,
+    derivative=_shuffle_gradient,
 )
 _CHOICE = RoutineOp(
     "choice",

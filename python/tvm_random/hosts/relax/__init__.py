@@ -2,7 +2,7 @@
 
 from tvm_random_cuda import autoload
 
-from . import operators
+from . import graphs, loops, operators
 from .build import bind_parameters, compile, export, holds_data, is_tuning, load, module, parameters_of
 from .exprs import (
     SYMBOLIC,
@@ -22,7 +22,6 @@ from .exprs import (
     variable,
     wrap,
 )
-from .loops import as_size, loop
 from .ops import call, register
 from .patches import patch_tvm
 from .running import kernel_runner, runner

@@ -20,7 +20,8 @@ def parse(expr: Graph) -> tuple[Op, dict[str, Any], dict[str, Graph]] | None:
     """The operator, the constants and the tensors of a call, if it is one of ours."""
     if not (isinstance(expr, relax.Call) and isinstance(expr.op, tvm.ir.Op) and expr.op.name.startswith(PREFIX)):
         return None
-    op = OPS[expr.op.name.removeprefix(PREFIX)]
+    if (op := OPS.get(expr.op.name.removeprefix(PREFIX))) is None:  # A loop.
+        return None
     text = expr.args[-1] if len(expr.args) > 2 else None
     options, names = decode(text.value) if isinstance(text, tvm.ir.StringImm) else ({}, [])
     if len(expr.args) != len(names) + 2 or not names or not set(names) <= set(op.operands):

@@ -85,7 +85,7 @@ def like(result: Graph, arguments: Iterable[Any]) -> Graph:
 def fields(thing: Any) -> list[Graph] | None:
     if isinstance(thing, relax.Tuple):
         return list(thing.fields)
-    found = _inferred(thing) if is_graph(thing) else None
+    found = inferred(thing) if is_graph(thing) else None
     return (
         [relax.TupleGetItem(thing, n) for n in range(len(found.fields))] if isinstance(found, relax.TupleType) else None
     )
@@ -120,7 +120,7 @@ def known_type(found: Any) -> Type | None:
     return Type(tuple(map(extents.extent, found.shape.ty.values)), str(found.dtype.dtype))
 
 
-def _inferred(expr: Graph) -> Any:
+def inferred(expr: Graph) -> Any:
     """Gives a type to each node that lacks one, without binding any to a variable. None if a variable has none."""
 
     def stand_in(x: Graph) -> Graph:
@@ -143,7 +143,7 @@ def _inferred(expr: Graph) -> Any:
 
 
 def type_of(op: str, name: str, expr: Graph) -> Type | None:
-    if expr.ty.is_missing() and _inferred(expr) is None:
+    if expr.ty.is_missing() and inferred(expr) is None:
         return None
     if (found := known_type(expr.ty)) is None:
         is_tensor = isinstance(expr.ty, relax.TensorType)

@@ -1,82 +1,133 @@
-"""A loop as a function that halves its range. The virtual machine recurses on the C++ stack, and so goes log n deep."""
+"""The loop operator, and what it becomes: a kernel, or a function that calls itself. See `protocol.Loops`."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import tvm
+import tvm_ffi
 from tvm import relax, tirx
+from tvm.relax.script import parser
 
 from topi_kernels import _tvm, extents
-from topi_kernels.fusion.graph import postorder
 
-from ...core.op import INTEGERS, Graph, Type
-from .binding import TraceBuilder, bound, operands_of, with_operands
-from .exprs import constant_value, is_graph, scalar_tensor, type_of
+from ...core.op import Graph, Type
+from ...core.options import decode
+from .binding import TraceBuilder, bound
+from .calls import PREFIX
+from .exprs import constant_value, is_graph, to_relax, unwrap
+from .graphs import added, as_current
+from .kernels import OPAQUE
+from .rewriting import bindings_of, op_name, rewrite_calls
+
+_NAME = PREFIX + "repeat"
+_expand: Callable[..., list[Graph] | None]
+gradient: Callable[..., list[Any]]
 
 
-def _builder(op: str) -> Any:
-    if relax.BlockBuilder.current() is None:
-        raise ValueError(f"{op}: it adds a function to the module, so call it inside jit or a BlockBuilder's function.")
-    return relax.BlockBuilder.current()
+def parse(node: Graph) -> tuple[str, list[Graph]] | None:
+    return (node.args[-1].value, list(node.args[:-1])) if f"relax.{op_name(node)}" == _NAME else None
+
+
+def _call(*arguments: Any) -> Graph:
+    return relax.Call(_NAME, [*arguments[:-1], tvm.ir.StringImm(getattr(arguments[-1], "value", arguments[-1]))])
+
+
+def call(text: str, tensors: Sequence[Graph]) -> list[Graph]:
+    whole, options = _call(*tensors, text), decode(text)[0]
+    return [relax.TupleGetItem(whole, n) for n in range(options["states"] + options["outputs"])]
+
+
+def _type(call: Graph, _: Any) -> Any:
+    options = decode(call.args[-1].value)[0]
+    state, rows = call.args[: options["states"]], call.args[options["states"] :][: options["outputs"]]
+    stacked = [relax.TensorType(list(x.ty.shape.ty.values)[:-1], x.ty.dtype, x.ty.vdevice) for x in rows]
+    return relax.TupleType([*(x.ty for x in state), *stacked])
+
+
+def _gradient(_: Graph, call: Graph, grad: Graph, builder: Any) -> list[Graph]:
+    text, tensors = call.args[-1].value, list(call.args[:-1])
+    with as_current(builder):
+        grads = [grad[n] if "float" in str(found) else None for n, found in enumerate(call.ty.fields)]
+        found = gradient(text, tensors, grads, [constant_value(x) is None for x in tensors])
+    return [relax.op.grad.no_grad(x) if g is None else g for x, g in zip(call.args, [*found, None], strict=True)]
+
+
+def _legalize(builder: Any, call: Graph) -> Graph:
+    """For TVM's own pipeline. LegalizeOps would not visit a function that this added, so it gets finished ones."""
+    if tvm.target.Target.current() is None:
+        return call
+    tensors = {x: relax.Var("operand", x.ty) for x in call.args if isinstance(x, relax.Var)}
+    inner, mod = relax.Call(call.op, [tensors.get(x, x) for x in call.args]), builder.get()
+    draft = relax.Function(list(tensors.values()), inner, call.ty)
+    sizes = relax.ShapeExpr(list(relax.analysis.free_symbolic_vars(draft)))
+    main = _function([relax.Var("sizes", sizes.ty), *tensors.values()], inner, call.ty).with_attr("global_symbol", "main")
+    others = {name: f.without_attr("global_symbol") for name, f in mod.functions_items() if name.name_hint != "main"}
+    alone = relax.transform.DeadCodeElimination()(tvm.IRModule({**others, "main": main}))
+    return relax.Call(added(builder, relax.transform.LegalizeOps()(expanded(alone, None))), [sizes, *tensors])
+
+
+def register(expand: Callable[..., list[Graph] | None], by_operands: Callable[..., list[Any]]) -> None:
+    global _expand, gradient
+    _expand, gradient = expand, by_operands
+    tvm_ffi.get_global_func("ir.RegisterOp")(_NAME, "")
+    attributes = {"FPurity": True, "FInferType": _type, "FLegalize": _legalize, "FPrimalGradient": _gradient}
+    for name, value in {**attributes, "TMixedPrecisionPolicy": -1, "RequiresArgumentShapes": False}.items():
+        tvm.ir.register_op_attr(_NAME, name, value, level=11)
+    parser.tvm_random.repeat = _call
+
+
+def expanded(mod: Any, target: Any, **options: Any) -> Any:
+    """Each round leaves the loops that were inside those of the last."""
+
+    def rule(builder: Any, call: Graph) -> Graph | None:
+        with as_current(builder):
+            results = _expand(call.args[-1].value, call.args[:-1], target, **options)
+        changes.append(results is not None)
+        return results and relax.Tuple([bound(builder, unwrap(x)) for x in results])
+
+    changes = [True]
+    while any(changes) and any(parse(b.value) for f in mod.functions.values() if isinstance(f, relax.Function) for b in bindings_of(f)):
+        changes.clear()
+        mod = rewrite_calls("ExpandLoops", {_NAME.removeprefix("relax."): rule})(mod)
+    return mod
+
+
+def expand_loops(target: Any) -> Any:
+    """After the constants that a count or a state may be have been put in place."""
+
+    def run(mod: Any, _: Any) -> Any:
+        return expanded(relax.transform.CanonicalizeBindings()(mod), target)
+
+    return tvm.transform.module_pass(run, 0, "tvm_random.ExpandLoops")
 
 
 def as_size(op: str, name: str, count: Any) -> Any:
     if not is_graph(count) or constant_value(count) is not None:
         return count
-    builder, size = _builder(op), tirx.Var("count", "int64")
-    found = type_of(op, name, count := bound(builder, count))
-    if found is None or found.shape or found.dtype not in INTEGERS:
-        raise TypeError(f"{op}: {name} must be an int or an integer scalar, got {found}.")
+    if (builder := relax.BlockBuilder.current()) is None:
+        raise ValueError(f"{op}: a tensor for {name} needs a new size, so call it inside jit or a BlockBuilder's function.")
+    count, size = bound(builder, unwrap(count)), tirx.Var("count", "int64")
+    if count.ty.ndim or "int" not in str(count.ty.dtype.dtype):
+        raise TypeError(f"{op}: {name} must be an int or an integer scalar, got {count.ty}.")
     as_shape = relax.op.tensor_to_shape(relax.op.reshape(relax.op.astype(count, "int64"), (1,)))
     builder.match_cast(builder.emit(as_shape), relax.ShapeType([size]))
     return size
 
 
-class _Body:
-    """A step's results as expressions of parameters alone: its own, and one for each value from outside."""
-
-    def __init__(self, builder: Any, trace: Callable[[], Any], variables: Sequence[Graph]) -> None:
-        builder._begin_dataflow_block()  # To catch what the step emits, as the operators of `nn` do.
-        try:
-            results, drawn = trace()
-        finally:
-            bindings = builder._end_block().bindings
-        if not all(isinstance(binding, relax.VarBinding) for binding in bindings):
-            raise TypeError(
-                "loop: body must not use match_cast, or a loop with a run-time count. Name sizes outside it."
-            )
-        drawn = set(drawn)
-        emitted = {binding.var: binding.value for binding in bindings}
-        self._builder, self._varying = builder, set(variables)
-        self.outside: dict[Graph, Graph] = {}  # From each value to its parameter.
-
-        def operands(node: Graph) -> list[Graph]:
-            return [emitted[node]] if node in emitted else operands_of(node)
-
-        new: dict[Graph, Graph] = {}
-        for node in postorder(results, operands, hash):
-            parts = [new[operand] for operand in operands(node)]
-            if node in emitted:
-                new[node] = parts[0]
-            elif self._varying.intersection(parts) or node in drawn:
-                self._varying.add(new.setdefault(node, with_operands(node, list(map(self._inside, parts)))))
-            else:
-                unchanged = all(a.same_as(b) for a, b in zip(parts, operands(node), strict=True))
-                new[node] = node if unchanged and parts else with_operands(node, parts)
-        self.results = [self._inside(new[result]) for result in results]
-
-    def _inside(self, value: Graph) -> Graph:
-        if isinstance(value, relax.Tuple) and value not in self._varying:
-            return relax.Tuple(list(map(self._inside, value.fields)))
-        if (
-            value in self._varying
-            or not is_graph(value)
-            or not isinstance(value, (relax.Call, relax.TupleGetItem, relax.Var))
-        ):
-            return value
-        value = bound(self._builder, value)
-        return self.outside.setdefault(value, relax.Var("outside", value.ty))
+def call_kernel(body: Callable[..., Any], tensors: list[Graph], types: list[Type], target: Any) -> list[Graph] | None:
+    builder = relax.BlockBuilder.current()
+    tensors = [bound(builder, x) for x in tensors]
+    inputs = [_tvm.new_buffer(x.ty.shape.ty.values, str(x.ty.dtype.dtype), "data") for x in tensors]
+    outputs = [_tvm.new_buffer([*map(extents.expr, found.shape)], found.dtype, "out") for found in types]
+    if (statement := body(inputs, outputs, target)) is None:
+        return None
+    unused = tirx.Var("unused", "int64")  # It keeps FoldConstant away.
+    function = _tvm.prim_func([*inputs, unused, *outputs], statement).with_attr("op_pattern", OPAQUE)
+    results = list(map(to_relax, types))
+    whole = relax.call_tir(builder.add_func(function, "tvm_random_loop"), [*tensors, extents.expr(0)], results)
+    return [relax.TupleGetItem(whole, n) for n in range(len(types))] if types[1:] else [whole]
 
 
 def _function(parameters: list[Graph], body: Graph, result: Any) -> Any:
@@ -84,46 +135,37 @@ def _function(parameters: list[Graph], body: Graph, result: Any) -> Any:
     return relax.utils.copy_with_new_vars(relax.BlockBuilder().normalize(relax.Function(parameters, body, result)))
 
 
-def loop(
-    count: Any,
-    step: Callable[[Graph, list[Graph]], tuple[list[Graph], list[Graph]]],
-    state: list[Graph],
-    check: Callable[[int, Type | None, Type | None], None],
-    needed: list[Graph],
+def repeat(
+    count: Any, step: Callable[[list[Graph], list[Graph]], list[Graph]], outside: list[Graph], state: list[Graph], flag: int | None
 ) -> list[Graph]:
-    builder, (start, length) = _builder("loop"), (tirx.Var(name, "int64") for name in ("i", "length"))
-    state = [bound(builder, tensor) for tensor in state]
-    i, carried = relax.Var("i", relax.TensorType((), "int64")), [relax.Var("state", tensor.ty) for tensor in state]
-    body = _Body(builder, lambda: step(i, carried), [i, *carried])
-    list(map(body._inside, needed))
-    tensors, result = [*body.outside.values(), *carried], relax.TupleType([tensor.ty for tensor in state])
+    """The function halves its range. The virtual machine recurses on the C++ stack, and so goes log n deep."""
+    builder, length = relax.BlockBuilder.current(), tirx.Var("length", "int64")
+    outside, state = ([bound(builder, x) for x in tensors] for tensors in (outside, state))
+    passed = {x: relax.Var("outside", x.ty) for x in outside if isinstance(x, relax.Var) and is_graph(x)}
+    carried = [relax.Var("state", x.ty) for x in state]
+    tensors, result = [*passed.values(), *carried], relax.TupleType([x.ty for x in state])
 
     inner = TraceBuilder()
     inner._begin_dataflow_block()
-    inner.emit_normalized(relax.VarBinding(i, inner.normalize(scalar_tensor("loop", "i", start))))
-    results = inner.bound(relax.Tuple(body.results))
-    for n, pair in enumerate(zip(carried, results.fields, strict=True)):
-        check(n, *(type_of("loop", "state", tensor) for tensor in pair))
-    checked = [
-        x if _tvm.equal(x.ty, to.ty) else inner.match_cast(x, to.ty)
-        for x, to in zip(results.fields, carried, strict=True)
-    ]
-    output = inner.emit_output(relax.Tuple(checked))
+    results = inner.bound(relax.Tuple(step([passed.get(x, x) for x in outside], carried)))
+    pairs = zip(results.fields, carried, strict=True)
+    output = inner.emit_output(relax.Tuple([x if _tvm.equal(x.ty, to.ty) else inner.match_cast(x, to.ty) for x, to in pairs]))
     one_step = relax.SeqExpr([inner._end_block()], output)
 
     draft = relax.Function(tensors, one_step, result)
-    named = {*relax.analysis.free_symbolic_vars(draft), *relax.analysis.defined_symbolic_vars(draft)} - {start}
+    named = {*relax.analysis.free_symbolic_vars(draft), *(n for x in tensors for n in relax.analysis.tir_vars_in_type(x.ty))}
     sizes = sorted(named, key=lambda size: size.name)
-    parameters = [relax.Var("range", relax.ShapeType([start, length, *sizes])), *tensors]
-    again = builder.add_func(_function(parameters, one_step, result), "loop")
+    parameters = [relax.Var("range", relax.ShapeType([length, *sizes])), *tensors]
+    # A function of its own, since FuseOps does not look into a branch.
+    once = builder.add_func(_function(parameters, one_step, result), "step")
+    again = builder.add_func(_function(parameters, once(*parameters), result).with_attr("copy", len(builder.get().functions)), "loop")
 
-    def call(first: Any, steps: Any, arguments: Sequence[Graph]) -> Graph:
-        return relax.Call(again, [relax.ShapeExpr([extents.expr(first), extents.expr(steps), *sizes]), *arguments])
+    def run(steps: Any, arguments: Sequence[Graph]) -> list[Graph]:
+        whole = relax.Call(again, [relax.ShapeExpr([extents.expr(steps), *sizes]), *arguments])
+        return [relax.TupleGetItem(whole, n) for n in range(len(state))]
 
-    middle = call(start, length // 2, tensors)
-    later = [*body.outside.values(), *(relax.TupleGetItem(middle, n) for n in range(len(state)))]
-    halves = call(start + length // 2, length - length // 2, later)
-    choice = relax.If(length > 1, halves, relax.If(length > 0, one_step, relax.Tuple(carried)))
+    halves = run(length - length // 2, [*passed.values(), *run(length // 2, tensors)])[0].tuple_value
+    choice = relax.If(length > 1, halves, relax.If(length > 0, once(*parameters), relax.Tuple(carried)))
+    choice = choice if flag is None else relax.If(carried[flag], choice, relax.Tuple(carried))
     builder.update_func(again, _function(parameters, choice, result))
-    last = call(0, count, [*body.outside, *state])
-    return [relax.TupleGetItem(last, n) for n in range(len(state))]
+    return run(count, [*passed, *state])

@@ -16,6 +16,7 @@ from .arrays import allow_any_address, copy_shared_results
 from .cpu.forms import rewrite_for_registers
 from .fusion import fuse_draws
 from .kernels import OPAQUE
+from .loops import expand_loops
 from .symbols import define_symbols_first
 from .webgpu import fuse_within_buffers, rewrite_for_the_web
 
@@ -48,6 +49,7 @@ def lower(target: Any, *, tunable: bool) -> Any:
     views = transform.RewriteDataflowReshape()  # Before our forms, on whose symbolic sizes its analysis can fail.
     on_the_web = target.kind.name == "webgpu"
     passes = [
+        expand_loops(target),
         *([rewrite_for_the_web] if on_the_web else []),
         transform.CanonicalizeBindings(),
         transform.DeadCodeElimination(),

@@ -1,6 +1,6 @@
 """The adapter for Relay, in TVM 0.19."""
 
-from . import operators
+from . import graphs, loops, operators
 from .build import bind_parameters, compile, export, holds_data, is_tuning, load, module, parameters_of
 from .exprs import (
     SYMBOLIC,
@@ -20,7 +20,6 @@ from .exprs import (
     variable,
     wrap,
 )
-from .loops import as_size, loop
 from .ops import call, register
 from .patches import patch_tvm
 from .running import kernel_runner, runner

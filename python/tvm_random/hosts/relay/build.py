@@ -14,6 +14,7 @@ from ...core.op import Graph
 from .accuracy import following_ieee, rewrite_for_accuracy
 from .chains import cut_dynamic_broadcasts, cut_long_chains
 from .fusion import fuse_regions
+from .loops import expanded
 from .rewriting import each_function, is_finished
 
 
@@ -52,7 +53,7 @@ def compile(code: Any, target: Any, database: Any = None, *, for_arrays: bool = 
         return tvm.build(code, target=target, name="kernel")
     if database is not None:
         raise ValueError("compile: database is for Relax. On Relay, compile inside autotvm.apply_history_best.")
-    mod = rewrite_for_accuracy(relay.transform.InferType()(code), target, tuned=is_tuning())
+    mod = rewrite_for_accuracy(relay.transform.InferType()(expanded(code, target)), target, tuned=is_tuning())
     build = relay.vm.compile if _needs_vm(mod) else relay.build
     if build is relay.vm.compile:
         mod = relay.transform.InferType()(each_function(mod, cut_dynamic_broadcasts))

@@ -43,7 +43,7 @@ def is_dimension(size: Any) -> bool:
 
 def is_size(thing: Any) -> bool:
     """Whether this is sure to be a run-time size, and not a tensor to take entries from."""
-    found = _inferred(thing) if is_graph(thing) and constant_value(thing) is None else None
+    found = inferred(thing) if is_graph(thing) and constant_value(thing) is None else None
     return isinstance(found, relay.TensorType) and not found.shape and "int" in found.dtype
 
 
@@ -79,7 +79,7 @@ def fields(thing: Any) -> list[Graph] | None:
     """The parts of a tuple, or None for anything else."""
     if isinstance(thing, (relay.Tuple, relay.TupleWrapper)):
         return list(unwrap(thing).fields)
-    found = _inferred(thing) if is_graph(thing) else None
+    found = inferred(thing) if is_graph(thing) else None
     return (
         [relay.TupleGetItem(thing, n) for n in range(len(found.fields))] if isinstance(found, relay.TupleType) else None
     )
@@ -121,14 +121,14 @@ def to_relay(result: Type) -> Any:
     return relay.TensorType([size(n) for n in result.shape], own_dtype(result.dtype))
 
 
-def _inferred(expr: Graph) -> Any:
+def inferred(expr: Graph) -> Any:
     found = expr._checked_type_ or getattr(expr, "type_annotation", None)
     return relay.transform.InferTypeLocal(expr) if found is None and _stands_alone(expr) else found
 
 
 def type_of(op: str, name: str, expr: Graph) -> Type | None:
     """None if it depends on something that has no type yet."""
-    found = _inferred(expr)
+    found = inferred(expr)
     if found is not None and not isinstance(found, relay.TensorType):
         raise TypeError(f"{op}: {name} must be a tensor, got {found}. A draw returns (next_key, values): unpack it.")
     return None if found is None else from_relay(found)

@@ -1,89 +1,153 @@
-"""A loop as a recursive function that halves its range, so that it holds log n frames and states at a time."""
+"""The loop operator, and what it becomes: a kernel, or a function that calls itself. See `protocol.Loops`."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
-from tvm import relay
+import tvm
+from tvm import relay, te
+from tvm.relay.op import OpPattern
+from tvm.relay.op import op as registry
 
-from topi_kernels.fusion.graph import postorder
+from topi_kernels import _tvm, extents
 
 from ...core.op import Graph, Type
-from .exprs import is_graph, to_relay, type_of
-from .registry import PREFIX
-from .trace import operands_of
+from ...core.options import decode
+from .exprs import constant_value, from_relay, inferred, to_relay, unwrap
+from .graphs import variable_like
+from .registry import PREFIX, declare, implement, make
+from .rewriting import each_function, nodes_of, op_name, rewritten
+
+_expand: Callable[..., list[Graph] | None]
+gradient: Callable[..., list[Any]]
+_KERNELS: dict[str, tuple[Callable[..., Any], list[Type]]] = {}  # Those of the module that is being compiled.
+_NUMBERS = itertools.count()
+
+
+def parse(node: Graph) -> tuple[str, list[Graph]] | None:
+    return (node.attrs.mode, list(node.args[0].fields)) if op_name(node) == PREFIX + "repeat" else None
+
+
+def call(text: str, tensors: Sequence[Graph]) -> list[Graph]:
+    whole, options = make("repeat", [relay.Tuple(list(tensors))], text), decode(text)[0]
+    return [relay.TupleGetItem(whole, n) for n in range(options["states"] + options["outputs"])]
+
+
+def _type(types: Any, attrs: Any) -> Any:
+    options, fields = decode(attrs.mode)[0], list(getattr(types[0], "fields", ()))
+    state, rows = fields[: options["states"]], fields[options["states"] :][: options["outputs"]]
+    if not fields or any(isinstance(found, relay.IncompleteType) for found in (*state, *rows)):
+        return None
+    shapes = [*(found.shape for found in state), *(found.shape[:-1] for found in rows)]
+    return relay.TupleType([relay.TensorType(shape, x.dtype) for shape, x in zip(shapes, state + rows, strict=True)])
+
+
+def _with_types(operands: Graph, found: Any, compute: Callable[[list[Graph]], list[Graph]]) -> Graph:
+    """Relay's passes hand over operands without their types, so `compute` is given variables that have them."""
+    given = operands.fields if isinstance(operands, relay.Tuple) else [relay.TupleGetItem(operands, n) for n in range(len(found.fields))]
+    variables = [x if isinstance(x, (relay.Constant, relay.GlobalVar)) else relay.var("operand", t) for x, t in zip(given, found.fields, strict=True)]
+    results = compute(variables)
+    values = {variable: x for variable, x in zip(variables, given, strict=True) if isinstance(variable, relay.Var)}
+    return results and relay.bind(relay.Tuple(list(map(unwrap, results))), values)
+
+
+def _gradient(call: Graph, grad: Graph) -> list[Graph]:
+    operands, results = call.type_args[0], _type(call.type_args, call.attrs)
+
+    def compute(tensors: list[Graph]) -> list[Graph]:
+        tensors, grads = tensors[: len(operands.fields)], tensors[len(operands.fields) :]
+        grads = [g if "float" in found.dtype else None for g, found in zip(grads, results.fields, strict=True)]
+        found = gradient(call.attrs.mode, tensors, grads, [constant_value(x) is None for x in tensors])
+        return [relay.zeros_like(x) if g is None else g for x, g in zip(tensors, found, strict=True)]
+
+    parts = [relay.TupleGetItem(x, n) for x, found in ((call.args[0], operands), (grad, results)) for n in range(len(found.fields))]
+    return [_with_types(relay.Tuple(parts), relay.TupleType([*operands.fields, *results.fields]), compute)]
+
+
+def _kernel_stage(name: str, tensors: Any, _: Any, target: Any) -> Any:
+    body, types = _KERNELS[name]
+    inputs = [_tvm.new_buffer(x.shape, str(x.dtype), "data") for x in tensors]
+    outputs = [_tvm.new_buffer(to_relay(found).shape, found.dtype, "out") for found in types]
+    statement = body(inputs, outputs, target)
+    stages = te.extern([x.shape for x in outputs], list(tensors), lambda *_: statement, "loop", in_buffers=inputs, out_buffers=outputs)
+    return stages if outputs[1:] else [stages]
+
+
+def register(expand: Callable[..., list[Graph] | None], by_operands: Callable[..., list[Any]]) -> None:
+    global _expand, gradient
+    _expand, gradient = expand, by_operands
+    declare("repeat", ["operands"], OpPattern.OPAQUE, _type)
+    registry.register_gradient(PREFIX + "repeat", _gradient)
+    registry.register_legalize(PREFIX + "repeat", _legalize)
+
+    def kernel_type(_: Any, attrs: Any) -> Any:
+        return relay.TupleType(list(map(to_relay, _KERNELS[attrs.mode][1])))
+
+    declare("loop_kernel", ["operands"], OpPattern.OPAQUE, kernel_type)
+    implement("loop_kernel", _kernel_stage, lambda outputs, _: te.create_schedule(outputs[0].op))
+
+
+def _legalize(attrs: Any, operands: Any, types: Any) -> Graph:
+    """For Relay's own pipeline, which calls this once and expects a call. So it expands the loops inside too."""
+    variables = [relay.var("operand", found) for found in types[0].fields]
+    function = relay.Function(variables, make("repeat", [relay.Tuple(variables)], attrs.mode))
+    whole = expanded(tvm.IRModule.from_expr(function), None)["main"]
+    return relay.Call(whole, [relay.TupleGetItem(operands[0], n) for n in range(len(variables))])
+
+
+def expanded(mod: Any, target: Any, **options: Any) -> Any:
+    """Each round leaves the loops that were inside those of the last."""
+
+    def rule(call: Graph, rebuilt: Graph) -> Graph | None:
+        if op_name(call) != PREFIX + "repeat":
+            return None
+        result = _with_types(rebuilt.args[0], call.args[0].checked_type, lambda xs: _expand(call.attrs.mode, xs, target, **options))  # type: ignore[arg-type, return-value]
+        changes.append(result is not None)
+        return result
+
+    def has_loops() -> bool:
+        functions = (f for f in mod.functions.values() if isinstance(f, relay.Function))
+        return any(op_name(node) == PREFIX + "repeat" for function in functions for node in nodes_of(function))
+
+    changes = [True]
+    _KERNELS.clear()
+    while any(changes) and has_loops():
+        changes.clear()
+        mod = each_function(relay.transform.InferType()(mod), partial(rewritten, rule=rule))
+    return mod
 
 
 def as_size(op: str, name: str, count: Any) -> Any:
     return count
 
 
-def _invariants(results: list[Graph], variables: set[Graph], drawn: set[Graph]) -> list[Graph]:
-    """The largest parts of the results that do not depend on these variables, and are worth computing beforehand."""
-    varying, found = set(variables), dict[Graph, None]()
-
-    def note(node: Graph) -> None:
-        name = getattr(getattr(node, "op", None), "name", "")
-        if name == PREFIX + "fence" or isinstance(node, relay.Tuple):  # These stay beside their users.
-            for operand in operands_of(node):
-                note(operand)
-        elif isinstance(node, (relay.Call, relay.TupleGetItem, relay.Var)) and name != PREFIX + "anchor":
-            found[node] = None
-
-    for node in postorder(results, operands_of, lambda node: node):
-        nested = isinstance(node, (relay.If, relay.Let, relay.Match, relay.Function))
-        if node in drawn or varying.intersection(relay.analysis.free_vars(node) if nested else operands_of(node)):
-            varying.add(node)
-            for operand in operands_of(node):
-                if operand not in varying:
-                    note(operand)
-    for result in results:
-        if result not in varying:
-            note(result)
-    return list(found)
+def call_kernel(body: Callable[..., Any], tensors: list[Graph], types: list[Type], target: Any) -> list[Graph] | None:
+    found = [*(from_relay(inferred(x)) for x in tensors), *types]
+    buffers = [_tvm.new_buffer([*map(extents.expr, x.shape)], x.dtype, "data") for x in found]
+    if body(buffers[: len(tensors)], buffers[len(tensors) :], target) is None:
+        return None
+    _KERNELS[name := str(next(_NUMBERS))] = body, types
+    whole = make("loop_kernel", [relay.Tuple(tensors)], name)
+    return [relay.TupleGetItem(whole, n) for n in range(len(types))]
 
 
-def _variable(name: str, like: Graph) -> Graph:
-    found = type_of("loop", "state", like)
-    return relay.var(name, found and to_relay(found))
-
-
-def loop(
-    count: Any,
-    step: Callable[[Graph, list[Graph]], tuple[list[Graph], list[Graph]]],
-    state: list[Graph],
-    check: Callable[[int, Type | None, Type | None], None],
-    needed: list[Graph],
+def repeat(
+    count: Any, step: Callable[[list[Graph], list[Graph]], list[Graph]], outside: list[Graph], state: list[Graph], flag: int | None
 ) -> list[Graph]:
-    start, length = (relay.var(name, shape=(), dtype="int64") for name in ("i", "length"))
-    carried = [_variable("state", tensor) for tensor in state]
-    results, drawn = step(start, carried)
-    for n, pair in enumerate(zip(carried, results, strict=True)):
-        check(n, *(type_of("loop", "state", tensor) for tensor in pair))
-
-    outside = _invariants(results, {start, *carried}, set(drawn)) + needed
-    passed, mutator = [relay.var("outside") for _ in outside], relay.ExprMutator()
-    mutator.memo_map |= dict(zip(outside, passed, strict=True))
-    for node in postorder(
-        results, lambda node: [] if node in mutator.memo_map else operands_of(node), lambda node: node
-    ):
-        mutator.visit(node)  # Operands first, so that no visit recurses far.
-
+    """The function halves its range, so that it holds log n frames and states at a time."""
+    passed = {x: variable_like(x) for x in outside if not isinstance(x, (relay.Constant, relay.GlobalVar))}
+    carried, length = list(map(variable_like, state)), relay.var("length", shape=(), dtype="int64")
     zero, one, two = (relay.const(n, "int64") for n in range(3))
-    again, half = relay.var("loop"), length / two
-    middle = again(start, half, *passed, *carried)
-    halves = again(start + half, length - half, *passed, *(relay.TupleGetItem(middle, n) for n in range(len(state))))
-    body = relay.If(relay.greater(length, one), halves, relay.Tuple([mutator.visit(result) for result in results]))
-    function = relay.Let(again, relay.Function([start, length, *passed, *carried], body), again)
-
-    total = relay.cast(count, "int64") if is_graph(count) else relay.const(count, "int64")
-    if not is_graph(count):
-        last = relay.Call(function, [zero, total, *outside, *state]) if count else relay.Tuple(state)
-    else:  # As a function, so that what it is given is computed, and checked, before the branch.
-        inside = [relay.var("argument") for _ in (total, *outside, *state)]
-        choice = relay.If(
-            relay.greater(inside[0], zero), relay.Call(function, [zero, *inside]), relay.Tuple(inside[-len(state) :])
-        )
-        last = relay.Call(relay.Function(inside, choice), [total, *outside, *state])
+    again, half, unchanged = relay.var("loop"), length / two, relay.Tuple(carried)
+    middle = again(half, *passed.values(), *carried)
+    halves = again(length - half, *passed.values(), *(relay.TupleGetItem(middle, n) for n in range(len(state))))
+    one_step = relay.Tuple(step([passed.get(x, x) for x in outside], carried))
+    body = relay.If(length > one, halves, relay.If(length > zero, one_step, unchanged))
+    body = body if flag is None else relay.If(carried[flag], body, unchanged)
+    result = relay.TupleType([x.type_annotation for x in carried])
+    function = relay.Let(again, relay.Function([length, *passed.values(), *carried], body, result), again)
+    last = relay.Call(function, [relay.const(count, "int64") if extents.known(count) else count, *passed, *state])
     return [relay.TupleGetItem(last, n) for n in range(len(state))]

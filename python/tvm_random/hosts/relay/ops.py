@@ -35,7 +35,7 @@ def _slots(op: Op) -> list[str]:
     return ["anchor"] * (op.kind == "draw") + list(op.operands)
 
 
-def _is_fenced(op: Op, name: str) -> bool:
+def is_fenced(op: Op, name: str) -> bool:
     return op.kind == "draw" and name in op.operands and name not in op.named(Role.KEY, Role.SHAPE)
 
 
@@ -48,11 +48,11 @@ def _unpack(op: Op, text: str, inputs: Sequence[Any], sizes: Callable[[Any], Sha
     return options, {name: item for name, item in given.items() if name not in op.named(Role.SHAPE)}, shape
 
 
-def _as_call(op: Op, text: str, types: Sequence[Any], convert: Callable[[Any], Type]) -> Call:
+def as_call(op: Op, text: str, types: Sequence[Any], convert: Callable[[Any], Type]) -> Call:
     options, given, shape = _unpack(op, text, types, lambda item: convert(item).shape)
     found = {name: convert(item) for name, item in given.items()}
     return Call(
-        op, options, {n: Type(t.shape[:-1], t.dtype) if _is_fenced(op, n) else t for n, t in found.items()}, shape
+        op, options, {n: Type(t.shape[:-1], t.dtype) if is_fenced(op, n) else t for n, t in found.items()}, shape
     )
 
 
@@ -68,7 +68,7 @@ def parse(expr: Graph) -> tuple[Op, dict[str, Any], dict[str, Graph]] | None:
 def register(op: Op) -> None:
     def compute(text: str, inputs: list[Tensor], result: Any, target: Any) -> Tensor:
         options, tensors, shape = _unpack(op, text, inputs, extents.shape_of)
-        tensors = {name: _unfenced(t) if _is_fenced(op, name) else t for name, t in tensors.items()}
+        tensors = {name: _unfenced(t) if is_fenced(op, name) else t for name, t in tensors.items()}
         output = op.lower(options, tensors, shape)
         is_ours = op.kind == "routine" or (op.kind == "draw" and isinstance(inputs[0].op, te.ComputeOp))  # The anchor.
         return output if is_ours else finish(output, result.shape, target)
@@ -77,9 +77,9 @@ def register(op: Op) -> None:
         op.name,
         _slots(op),
         _PATTERNS[op.kind],
-        lambda text, types: to_relay(op.infer(_as_call(op, text, types, from_relay))),
+        lambda text, types: to_relay(op.infer(as_call(op, text, types, from_relay))),
         compute,
-        lambda text, shapes: op.shape(_as_call(op, text, shapes, lambda vector: Type(entries(vector), ""))),
+        lambda text, shapes: op.shape(as_call(op, text, shapes, lambda vector: Type(entries(vector), ""))),
     )
     registry.register_gradient(PREFIX + op.name, lambda expr, grad: _gradient(op, expr, grad))
 
@@ -89,10 +89,15 @@ def _unfenced(tensor: Tensor) -> Tensor:
 
 
 def _gradient(op: Op, expr: Graph, grad: Graph) -> list[Graph]:
-    call = _as_call(op, expr.attrs.mode, expr.type_args, from_relay)
+    call = as_call(op, expr.attrs.mode, expr.type_args, from_relay)
     inputs = dict(zip(_slots(op), expr.args, strict=True))
-    arguments = {n: relay.squeeze(inputs[n], [-1]) if _is_fenced(op, n) else inputs[n] for n in call.types}
-    found = op.gradient(call, arguments, grad)
+    arguments = {n: relay.squeeze(inputs[n], [-1]) if is_fenced(op, n) else inputs[n] for n in call.types}
+    # The pass gives no types, which an Array needs. So the rule sees variables that have them.
+    types = {**call.types, "grad": op.infer(call)}
+    variables = {name: relay.var(name, to_relay(found)) for name, found in types.items()}
+    values = {variables[name]: x for name, x in {**arguments, "grad": grad}.items()}
+    found = op.gradient(call, {name: variables[name] for name in arguments}, variables["grad"])
+    found = {name: None if x is None else relay.bind(x, values) for name, x in found.items()}
 
     def of(name: str) -> Graph:
         if name not in found or name not in call.types or "float" not in call.types[name].dtype:
@@ -101,7 +106,7 @@ def _gradient(op: Op, expr: Graph, grad: Graph) -> list[Graph]:
             return relay.full_like(inputs[name], relay.const(math.nan))
         total = found[name] if name in op.named(Role.INPUT) else relay.collapse_sum_like(found[name], arguments[name])
         total = relay.cast(total, call.types[name].dtype)
-        return relay.expand_dims(total, -1) if _is_fenced(op, name) else total
+        return relay.expand_dims(total, -1) if is_fenced(op, name) else total
 
     return [of(name) for name in inputs]
 
@@ -132,6 +137,6 @@ def call(use: Call, tensors: dict[str, Graph], infer: Callable[[Call], Type] | N
     def argument(name: str) -> Graph:
         if name not in tensors:  # Relay's operators have a fixed number of inputs.
             return make("anchor", []) if name == "anchor" else relay.const(0, "int32")
-        return make("fence", [tensors[name]]) if _is_fenced(op, name) else tensors[name]
+        return make("fence", [tensors[name]]) if is_fenced(op, name) else tensors[name]
 
     return make(op.name, [argument(name) for name in _slots(op)], encode(options, tensors))

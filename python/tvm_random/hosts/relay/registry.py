@@ -56,22 +56,8 @@ def _keep_precision(call: Graph, mixed: str) -> list[Any]:
     ]
 
 
-def define(
-    name: str, inputs: Sequence[str], pattern: int, relation: Callable, compute: Callable, shapes: Callable
-) -> None:
-    def strategy(attrs: Any, tensors: Any, result: Any, target: Any) -> Any:
-        chosen = registry.OpStrategy()
-        chosen.add_implementation(
-            lambda attrs, tensors, result: [compute(attrs.mode, list(tensors), result, target)],
-            lambda attrs, outputs, target: topi_kernels.schedule(list(outputs), target),
-            name=f"{PREFIX}{name}.{target.kind.name}",
-        )
-        return chosen
-
-    def typed(types: Any, attrs: Any) -> Any:
-        result = _inferred(relation, attrs.mode, _Structure(types))
-        return result and relay.TensorType(*result)
-
+def declare(name: str, inputs: Sequence[str], pattern: int, relation: Callable) -> None:
+    """An operator with a type, but no kernel yet."""
     full = PREFIX + name
     registry.register(full)
     op = registry.get(full)
@@ -79,13 +65,39 @@ def define(
     for argument in inputs:
         op.add_argument(argument, "Tensor", "")
     op.set_attrs_type_key(_ATTRS)
-    op.add_type_rel(full, typed)
+    op.add_type_rel(full, relation)
     registry.register_pattern(full, pattern)
     registry.register_stateful(full, True)  # Or FoldConstant would bake a draw from a constant key into the library.
-    registry.register_mixed_precision_conversion(full, _keep_precision)
-    generic = tvm.target.get_native_generic_func(f"{full}.strategy")
+
+
+def implement(name: str, compute: Callable, schedule: Callable) -> None:
+    """`compute(text, tensors, result type, target)` gives the outputs, and `schedule(outputs, target)` a schedule."""
+
+    def strategy(attrs: Any, tensors: Any, result: Any, target: Any) -> Any:
+        chosen = registry.OpStrategy()
+        chosen.add_implementation(
+            lambda attrs, tensors, result: compute(attrs.mode, list(tensors), result, target),
+            lambda attrs, outputs, target: schedule(list(outputs), target),
+            name=f"{PREFIX}{name}.{target.kind.name}",
+        )
+        return chosen
+
+    generic = tvm.target.get_native_generic_func(f"{PREFIX}{name}.strategy")
     generic.set_default(strategy)
-    registry.register_strategy(full, generic)
+    registry.register_strategy(PREFIX + name, generic)
+
+
+def define(
+    name: str, inputs: Sequence[str], pattern: int, relation: Callable, compute: Callable, shapes: Callable
+) -> None:
+    def typed(types: Any, attrs: Any) -> Any:
+        result = _inferred(relation, attrs.mode, _Structure(types))
+        return result and relay.TensorType(*result)
+
+    declare(name, inputs, pattern, typed)
+    full = PREFIX + name
+    registry.register_mixed_precision_conversion(full, _keep_precision)
+    implement(name, lambda *given: [compute(*given)], topi_kernels.schedule)
     registry.register_shape_func(full, name == "shaped", lambda attrs, ins, _: [_vector(shapes(attrs.mode, list(ins)))])
 
 

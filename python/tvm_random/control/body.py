@@ -1,0 +1,157 @@
+"""A loop as one operator of the graph. Its body is stored with its constants, so the hosts' passes see one call."""
+
+from __future__ import annotations
+
+import base64
+import zlib
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tvm
+
+from topi_kernels import extents
+from topi_kernels.fusion.graph import postorder
+from topi_kernels.kernel import Routine
+from topi_kernels.launch.machine import current_machine
+
+from ..array import Array, wrap
+from ..core import roles
+from ..core.kinds import RoutineOp
+from ..core.op import Graph
+from ..core.options import decode, encode
+from ..hosts import host
+from ..ops.apply import DRAWN_IN_BODY, apply
+
+graphs = host.graphs
+
+
+def _nothing(out: Any) -> None:
+    with current_machine().each(1) as span:  # TVM expects a function for a GPU to hold a kernel.
+        span.start.stored()
+
+
+# It takes a key only because Relax's calls need a tensor, to learn their device from.
+EMPTY = RoutineOp(
+    "empty",
+    (roles.KEY, roles.SHAPE),
+    consumes_key=False,
+    shape_rule=lambda call: call.shape,
+    dtype_rule=lambda call: call.options["dtype"],
+    stages=lambda call, tensors, result: call.stage(Routine(_nothing), {}, result),
+)
+
+
+def substituted(results: Sequence[Graph], replacements: dict[Graph, Graph]) -> list[Graph]:
+    """The results with these nodes replaced. What depends on none of them is shared."""
+    new = dict(replacements)
+    for node in postorder(results, lambda node: [] if node in new else graphs.operands(node), hash):
+        if node not in new:
+            old = graphs.operands(node)
+            operands = [new[operand] for operand in old]
+            new[node] = node if all(a.same_as(b) for a, b in zip(old, operands, strict=True)) else graphs.with_operands(node, operands)
+    return [new[result] for result in results]
+
+
+def _invariants(results: Sequence[Graph], variables: Collection[Graph], drawn: Collection[Graph]) -> list[Graph]:
+    """The largest parts of the results that are the same at every step."""
+    varying, found = set(variables), dict[Graph, None]()
+
+    def note(node: Graph) -> None:
+        if graphs.stays_with_its_user(node):
+            for operand in graphs.operands(node):
+                note(operand)
+        elif node not in varying:
+            found[node] = None
+
+    for node in postorder(results, graphs.operands, hash):
+        if node in drawn or varying.intersection(graphs.operands(node)):
+            varying.add(node)
+            for operand in graphs.operands(node):
+                if operand not in varying:
+                    note(operand)
+    for result in results:
+        if result not in varying:
+            note(result)
+    return list(found)
+
+
+@dataclass(frozen=True)
+class Loop:
+    """The operands of one call. The state starts with the step's number, and if it `stops`, with whether to go on.
+
+    Each of `rows` has the type of a stacked output, with one more axis, of size 0.
+    """
+
+    state: list[Graph]
+    rows: list[Graph]
+    key: Graph
+    count: Graph
+    outside: list[Graph]
+    body: str
+    steps: int | None  # The count, if it is known.
+    stops: bool
+    replay: bool  # It repeats another loop for its gradient, and so is no reuse of any key.
+
+    @classmethod
+    def of(cls, text: str, tensors: Sequence[Graph]) -> Loop:
+        options, tensors = decode(text)[0], list(tensors)
+        state, rows = options["states"], options["states"] + options["outputs"]
+        steps, flags = options.get("steps"), (options["stops"], options["replay"])
+        return cls(tensors[:state], tensors[state:rows], *tensors[rows : rows + 2], tensors[rows + 2 :], options["body"], steps, *flags)  # type: ignore[call-arg, arg-type]
+
+    @property
+    def operands(self) -> list[Graph]:
+        return [*self.state, *self.rows, self.key, self.count, *self.outside]
+
+    def results(self) -> list[Graph]:
+        """The last state, and the stacked outputs."""
+        options = {"states": len(self.state), "outputs": len(self.rows), "stops": self.stops, "replay": self.replay}
+        options |= {} if self.steps is None else {"steps": self.steps}
+        return host.loops.call(encode({**options, "body": self.body}, ()), self.operands)
+
+    def step(self, key: Graph, state: Sequence[Graph], outside: Sequence[Graph]) -> list[Graph]:
+        """The next state and the outputs, in terms of these."""
+        packed = base64.b32decode(self.body.removeprefix("b").replace("_", "="))
+        parameters, results = tvm.ir.load_json(zlib.decompress(packed).decode()).fields
+        return substituted(list(results.fields), dict(zip(parameters.fields, [key, *state, *outside], strict=True)))
+
+
+def traced(
+    step: Callable[[Graph, list[Graph]], list[Graph]],
+    key: Graph,
+    count: Any,
+    state: list[Graph],
+    *,
+    stops: bool = False,
+    replay: bool = False,
+) -> Loop:
+    """`step(key, state)` gives the next state, and then the outputs. `count` is an int, a size or a scalar tensor."""
+    variables = [graphs.variable_like(x) for x in (key, *state)]
+    token = DRAWN_IN_BODY.set(drawn := list[Graph]())
+    try:
+        results = graphs.captured(lambda: list(map(host.unwrap, step(variables[0], variables[1:]))), variables, drawn)
+    finally:
+        DRAWN_IN_BODY.reset(token)
+
+    size = host.loops.as_size("scan", "n", count) if results[len(state) :] else None
+
+    def rows(output: Array) -> Graph:
+        if any(map(host.is_graph, output.shape)):  # On Relay, only a first step can tell a run-time size.
+            output = wrap(substituted([host.unwrap(output)], dict(zip(variables, (key, *state), strict=True)))[0])
+        sizes = [size, *output.shape, 0]
+        return host.unwrap(apply(EMPTY, sizes, key=key, dtype=output.dtype))
+
+    outside = _invariants(results, variables, set(drawn))
+    parameters = list(map(graphs.stand_in, (*variables, *outside)))
+    closed = substituted(results, dict(zip([*variables, *outside], parameters, strict=True)))
+    text = tvm.ir.save_json(host.Tuple([host.Tuple(parameters), host.Tuple(closed)]))
+    body = "b" + base64.b32encode(zlib.compress(text.encode())).decode().replace("=", "_")
+    tensor = host.unwrap(host.operators.cast(count, "int64") if host.is_graph(count) else _count(count))
+    stacked = [rows(wrap(output)) for output in results[len(state) :]]
+    return Loop(state, stacked, key, tensor, outside, body, count if extents.known(count) else None, stops, replay)
+
+
+def _count(size: Any) -> Graph:
+    return host.constant(np.array(size, "int64")) if extents.known(size) else host.scalar_tensor("loop", "n", size)

@@ -1,0 +1,70 @@
+"""Calling a module inside a trace."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import tvm
+
+from topi_kernels import extents
+
+from ..array import Weak, asarray, wrap
+from ..array.elementwise import common_dtype, converted
+from ..compiler import as_module
+from ..core.op import Graph, Type
+from ..hosts import host
+from ..ops.apply import INTEGER_LISTS
+from .body import graphs, substituted
+from .trees import flatten
+
+
+def _argument(name: str, given: Any, wanted: Type | None, sizes: dict[Any, int]) -> Graph:
+    """`sizes` has the values that earlier arguments gave to symbolic ones."""
+    if isinstance(given, (tuple, list)) and wanted is None:
+        return host.Tuple([_argument(name, part, None, sizes) for part in given])
+    is_list = isinstance(given, (tuple, list)) or (host.is_graph(given) and host.unwrap(given) in INTEGER_LISTS.get())
+    is_number = isinstance(given, Weak) or type(given) in (int, float)
+    if wanted and (is_list or (is_number and common_dtype(given, np.zeros((), wanted.dtype)) == wanted.dtype)):
+        given = converted(given, wanted.dtype)
+    found = (x := asarray(given)).type
+    if wanted:
+        pairs = [(sizes.setdefault(m, n) if not extents.known(m) else m, n) for m, n in zip(wanted.shape, found.shape, strict=False) if extents.known(n)]
+        if (found.dtype, x.ndim) != (wanted.dtype, len(wanted.shape)) or any(m != n for m, n in pairs):
+            raise TypeError(f"call: the argument {name} must be {wanted}, got {found}. Cast or reshape it.")
+    return host.unwrap(x)
+
+
+def call(mod: tvm.IRModule | tvm.ir.BaseFunc, *args: Any, **kwargs: Any) -> Any:
+    """Calls `main` of a module, such as an imported model, inside `jit`, a loop or a model's definition.
+
+    Parameters
+    ----------
+    mod
+        An IRModule, or a function of Relax or Relay.
+    args, kwargs
+        The arguments of `main`, by position or by name: tensors, NumPy arrays or numbers.
+
+    Returns
+    -------
+    results : Array or tuple
+        What `main` returns.
+
+    Examples
+    --------
+    >>> mod = tr.init.module({"weight": (4, 8)})
+    >>> tr.jit(lambda key: tr.call(mod, key)[0].sum(axis=0))(tr.key_data(0)).shape
+    (8,)
+    """
+    mod = as_module("call", mod)
+    if "main" not in [name.name_hint for name in mod.get_global_vars()]:
+        raise ValueError("call: the module has no function named main. Pass the function itself.")
+    parameters, sizes = graphs.signature(mod["main"]), dict[Any, int]()
+    given = {**dict(zip(parameters, args, strict=False)), **kwargs}
+    if len(args) + len(kwargs) != len(parameters) or given.keys() != parameters.keys():
+        raise TypeError(f"call: main takes {', '.join(parameters) or 'nothing'}. Pass each once, by position or by name.")
+    arguments = [_argument(name, given[name], wanted, sizes) for name, wanted in parameters.items()]
+    result, variables = graphs.called(mod, arguments)
+    leaves: list[Graph] = []
+    rebuild = flatten(substituted([result], variables)[0], leaves, host.fields)
+    return rebuild(map(wrap, leaves))

@@ -1,0 +1,147 @@
+"""Reverse-mode gradients of a traced function."""
+
+from __future__ import annotations
+
+import numbers
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from topi_kernels import extents
+from topi_kernels.fusion.graph import postorder
+
+from ..array import Array, Weak, asarray, wrap
+from ..core.op import Graph, batch_of
+from ..core.roles import Role
+from ..hosts import host
+from .body import graphs, substituted
+from .derivatives import derivative
+from .lowering import sources_of
+from .trees import flatten
+
+
+def is_float(x: Graph) -> bool:
+    return (found := graphs.tensor_type(x)) is not None and "float" in found.dtype
+
+
+def collapsed(g: Array, x: Array) -> Array:
+    """Summed over the axes along which `x` was broadcast."""
+    extra = g.ndim - x.ndim
+    ones = [extents.is_exactly(n, 1) and not extents.is_exactly(m, 1) for n, m in zip(x.type.shape, g.type.shape[extra:], strict=True)]
+    return g.sum(tuple(extra + n for n, is_one in enumerate(ones) if is_one), keepdims=True).sum(tuple(range(extra))).astype(x.dtype)
+
+
+def total(parts: Sequence[Array], x: Array) -> Array:
+    """The gradient of `x`, from its users' parts of it."""
+    return sum((collapsed(g, x) for g in parts[1:]), collapsed(parts[0], x)) if parts else np.zeros_like(x)  # type: ignore[return-value]
+
+
+def _of_a_draw(node: Graph, g: Array, active: set[Graph]) -> list[tuple[Graph, Any]]:
+    call, arguments = graphs.our_call(node)
+    if not extents.known(*call.shape) and call.op.kind == "draw":
+        call = replace(call, shape=tuple(map(host.unwrap, g.shape[len(batch_of(call)) :])))
+    found = call.op.gradient(call, arguments, g)
+    needed = [name for name, x in arguments.items() if x in active and name not in call.op.named(Role.SHAPE_FROM)]
+    if lacking := [name for name in needed if found.get(name) is None]:
+        raise ValueError(f"gradient: {call.op.name} has none by {lacking[0]}. Pass that a value that is not differentiated.")
+    return [(arguments[name], found[name]) for name in needed]
+
+
+def backward(results: Sequence[Graph], grads: Sequence[Any], variables: Sequence[Graph]) -> list[list[Array]]:
+    """The parts of each variable's gradient, in shapes that it broadcasts to. A result's gradient may be None."""
+    order, active = postorder(results, sources_of, hash), set(variables)
+    for node in order:
+        if active.intersection(sources_of(node)) and (is_float(node) or host.fields(node)):
+            active.add(node)
+    parts: dict[Any, list[Array]] = defaultdict(list)  # By a tensor, or by a tuple and a place in it.
+
+    def add(x: Graph, g: Any) -> None:
+        if isinstance(x, host.Tuple):
+            list(map(add, x.fields, host.fields(g))) if g is not None else None
+        elif g is not None and x in active:
+            whole = graphs.tuple_of(x)
+            if whole is not None and isinstance(whole, host.Tuple):
+                add(whole.fields[x.index], g)
+            else:
+                parts[x if whole is None else (whole, x.index)].append(asarray(g))
+
+    list(map(add, results, grads))
+    for node in (node for node in reversed(order) if node in active and node not in set(variables)):
+        fields = host.fields(node)
+        given = [parts.get((node, n)) for n in range(len(fields))] if fields else [parts.get(node)]
+        if not any(given):
+            continue
+        sums = [None if not some else total(some, wrap(x)) for some, x in zip(given, fields or [node], strict=True)]
+        if graphs.our_call(node):
+            found = _of_a_draw(node, sums[0], active)
+        elif loop := host.loops.parse(node):
+            found = zip(loop[1], host.loops.gradient(*loop, sums, [x in active for x in loop[1]]), strict=True)
+        elif fields or (found := derivative(node, sums[0])) is None:
+            whole = [np.zeros_like(wrap(x)) if g is None else g for g, x in zip(sums, fields or [node], strict=True)]
+            if (found := graphs.stock_gradient(node, host.Tuple(whole) if fields else host.unwrap(whole[0]))) is None:
+                name = graphs.op_name(node) or "a call of a function"
+                raise ValueError(f"gradient: {name} has none. Keep it apart from what is differentiated.")
+        for operand, g in found:
+            add(operand, g)
+    return [parts[variable] for variable in variables]
+
+
+def value_and_grad(fn: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callable[..., tuple[Array, Any]]:
+    """Makes a function that also gives the gradient of `fn`, for use inside `jit` or a model's definition.
+
+    It works through draws, `loop` and `scan`. The backward pass draws its noise again from the keys, and stores none.
+
+    Parameters
+    ----------
+    fn
+        It returns a float scalar.
+    argnums
+        The position of the argument to differentiate by, or a tuple of positions. Each is a tensor of floats, or
+        tuples or dicts of them.
+
+    Returns
+    -------
+    function : callable
+        It takes the arguments of `fn`, and returns `(value, gradient)`. For a tuple of positions the gradient is a tuple.
+
+    Examples
+    --------
+    >>> def second_moment(key, scale):
+    ...     return (tr.normal(key, 10**6, scale=scale)[1] ** 2).mean()
+    >>> value, slope = tr.jit(tr.value_and_grad(second_moment, 1))(tr.key_data(0), 3.0)
+    >>> round(float(value)), round(float(slope))
+    (9, 6)
+    """
+    is_single = isinstance(argnums, numbers.Integral)
+    places: Any = [argnums] if is_single else list(argnums)  # type: ignore[arg-type]
+
+    def function(*args: Any, **kwargs: Any) -> tuple[Array, Any]:
+        if not all(-len(args) <= n < len(args) for n in places) or len({n % len(args) for n in places}) < len(places):
+            raise ValueError(f"value_and_grad: argnums must be distinct positions among {len(args)} arguments, got {argnums}.")
+        leaves: list[Any] = []
+        rebuild = flatten(tuple(args[n] for n in places), leaves, host.fields)
+        tensors = [host.unwrap(asarray(leaf)) for leaf in leaves]
+        if wrong := [wrap(x).type for x in tensors if not is_float(x)]:
+            raise TypeError(f"value_and_grad: an argument in argnums must hold floats, got {wrong[0]}. Cast it first.")
+        variables = list(map(graphs.variable_like, tensors))
+        kinds = [Weak if isinstance(leaf, Weak) or type(leaf) is float else Array for leaf in leaves]
+        given = dict(zip([n % len(args) for n in places], rebuild(map(wrap, variables, kinds)), strict=True))
+
+        def trace() -> list[Graph]:
+            result = fn(*(given.get(n, x) for n, x in enumerate(args)), **kwargs)
+            found = graphs.tensor_type(host.unwrap(result)) if host.is_graph(host.unwrap(result)) else None
+            if found is None or found.shape or "float" not in found.dtype:
+                raise TypeError(f"value_and_grad: fn must return a float scalar, got {found or repr(result)}. Take its sum.")
+            return [host.unwrap(result)]
+
+        # Each is a node of its own, so that a use of the same tensor from outside is not differentiated.
+        copies = [host.operators.cast(x, wrap(x).dtype.name) for x in tensors]
+        [value] = substituted(graphs.captured(trace, variables, []), dict(zip(variables, copies, strict=True)))
+        parts = backward([value], [np.ones((), wrap(value).dtype)], copies)
+        grads = [total(some, wrap(x)) for some, x in zip(parts, tensors, strict=True)]
+        return wrap(value), rebuild(iter(grads))[0] if is_single else rebuild(iter(grads))
+
+    return function

@@ -1,0 +1,223 @@
+"""Loops that carry a key and a state."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from topi_kernels import extents
+from topi_kernels.streams import keys
+
+from ..array import TRACING, Array, Weak, asarray, like, wrap
+from ..core import roles
+from ..core.kinds import KeyOp
+from ..core.op import INTEGERS, Graph
+from ..hosts import host
+from ..ops.apply import apply, checked_arguments, dimensions
+from ..ops.keys import next_key
+from ..typing import Key, Size, Tensor
+from .body import graphs, traced
+from .trees import Rebuild, flatten
+
+# A row of split_many, which is new in each step.
+_STEP_KEY = KeyOp("step_key", (roles.KEY, "number"), function=keys.sibling_at, consumes_key=False, never_repeats=True)
+_FOR_EVER = 2**62
+
+
+def _tensor(name: str, leaf: Any) -> Graph:
+    leaf = host.unwrap(leaf)
+    if host.is_graph(leaf):
+        return leaf
+    if not isinstance(leaf, (bool, int, float, np.ndarray, np.generic)):
+        raise TypeError(f"{name} must be a tensor, or a tuple of them, got {leaf!r}.")
+    return host.unwrap(asarray(np.asarray(leaf, {float: "float32", int: "int32"}.get(type(leaf)))))
+
+
+def _next_state(op: str, path: str, state: Any, result: Any) -> list[Graph]:
+    """The tensors of what the body returned, in the order of those of the state."""
+    if isinstance(state, dict) and isinstance(result, dict) and state.keys() == result.keys():
+        return [leaf for name in state for leaf in _next_state(op, f"{path}[{name!r}]", state[name], result[name])]
+    parts = result if isinstance(result, (tuple, list)) else host.fields(host.unwrap(result))
+    if isinstance(state, tuple) and parts is not None and len(parts) == len(state):
+        return [leaf for n, part in enumerate(parts) for leaf in _next_state(op, f"{path}[{n}]", state[n], part)]
+    if isinstance(state, (tuple, dict)) or isinstance(result, dict) or parts is not None or result is None:
+        raise TypeError(
+            f"{op}: body must return the next state, nested as the first one is, and no key, but {path} differs. "
+            "A draw returns (next_key, values): take the values."
+        )
+    before, tensor = graphs.tensor_type(host.unwrap(state)), _tensor(f"{op}: {path}", result)
+    if before and (isinstance(result, Weak) or type(result) in (int, float)) and np.result_type(before.dtype, 0.0 if "float" in wrap(tensor).dtype.name else 0) == before.dtype:
+        tensor = host.unwrap(asarray(result, before.dtype))
+    if before and (after := graphs.tensor_type(tensor)):
+        sizes = zip(before.shape, after.shape, strict=False)
+        fits = len(before.shape) == len(after.shape) and all(a == b for a, b in sizes if extents.known(a, b))
+        if not fits or before.dtype != after.dtype:
+            raise TypeError(
+                f"{op}: body turns {path} from {before} into {after}. "
+                "Start from a state of the shape and dtype that it returns."
+            )
+    return [tensor]
+
+
+def _count(op: str, name: str, n: Any) -> Any:
+    n = host.unwrap(n)
+    if not host.is_graph(n) or host.constant_value(n) is not None:
+        return dimensions(op, [n])[0]
+    if (found := graphs.tensor_type(n)) and (found.shape or found.dtype not in INTEGERS):
+        raise TypeError(f"{op}: {name} must be an int or an integer scalar, got {found}.")
+    return n
+
+
+def _condition(result: Any) -> Graph:
+    found = graphs.tensor_type(tensor := _tensor("while_loop: the result of cond", result))
+    if found and (found.shape or found.dtype != "bool"):
+        raise TypeError(f"while_loop: cond must return a bool scalar, got {found}. Reduce it with any() or all().")
+    return tensor
+
+
+def _run(op: str, key: Any, count: Any, body: Any, state: Any, cond: Any = None) -> tuple[Graph, Any, Any, Graph]:
+    """The next key, the last state, the stacked outputs of a scan, and the number of steps taken."""
+    if not callable(body):
+        raise TypeError(f"{op}: body must be a function of (step_key, i, state), got {body!r}.")
+    leaves: list[Any] = []
+    rebuild, after, own = flatten(state, leaves, host.fields), next_key(key, op), 2 if cond else 1
+    first, rebuilders = [_tensor(f"{op}: state", leaf) for leaf in leaves], list[Rebuild]()
+
+    def wrapped(x: Graph, kind: type[Array] = Array) -> Any:
+        x = like(x, [key, *leaves])
+        return wrap(x, kind) if host.is_graph(x) else x
+
+    def step(key: Graph, tensors: list[Graph]) -> list[Graph]:
+        i, given, outputs = tensors[0], rebuild(map(wrapped, tensors[own:])), list[Any]()
+        result = body(wrapped(apply(_STEP_KEY, key=key, number=i)), wrapped(i, Weak), given)
+        if op == "scan":
+            pair = result if isinstance(result, (tuple, list)) else host.fields(host.unwrap(result))
+            if pair is None or len(pair) != 2:
+                raise TypeError("scan: body must return a pair, (next state, output). With no output, use loop.")
+            result = pair[0]
+            rebuilders.append(flatten(pair[1], outputs, host.fields))
+        following = _next_state(op, "state", given, result)
+        flag = [_condition(cond(rebuild(map(wrapped, following))))] if cond else []
+        return [wrap(i) + 1, *flag, *following, *(_tensor("scan: an output", x) for x in outputs)]
+
+    flag = [_condition(cond(rebuild(map(wrapped, first))))] if cond else []
+    token = TRACING.set(True)
+    try:
+        loop = traced(step, _tensor("key", checked_arguments(_STEP_KEY, key=key, number=0)[1]["key"]), count, [host.constant(np.array(0, "int64")), *flag, *first], stops=bool(cond))
+    finally:
+        TRACING.reset(token)
+    steps, *results = map(wrapped, loop.results())
+    rest = iter(results[own - 1 :])
+    return after, rebuild(rest), rebuilders and rebuilders[0](rest), steps
+
+
+def loop(key: Key, n: Size, body: Callable[[Any, Any, Any], Any], state: Any) -> tuple[Tensor, Any]:
+    """Runs `state = body(step_key, i, state)` for i from 0 to n - 1, as a loop in the graph.
+
+    Parameters
+    ----------
+    key
+        A uint64[10] key, or a batch of them. Use it only once.
+    n
+        The number of steps: an int, or an integer scalar tensor.
+    body
+        It is traced once, and may use tensors from outside. `step_key` is row i of `split_many(key, n)`, and `i` is an
+        int64 scalar that mixes with arrays as a Python int does.
+    state
+        A tensor, or tuples or dicts of them. Each keeps its shape and dtype.
+
+    Returns
+    -------
+    next_key : Tensor
+        The key to go on from.
+    state : Array, tuple or dict
+        The state after the last step.
+
+    Examples
+    --------
+    >>> def walk(key, start):
+    ...     return tr.loop(key, 100, lambda key, i, x: x + tr.normal_like(key, x)[1], start)
+    >>> key, ends = tr.jit(walk)(tr.key_data(0), np.zeros(10_000, "float32"))
+    >>> round(float(ends.std()))
+    10
+    """
+    return _run("loop", key, _count("loop", "n", n), body, state)[:2]
+
+
+def scan(key: Key, n: Size, body: Callable[[Any, Any, Any], tuple[Any, Any]], state: Any) -> tuple[Tensor, Any, Any]:
+    """Runs a `loop` whose body also returns an output, and stacks the outputs of all steps.
+
+    Parameters
+    ----------
+    key
+        A uint64[10] key, or a batch of them. Use it only once.
+    n
+        The number of steps: an int, or an integer scalar tensor.
+    body
+        `body(step_key, i, state)` returns `(state, output)`. The output is a tensor, or tuples or dicts of them.
+    state
+        A tensor, or tuples or dicts of them. Each keeps its shape and dtype.
+
+    Returns
+    -------
+    next_key : Tensor
+        The key to go on from.
+    state : Array, tuple or dict
+        The state after the last step.
+    outputs : Array, tuple or dict
+        Each has a new first axis of length n.
+
+    Examples
+    --------
+    >>> def step(key, i, x):
+    ...     x = x + tr.normal(key, 5)[1]
+    ...     return x, x
+    >>> key, ends, paths = tr.jit(lambda key: tr.scan(key, 100, step, np.zeros(5, "float32")))(tr.key_data(0))
+    >>> paths.shape
+    (100, 5)
+    """
+    return _run("scan", key, _count("scan", "n", n), body, state)[:3]
+
+
+def while_loop(
+    key: Key, cond: Callable[[Any], Any], body: Callable[[Any, Any, Any], Any], state: Any, max_steps: Size | None = None
+) -> tuple[Tensor, Any, Tensor]:
+    """Runs a `loop` for as long as `cond(state)` holds.
+
+    Parameters
+    ----------
+    key
+        A uint64[10] key, or a batch of them. Use it only once.
+    cond
+        It returns a bool scalar, which is tested before each step.
+    body
+        `body(step_key, i, state)` returns the next state.
+    state
+        A tensor, or tuples or dicts of them. Each keeps its shape and dtype.
+    max_steps
+        An int or an integer scalar tensor, after which it stops in any case. None sets no limit.
+
+    Returns
+    -------
+    next_key : Tensor
+        The key to go on from.
+    state : Array, tuple or dict
+        The state after the last step.
+    steps : Array
+        How many steps it took, as an int64 scalar.
+
+    Examples
+    --------
+    >>> def exit_time(key):
+    ...     return tr.while_loop(key, lambda x: abs(x) < 10, lambda key, i, x: x + tr.normal(key, ())[1], 0.0)
+    >>> key, x, steps = tr.jit(exit_time)(tr.key_data(0))
+    >>> bool(abs(x) >= 10)
+    True
+    """
+    if not callable(cond):
+        raise TypeError(f"while_loop: cond must be a function of the state, got {cond!r}.")
+    count = _FOR_EVER if max_steps is None else _count("while_loop", "max_steps", max_steps)
+    after, last, _, steps = _run("while_loop", key, count, body, state, cond)
+    return after, last, steps

@@ -1,0 +1,138 @@
+"""What a loop becomes as its graph is compiled: one kernel if it can, and otherwise calls in the virtual machine."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from tvm import te, topi
+
+from topi_kernels import extents
+from topi_kernels._tvm import Tensor, tir
+from topi_kernels.fusion import loop as kernels
+from topi_kernels.fusion.graph import postorder
+from topi_kernels.routines import stacking
+from topi_kernels.kernel import Routine
+from topi_kernels.streams import keys
+
+from ..array import wrap
+from ..core import roles
+from ..core.kinds import KeyOp, RoutineOp
+from ..core.op import INTEGERS, Graph
+from ..hosts import host
+from ..ops.apply import apply
+from .body import EMPTY, Loop, graphs
+
+_START = KeyOp("loop", (roles.KEY, roles.SHAPE), function=keys.unchanged)  # It consumes the key, and checks the count.
+# The first writes into `rows`, which only the second reads. Its result says that it has.
+_WRITE_ROW = RoutineOp(
+    "write_row",
+    tuple(map(roles.tensor, ("rows", "number", "x"))),
+    key=None,
+    shape_rule=lambda call: (),
+    dtype_rule=lambda call: "int32",
+    stages=lambda call, tensors, result: call.stage(Routine(stacking.write_row), tensors, result),
+)
+_WRITTEN = RoutineOp(
+    "written_rows",
+    tuple(map(roles.tensor, ("rows", "done"))),
+    key=None,
+    shape_rule=lambda call: call.types["rows"].shape,
+    dtype_rule=lambda call: call.types["rows"].dtype,
+    stages=lambda call, tensors, result: call.stage(Routine(stacking.copy), tensors, result),
+)
+
+_KERNEL_DTYPES = ("float32", "float64", "bool", *INTEGERS)
+_IN_KERNELS = {
+    *"add subtract multiply divide power mod floor_mod floor_divide maximum minimum negative abs sign square clip".split(),
+    *"exp log sqrt rsqrt sigmoid erf sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh nn.relu".split(),
+    *"floor ceil trunc round isnan isinf isfinite where cast astype copy left_shift right_shift".split(),
+    *"equal not_equal less less_equal greater greater_equal logical_and logical_or logical_xor logical_not".split(),
+    *"bitwise_and bitwise_or bitwise_xor bitwise_not zeros_like ones_like sum mean prod max min matmul take".split(),
+    *"broadcast_to transpose permute_dims strided_slice concat concatenate".split(),
+}
+
+
+def expand(text: str, tensors: Sequence[Graph], target: Any, *, for_key_check: bool = False) -> list[Graph] | None:
+    """The results of a loop, in terms of other operators. With no target it makes no kernel."""
+    loop = Loop.of(text, tensors)
+    if for_key_check and loop.replay:
+        return None
+    variable = graphs.variable_like(loop.key)
+    uses_key = variable in set(postorder(loop.step(variable, loop.state, loop.outside), graphs.operands, hash))
+    count = host.loops.as_size("loop", "n", loop.count) if loop.steps is None else loop.steps
+    key = apply(_START, [0 if extents.known(count) else count], key=loop.key, replay=not uses_key)
+    loop = replace(loop, key=host.unwrap(key))
+    has_kernels = target is not None and target.kind.name in ("llvm", "cuda")
+    return (has_kernels and _as_one_kernel(loop, target)) or _in_the_virtual_machine(loop, count)
+
+
+def _in_the_virtual_machine(loop: Loop, count: Any) -> list[Graph]:
+    """The outputs are written in place. Those of under 32 bits are widened, since WebGPU stores only whole words."""
+    kept, types = len(loop.state), [wrap(rows).dtype for rows in loop.rows]
+    wide = [dtype if dtype.itemsize > 2 else np.dtype("float32" if "float" in dtype.name else "int32") for dtype in types]
+    rows = [host.unwrap(apply(EMPTY, wrap(x).shape[:-1], key=loop.key, dtype=d)) for x, d in zip(loop.rows, wide, strict=True)]
+
+    def step(outside: list[Graph], state: list[Graph]) -> list[Graph]:
+        results = loop.step(outside[0], state[:kept], outside[1 + len(rows) :])
+        outputs = zip(outside[1:], results[kept:], wide, strict=False)
+        done = [apply(_WRITE_ROW, rows=out, number=state[0], x=host.operators.cast(x, d.name)) for out, x, d in outputs]
+        return [*results[:kept], *map(host.unwrap, done)]
+
+    first = [*loop.state, *(host.constant(np.int32(0)[...]) for _ in rows)]
+    last = host.loops.repeat(count, step, [loop.key, *rows, *loop.outside], first, 1 if loop.stops else None)
+    stacked = (apply(_WRITTEN, rows=x, done=done) for x, done in zip(rows, last[kept:], strict=True))
+    return [*last[:kept], *(x if a == b else host.operators.cast(x, a.name) for x, a, b in zip(stacked, types, wide, strict=True))]
+
+
+def _fits_a_kernel(x: Graph) -> bool:
+    found = graphs.tensor_type(x)
+    return found is not None and found.dtype in _KERNEL_DTYPES and extents.known(*found.shape) and 0 not in found.shape
+
+
+def _as_one_kernel(loop: Loop, target: Any) -> list[Graph] | None:
+    def is_built_in(x: Graph) -> bool:
+        value = host.constant_value(x)
+        return graphs.tensor_type(x) is None or (value is not None and not value.ndim)
+
+    given = [loop.key, *(x for x in loop.outside if not is_built_in(x))]
+    types = [graphs.tensor_type(x) for x in (*loop.state, *loop.rows)]
+    if not all(map(_fits_a_kernel, [*loop.state, *given])) or not all(t and extents.known(*t.shape) and all(t.shape[:-1]) for t in types):
+        return None
+    variables = list(map(graphs.variable_like, [*loop.state, *given]))
+    state, inside = variables[: len(loop.state)], iter(variables[len(loop.state) + 1 :])
+    results = loop.step(variables[len(state)], state, [x if is_built_in(x) else next(inside) for x in loop.outside])
+    stages = {x: te.placeholder([*map(extents.expr, wrap(x).shape)], wrap(x).dtype.name) for x in variables}
+    placeholders = list(stages.values())
+    for node in postorder(results, sources_of, hash):
+        if node not in stages and graphs.tensor_type(node) is not None:
+            if not _fits_a_kernel(node) or (stage := _as_stage(node, stages)) is None:
+                return None
+            stages[node] = stage
+    steps = tir.Var("steps", "int64") if loop.steps is None else loop.steps
+    whole = kernels.Loop(placeholders[: len(state)], placeholders[len(state) :], [stages[x] for x in results], steps, 1 if loop.stops else None)
+    shapes = [wrap(x).type for x in loop.state] + [replace(wrap(x).type, shape=wrap(x).shape[:-1]) for x in loop.rows]
+    return host.loops.call_kernel(whole.kernel, [loop.count, *loop.state, *given], shapes, target)
+
+
+def sources_of(node: Graph) -> list[Graph]:
+    """Its operands, without those that only steer the host."""
+    return list(parsed[1].values()) if (parsed := graphs.our_call(node)) else graphs.operands(node)
+
+
+def _as_stage(node: Graph, stages: dict[Graph, Tensor]) -> Tensor | None:
+    found = wrap(node).type
+    if (value := host.constant_value(node)) is not None:
+        return te.compute((), lambda: tir.const(value.item(), found.dtype))
+    if parsed := graphs.our_call(node):
+        call, arguments = parsed
+        tensors = {name: stages[x] for name, x in arguments.items()}
+        return None if call.op.kind == "routine" else call.op.lower(call.options, tensors, call.shape)
+    name = graphs.op_name(node)
+    if name in ("reshape", "expand_dims", "squeeze"):
+        return topi.reshape(stages[graphs.operands(node)[0]], list(map(extents.expr, found.shape)))
+    is_plain = name in _IN_KERNELS and ("float" in found.dtype or name != "mean")
+    is_plain &= found.dtype != "bool" or name not in ("sum", "prod", "max", "min", "matmul")
+    return graphs.as_stage(node, stages) if is_plain else None

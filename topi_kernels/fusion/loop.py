@@ -1,0 +1,194 @@
+"""A whole loop as one kernel. Each task takes a chunk of the paths through every step, with their state in its cache.
+
+A tensor with an element for each path is *wide*. Every task computes all the others for itself: keys, the step's
+number, and the whole state if that is only a few numbers.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+
+from .. import extents
+from .._tvm import Buffer, Expr, Stmt, Target, Tensor
+from ..extents import Extent
+from ..lang import Cell, Memory, Value, current, index, loop, minimum, repeat_while, when
+from ..lang.builder import building
+from ..launch.machine import current_machine
+from ..launch.thread_group import ThreadGroup
+from ..targets import machine_for
+from .fill import fill
+from .graph import identity, inputs_of, is_reduction, node_of, postorder
+from .group import Group, Output
+from .plan import Plan
+from .reduce import LONGEST_PERIOD, Producer
+
+_FEW = 64  # Elements. A state with more is wide, if its paths are independent.
+_CHUNK = 512  # Paths in a task: a multiple of every engine's period, beside which a step's key costs little.
+_MOST_WIDE = 10  # Tensors. This many chunks of float64 fit in a GPU's shared memory.
+
+
+class _Unsuitable(Exception):
+    """The step cannot be computed within a task."""
+
+
+@dataclass(frozen=True)
+class Loop:
+    """`results` has the next `state` and then the step's outputs, in terms of the placeholders."""
+
+    state: Sequence[Tensor]
+    outside: Sequence[Tensor]
+    results: Sequence[Tensor]
+    steps: Extent  # For judging the amount of work.
+    flag: int | None  # The place in the state of a bool that must hold for a step to be taken.
+
+    def kernel(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer], target: Target) -> Stmt | None:
+        """From the count, the state and the tensors from outside to the last state and the stacked outputs.
+
+        None if the paths depend on each other, and are too many for one thread.
+        """
+        largest = max(self.results, key=_size)
+        for wide in [*([extents.shape_of(largest)] if _size(largest) > _FEW else []), None]:
+            with building(machine_for(target)) as builder:
+                try:
+                    _emit(self, wide, list(map(Memory.of, inputs)), list(map(Memory.of, outputs)))
+                except _Unsuitable:
+                    continue
+                return builder.finish()
+        return None
+
+
+def _size(tensor: Tensor) -> int:
+    return int(extents.product(extents.shape_of(tensor)))
+
+
+class _Task(Group):
+    """The tensors of one step, within one task."""
+
+    def __init__(self, loop: Loop, outside: Sequence[Memory], wide: extents.Shape | None, threads: ThreadGroup) -> None:
+        super().__init__(dict(zip(map(identity, loop.outside), outside, strict=True)), fill, assume_equal_dims=False)
+        self.threads, self.wide, self._outside = threads, wide, set(self._memories)
+        self.most = _FEW if wide else 256 if current_machine().gpu else 1 << 14
+        self._windows, self.scope = 0, current().scope
+        self.start = (threads.row * _CHUNK).stored()
+        self.count = minimum(extents.product(wide or ()) - self.start, _CHUNK).stored()
+
+    def is_wide(self, tensor: Tensor) -> bool:
+        return _size(tensor) > self.most and identity(tensor) not in self._outside
+
+    def room_for(self, tensor: Tensor) -> Memory:
+        shape, dtype = extents.shape_of(tensor), str(tensor.dtype)
+        if _size(tensor) <= self.most:
+            return replace(Memory.local(_size(tensor), dtype), shape=shape)
+        self._windows += 1
+        if shape != self.wide or (current_machine().gpu and self._windows > _MOST_WIDE):
+            raise _Unsuitable
+        return replace(self.threads.array(_CHUNK, dtype), shape=shape, origin=self.start)
+
+    def keep(self, tensor: Tensor, memory: Memory) -> None:
+        self._memories[identity(tensor)] = memory
+
+    def memory(self, tensor: Tensor) -> Memory:
+        if not self.in_memory(tensor):
+            self.fill([(tensor, self.room_for(tensor))])
+        return self._memories[identity(tensor)]
+
+    def fill(self, outputs: Sequence[Output]) -> None:
+        """In this thread, and at this step."""
+        if self.is_wide(outputs[0][0]):
+            raise _Unsuitable
+        builder = current()
+        outer = builder.top, builder.backend
+        builder.top, builder.backend = self.scope, current_machine().in_one_thread()
+        super().fill(outputs)
+        builder.top, builder.backend = outer
+
+    def element(self, tensor: Tensor, indices: Sequence[Expr]) -> Expr:
+        if self.is_wide(tensor) and self.in_memory(tensor):  # It may belong to another task.
+            raise _Unsuitable
+        return super().element(tensor, indices)
+
+    def fill_wide(self, outputs: Sequence[Output]) -> None:
+        """Each element is read before it is written, and never again, so the state can change in place."""
+        tensors = [tensor for tensor, _ in outputs]
+        plan = Plan(self, tensors, LONGEST_PERIOD)
+        for term in (term for term in plan.terms if term.kind == "load" and self.is_wide(term.tensor)):
+            is_stuck = not self.in_memory(term.tensor) and plan.results == [term]
+            if is_stuck or not plan.covers(term):
+                raise _Unsuitable
+            if not self.in_memory(term.tensor):  # A draw whose blocks are laid out in another way.
+                self.fill_wide([(term.tensor, window := self.room_for(term.tensor))])
+                self.keep(term.tensor, window)
+        geometry = plan.geometry
+        if geometry and (geometry.rows != 1 or not extents.is_exactly(geometry.offset, 0) or _CHUNK % geometry.layout.period):
+            raise _Unsuitable
+        Producer(plan, self.threads)(self.start, self.count, [out for _, out in outputs])
+        self.threads.wait()
+
+    def copy(self, source: Memory, out: Memory) -> None:
+        """All of a small tensor, or this task's part of a wide one."""
+        is_wide = source.size > self.most
+        with self.threads.each(self.count) if is_wide else loop(source.size) as n:
+            at = self.start + n if is_wide else n
+            out[at] = source[at]
+        if is_wide:
+            self.threads.wait()
+
+    def publish(self, source: Memory, out: Memory) -> None:
+        if source.size > self.most:
+            self.copy(source, out)
+            return
+        with when(self.threads.row.eq(0)), self.threads.once():
+            self.copy(source, out)
+
+
+def _step(task: _Task, results: Sequence[Tensor], state: Sequence[Memory], rows: Sequence[Memory]) -> None:
+    def sources(tensor: Tensor) -> list[Tensor]:
+        node = node_of(tensor)
+        return [] if task.in_memory(tensor) else replace(node, shape_from=None).inputs if node else inputs_of(tensor)
+
+    for tensor in postorder(results, sources):
+        if not task.is_wide(tensor) and any(map(task.is_wide, sources(tensor))):
+            raise _Unsuitable
+        if not task.is_wide(tensor) and (node_of(tensor) or is_reduction(tensor)):
+            task.memory(tensor)
+
+    passes: dict[Hashable, list[Output]] = defaultdict(list)
+    wide, later = list[Output](), []
+    for n, (tensor, out) in enumerate(zip(results, [*state, *rows], strict=True)):
+        if _size(tensor) > task.most:
+            wide.append((tensor, out))
+        else:
+            later.append((task.copy if n < len(state) else task.publish, room := task.room_for(tensor), out))
+            passes[n if node_of(tensor) or is_reduction(tensor) else room.shape].append((tensor, room))
+    if len({extents.shape_of(tensor) for tensor, _ in wide} | {task.wide}) > 1:
+        raise _Unsuitable
+    if wide:
+        task.fill_wide(wide)
+    for outputs in passes.values():
+        task.fill(outputs)
+    for move, room, out in later:
+        move(room, out)
+
+
+def _emit(whole: Loop, wide: extents.Shape | None, inputs: list[Memory], outputs: list[Memory]) -> None:
+    (count, *first), kept = inputs[: 1 + len(whole.state)], len(whole.state)
+    tasks = extents.ceil_div(extents.product(wide or ()), _CHUNK)
+    with current_machine().cooperative_rows(tasks, _CHUNK if wide else 1, whole.steps if wide else 1) as threads:
+        task = _Task(whole, inputs[1 + kept :], wide, threads)
+        state, number, steps = list(map(task.room_for, whole.state)), Cell(index(0)), count[0]
+        for tensor, source, memory in zip(whole.state, first, state, strict=True):
+            task.copy(source, memory)
+            task.keep(tensor, memory)
+
+        def goes_on() -> Value:
+            return number.peek() < steps if whole.flag is None else (number.peek() < steps) & state[whole.flag][0]
+
+        with repeat_while(goes_on):
+            task.scope, row = current().scope, number.get()
+            rows = [replace(out, origin=(row * -extents.product(out.shape[1:])).stored()) for out in outputs[kept:]]
+            _step(task, whole.results, state, rows)
+            number.set(row + 1)
+        for memory, out in zip(state, outputs, strict=False):
+            task.publish(memory, out)

@@ -1,0 +1,21 @@
+"""Collects the outputs of a loop's steps, at a cost that does not grow with their number."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ..lang import Memory, const, index, when
+from ..launch.machine import current_machine
+
+
+def write_row(out: Memory, rows: Memory, number: Memory, x: Memory) -> None:
+    """Changes `rows` in place."""
+    with current_machine().each(x.size) as span:
+        span.store(replace(rows, origin=(0 - number[0] * index(x.size)).stored()), span.load(x))
+        with when(span.start.eq(0)):
+            out[0] = const(0, "int32")
+
+
+def copy(out: Memory, rows: Memory, done: Memory) -> None:
+    with current_machine().each(out.size) as span:
+        span.store(out, span.load(rows))
