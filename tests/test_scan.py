@@ -70,13 +70,15 @@ def agree(got, want):
         (independent_paths, ()),
         (independent_paths, (3, 401)),
         (coupled_paths, (9,)),
+        pytest.param(independent_paths, (2, 3), marks=pytest.mark.slow),
         (summed_paths, (100,)),
         pytest.param(independent_paths, (100,), marks=pytest.mark.slow),
         pytest.param(summed_paths, (20_000,), marks=pytest.mark.slow),
     ],
 )
 def test_against_python(step, shape, target):
-    agree(run(compiled(5, step), KEY, start(shape), target=target), scanned(KEY, 5, step, start(shape)))
+    count = 5 if shape[-1:] > (9,) or step is coupled_paths else 37
+    agree(run(compiled(count, step), KEY, start(shape), target=target), scanned(KEY, count, step, start(shape)))
 
 
 @pytest.mark.parametrize(("step", "shape"), [(independent_paths, (5000,)), (summed_paths, (4,))])

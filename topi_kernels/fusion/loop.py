@@ -18,6 +18,7 @@ from ..lang.builder import building
 from ..launch.machine import current_machine
 from ..launch.thread_group import ThreadGroup
 from ..targets import machine_for
+from .ahead import finish_draw, is_known_ahead, words_ahead
 from .fill import fill
 from .graph import identity, inputs_of, is_reduction, node_of, postorder
 from .group import Group, Output
@@ -35,7 +36,10 @@ class _Unsuitable(Exception):
 
 @dataclass(frozen=True)
 class Loop:
-    """`results` has the next `state` and then the step's outputs, in terms of the placeholders."""
+    """`results` has the next `state` and then the step's outputs, in terms of the placeholders.
+
+    The state starts with the step's number, which counts from 0.
+    """
 
     state: Sequence[Tensor]
     outside: Sequence[Tensor]
@@ -143,15 +147,24 @@ class _Task(Group):
             self.copy(source, out)
 
 
-def _step(task: _Task, results: Sequence[Tensor], state: Sequence[Memory], rows: Sequence[Memory]) -> None:
-    def sources(tensor: Tensor) -> list[Tensor]:
-        node = node_of(tensor)
-        return [] if task.in_memory(tensor) else replace(node, shape_from=None).inputs if node else inputs_of(tensor)
+def _step(task: _Task, whole: Loop, state: Sequence[Memory], rows: Sequence[Memory]) -> None:
+    results, fixed = whole.results, set(map(identity, [whole.state[0], *whole.outside]))
 
-    for tensor in postorder(results, sources):
-        if not task.is_wide(tensor) and any(map(task.is_wide, sources(tensor))):
+    def sources(tensor: Tensor) -> list[Tensor]:
+        if task.in_memory(tensor) or not (node := node_of(tensor)):
+            return [] if task.in_memory(tensor) else inputs_of(tensor)
+        return replace(node, shape_from=None, key=None if is_known_ahead(tensor, fixed) else node.key).inputs
+
+    order = postorder(results, sources)
+    early = [tensor for tensor in order if is_known_ahead(tensor, fixed)]
+    words = dict(zip(map(identity, early), words_ahead(task, early, whole.state[0]) if early else [], strict=True))
+    for tensor in (tensor for tensor in order if not task.is_wide(tensor)):
+        if any(map(task.is_wide, sources(tensor))):
             raise _Unsuitable
-        if not task.is_wide(tensor) and (node_of(tensor) or is_reduction(tensor)):
+        if identity(tensor) in words:
+            finish_draw(task, tensor, words[identity(tensor)], room := task.room_for(tensor))
+            task.keep(tensor, room)
+        elif node_of(tensor) or is_reduction(tensor):
             task.memory(tensor)
 
     passes: dict[Hashable, list[Output]] = defaultdict(list)
@@ -188,7 +201,7 @@ def _emit(whole: Loop, wide: extents.Shape | None, inputs: list[Memory], outputs
         with repeat_while(goes_on):
             task.scope, row = current().scope, number.get()
             rows = [replace(out, origin=(row * -extents.product(out.shape[1:])).stored()) for out in outputs[kept:]]
-            _step(task, whole.results, state, rows)
+            _step(task, whole, state, rows)
             number.set(row + 1)
         for memory, out in zip(state, outputs, strict=False):
             task.publish(memory, out)

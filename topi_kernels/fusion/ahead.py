@@ -1,0 +1,75 @@
+"""Draws of a few numbers in a loop. One step's would fill a single lane, so a vector makes those of many steps."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Sequence
+
+from .. import extents
+from .._tvm import Tensor
+from ..kernel import Blocks, Draw, Element, KeyFunction
+from ..lang import Memory, Value, const, index, loop, when
+from ..lang.control import lane_numbers
+from ..lang.floats import carrier, round_nearest
+from ..launch.machine import current_machine
+from ..launch.span import broadcast, unravel
+from ..streams.engines import Words
+from .graph import identity, node_of
+from .group import Group, Keys
+
+_MOST = 8  # Elements. More fill enough lanes by themselves.
+
+
+def is_known_ahead(tensor: Tensor, fixed: Collection[Hashable]) -> bool:
+    """Whether this is a small draw whose words depend only on `fixed`: the step's number, and tensors from outside."""
+    node = node_of(tensor)
+    draw = node.kernel if node else None
+    if node is None or not isinstance(draw, Draw) or current_machine().lanes == 1:
+        return False
+    is_plain = isinstance(draw.source, Words) and draw.source.engine != "ars" and not draw.loops  # ARS has one key a vector.
+    if not is_plain or draw.offset or node.offset is not None or extents.product(extents.shape_of(tensor)) > _MOST:
+        return False
+    key = node.key
+    while len(key.shape) == 1 and (node := node_of(key)) and isinstance(node.kernel, KeyFunction):
+        if node.key is None or not all(identity(x) in fixed for x in node.parameters.values()):
+            return False
+        key = node.key
+    return len(key.shape) == 1 and identity(key) in fixed
+
+
+class _LaterSteps:
+    """The group as `Keys` sees it, but with a step's number in each lane."""
+
+    def __init__(self, group: Group, counter: Tensor, numbers: Value) -> None:
+        self.in_memory, self._group, self._counter, self._numbers = lambda _: False, group, counter, numbers
+
+    def read(self, tensor: Tensor, coordinates: Sequence[Value]) -> Value:
+        return self._numbers if identity(tensor) == identity(self._counter) else self._group.read(tensor, coordinates)
+
+
+def words_ahead(group: Group, draws: Sequence[Tensor], counter: Tensor) -> list[Memory]:
+    """For each draw, its raw values at this step. They are made anew when those of the last vector are used up."""
+    lanes, number, tables = current_machine().lanes, group.read(counter, []).stored(), []
+    with when((number % lanes).eq(0)):
+        keys = Keys(_LaterSteps(group, counter, lane_numbers(number, lanes)))  # type: ignore[arg-type]
+        for tensor in draws:
+            node, size = node_of(tensor), extents.product(extents.shape_of(tensor))
+            assert node is not None and isinstance(node.kernel, Draw)
+            state = node.kernel.source.start([word.spread(lanes) for word in keys.row(node.key, [])], size)
+            with loop(size) as n:  # Element n is the first value of block n.
+                block = n.to("uint64").spread(lanes)
+                raw = node.kernel.source.values(state, Blocks(const(0, "uint64"), block, block), size)[0]
+                tables.append(Memory.local(size * lanes, raw.dtype))
+                tables[-1].store_run(n * lanes, raw)
+    return [Memory(table.buffer, table.shape, table.dtype, (0 - number % lanes).stored()) for table in tables]
+
+
+def finish_draw(group: Group, tensor: Tensor, words: Memory, out: Memory) -> None:
+    node = node_of(tensor)
+    assert node is not None and isinstance(node.kernel, Draw)
+    draw, dtype = node.kernel, str(tensor.dtype)
+    with loop(out.size) as n:
+        at = unravel(n, out.shape)
+        given = {name: group.read(x, broadcast(at, extents.shape_of(x), index(0))) for name, x in node.parameters.items()}
+        element = Element([words[n * current_machine().lanes]], dtype, draw.source, lambda: n.to("uint64"), lambda _: None)
+        x = draw.function(element, **draw.constants, **given)
+        out[n] = (x if draw.is_rounded else round_nearest(x, dtype)).to(carrier(dtype))
