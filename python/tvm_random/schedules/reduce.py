@@ -6,7 +6,7 @@ from typing import Any
 
 from tvm import tirx
 
-from topi_kernels import extents
+from topi_kernels import accuracy, extents
 
 from .blocks import Block, combiner
 from .registers import Registers
@@ -22,7 +22,7 @@ def reduce(block: Block, registers: Registers) -> None:
     # Whether neighbours in memory go to different results, as in pooling, or to the same one.
     by_column = any(block.moves(at[-1:], loop) for at in summed for loop in across)
     terms = block.terms
-    lanes = 1 if by_column or not simple else 2 * registers.lanes(block.dtype)
+    lanes = 1 if by_column or not simple else _lanes(block, registers)
     if not simple or (extents.known(terms) and terms < (2 * lanes if lanes > 1 else 4 * _DEPTH)):
         _in_order(block, block.handle, block.spatial, block.reduced, by_column)
         return
@@ -31,6 +31,14 @@ def reduce(block: Block, registers: Registers) -> None:
     _in_parts(
         block, block.handle, len(block.spatial), terms_loop, terms, lanes, (2 if lanes > 1 else 3) if is_sum else 1
     )
+
+
+def _lanes(block: Block, registers: Registers) -> int:
+    """Enough partial results to hide the latency of a step. A long sum is added in float64, but reads float32."""
+    if not accuracy.is_long(block.terms):
+        return 2 * registers.lanes(block.dtype)
+    lanes = registers.lanes("float32")
+    return 4 * lanes if extents.divides(4 * lanes, block.terms) else 2 * lanes
 
 
 def _in_order(block: Block, handle: Any, spatial: list[Any], reduced: list[Any], by_column: bool) -> None:
@@ -49,7 +57,7 @@ def _in_order(block: Block, handle: Any, spatial: list[Any], reduced: list[Any],
 
 def _in_parts(block: Block, handle: Any, rank: int, loop: Any, terms: extents.Extent, lanes: int, levels: int) -> None:
     """`loop` is the block's only reduced one. A symbolic one is cut `levels` - 1 times."""
-    schedule, part = block.schedule, _DEPTH * lanes
+    schedule, part = block.schedule, lanes * accuracy.run_length(extents.ceil_div(terms, lanes), _DEPTH)
     if terms > 4 * part if extents.known(terms) else levels > 1:
         parts, _ = schedule.split(loop, [None, part])
         partial = schedule.rfactor(parts, factor_axis=rank if lanes > 1 else 0)

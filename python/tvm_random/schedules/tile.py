@@ -47,9 +47,10 @@ def tile(block: Block, registers: Registers) -> list[Any]:
 
     rows = schedule.add_unit_loop(columns) if row_axis is None else others.pop(row_axis)
     row_tiles, row = schedule.split(rows, [None, height])
-    bands, band = schedule.split(row_tiles, [None, _band(extents.ceil_div(count, height), height * estimate(depth))])
+    bands, band = schedule.split(row_tiles, [None, _band(extents.ceil_div(count, height), height * min(estimate(depth), accuracy.LONGEST_RUN))])
     panels, column = schedule.split(columns, [None, width])
-    schedule.reorder(*others, bands, panels, band, *runs, *reduced, row, column)
+    # A run goes over the whole band. With the runs inside, LLVM keeps their totals in registers and spills the tile.
+    schedule.reorder(*others, bands, panels, *runs, band, *reduced, row, column)
 
     producers = [h for h in schedule.get_producers(partial) if schedule.get(h).writes[0].source.same_as(wide)]
     producers = [h for h in producers if padded and schedule.get(h).name_hint.startswith("panels")]
@@ -59,7 +60,7 @@ def tile(block: Block, registers: Registers) -> list[Any]:
         operand = next(n for n, region in enumerate(schedule.get(partial).reads) if region.source.same_as(wide))
         schedule.compute_at(schedule.cache_read(partial, operand, "global"), panels)
     totals = result if runs else schedule.cache_write(result, 0, "global")
-    schedule.reverse_compute_at(totals, runs[0] if runs else band, preserve_unit_loops=True)
+    schedule.reverse_compute_at(totals, band, preserve_unit_loops=True)
     *copies, last = schedule.get_loops(totals)
     for unrolled, along in (([row], column), (copies[len(others) + 3 + len(runs) :], last)):
         *vectors, lane = schedule.split(along, [None, registers.lanes(block.dtype)])
@@ -68,7 +69,7 @@ def tile(block: Block, registers: Registers) -> list[Any]:
             if extents.known(block.size(loop)):
                 schedule.unroll(loop)
     for user in epilogue:
-        schedule.reverse_compute_at(user, band)
+        schedule.reverse_compute_at(user, panels if runs else band)
     if len(reduced) > 1 and extents.known(depth[-1]) and depth[-1] <= _MOST_UNROLLED:
         schedule.unroll(reduced[-1])
     block.share_out([*others, bands, panels], whole=True)
