@@ -193,6 +193,14 @@ def test_a_tile_stays_in_the_registers(target, instruction):
     assert "expf" not in code
 
 
+def test_no_run_of_a_deep_product_spills_its_tile():
+    mod = module(lambda x: op.matmul(x, weights(3072, 48)), *like(noise(128, 3072)))
+    code = tr.compile(mod, {"kind": "llvm", "mcpu": "haswell"}).mod.imports[0].inspect_source("asm")
+    loops = [body for _, body in re.findall(r"\n(\.LBB\w+):((?:(?!\n\.LBB).)*?)\1\n", code, re.DOTALL)]
+    products = [body for body in loops if "vfmadd" in body]
+    assert products and not any(re.search(r"vmov\w+\s+%ymm\d+, .*\(", body) for body in products)
+
+
 @pytest.mark.parametrize("symbolic", [False, True])
 def test_long_sums_stay_accurate(symbolic):
     x = np.random.default_rng(0).random((2**24 + 5, 3), "float32")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 import tvm
-from hypothesis import assume, given, note
+from hypothesis import assume, event, given, note
 from hypothesis import strategies as st
 from scipy import special
 
@@ -34,6 +34,23 @@ class Value:
 
 def without(sizes, axis, keep=False):
     return (*sizes[:axis], *[1] * keep, *sizes[axis + 1 :])
+
+
+def convolved(x, w, stride, padding, dilation, transposed):
+    """With the channels on axis 1. A transposed convolution is a plain one of the input with zeros inserted."""
+    space = tuple(range(2, x.ndim))
+    spans = [(taps - 1) * dilation + 1 for taps in w.shape[2:]]
+    if transposed:
+        spread = np.zeros((*x.shape[:2], *((n - 1) * stride + 1 for n in x.shape[2:])), x.dtype)
+        spread[(..., *[slice(None, None, stride)] * len(space))] = x
+        spread = np.pad(spread, [(0, 0), (0, 0), *((span - 1, span - 1) for span in spans)])
+        whole = convolved(spread, np.flip(w, space).swapaxes(0, 1), 1, 0, dilation, False)
+        return whole[(..., *[slice(padding, -padding or None)] * len(space))]
+    padded = np.pad(x, [(0, 0), (0, 0), *[(padding, padding)] * len(space)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, spans, space)
+    windows = windows[(..., *(slice(None, None, step) for step in (stride, dilation) for _ in space))]
+    at, taps = "ij"[: len(space)], "st"[: len(space)]
+    return np.einsum(f"nc{at}{taps},oc{taps}->no{at}", windows, w)
 
 
 class Program:
@@ -69,6 +86,9 @@ class Program:
         self.inputs.append(Value(var(f"x{len(self.inputs)}", dimensions, self.dtype), array, tuple(sizes)))
         return self.inputs[-1]
 
+    def module(self, results):
+        return module(lambda *_: [x.expr for x in results], self.key, *(x.expr for x in self.inputs))
+
     def make_elementwise(self, x):
         ours, theirs = self.pick(
             (nn.relu, lambda a: np.maximum(a, 0)), (op.abs, np.abs), (op.tanh, np.tanh), (op.sigmoid, special.expit)
@@ -87,7 +107,7 @@ class Program:
             return Value(op.where(op.less(x.expr, y.expr), x.expr, y.expr), np.minimum(x.array, y.array), x.sizes)
 
     def make_draw(self, x):
-        if not LEGACY and tvm.relax.BlockBuilder().normalize(x.expr).ty.shape is None:
+        if not LEGACY and self.module([x])["main"].ret_ty.fields[0].shape is None:
             return None  # TVM has lost track of the shape, and a draw would ask for a match_cast.
         self.draws += 1
         u = tr.uniform_like(tr.fold_in(self.key, self.draws), x.expr)[1]
@@ -157,10 +177,30 @@ class Program:
         if len(x.sizes) != 3 or x.sizes[1:] != x.array.shape[1:] or x.sizes[2] + 2 * padding <= (taps - 1) * dilation:
             return None
         w = self.operand((self.pick(1, 4, 7), x.sizes[1], taps))
-        padded = np.pad(x.array, [(0, 0), (0, 0), (padding, padding)])
-        windows = np.lib.stride_tricks.sliding_window_view(padded, (taps - 1) * dilation + 1, 2)
-        want = np.einsum("ncit,oct->noi", windows[:, :, ::stride, ::dilation], w.array)
+        want = convolved(x.array, w.array, stride, padding, dilation, False)
         return Value(nn.conv1d(x.expr, w.expr, stride, padding, dilation), want, (x.sizes[0], *want.shape[1:]), False)
+
+    def make_any_convolution(self, x):
+        """1-D or 2-D, grouped or transposed. Nothing is made from a result whose symbolic sizes have no names."""
+        for _ in range(self.pick(3, 4) - len(x.sizes)):
+            x = self.make_new_axis(x)
+        stride, dilation, padding = self.pick(1, 2, 3), self.pick(1, 3), self.pick(0, 1, 4)
+        transposed, (_, channels, *sizes) = self.pick(False, True), x.array.shape
+        if len(sizes) > 2 or not all(sizes):
+            return None
+        taps = [self.pick(*(t for t in (3, 2, 1) if transposed or (t - 1) * dilation < n + 2 * padding)) for n in sizes]
+        if transposed and any(
+            (n - 1) * stride + (t - 1) * dilation < 2 * padding for n, t in zip(sizes, taps, strict=True)
+        ):
+            padding = 0
+        groups, each = self.pick(1, 2) if x.sizes[1] in (2, 16, 32) else 1, self.pick(4, 1, 7)
+        inputs = channels // groups if groups > 1 else x.sizes[1]
+        w = self.operand((x.sizes[1], each, *taps) if transposed else (groups * each, inputs, *taps))
+        pairs = zip(np.split(x.array, groups, 1), np.split(w.array, groups), strict=True)
+        want = np.concatenate([convolved(*pair, stride, padding, dilation, transposed) for pair in pairs], 1)
+        convolve = getattr(nn, f"conv{len(sizes)}d{'_transpose' * transposed}")
+        expr = convolve(x.expr, w.expr, stride, padding, dilation=dilation, groups=groups)
+        return Value(expr, want, (x.sizes[0], *want.shape[1:]) if list(x.sizes[2:]) == sizes else None, False)
 
     def grow(self):
         self.values.append(self.operand([self.size() for _ in range(self.pick(2, 3, 1))]))
@@ -169,10 +209,15 @@ class Program:
             if x.sizes and (made := getattr(self, name)(x)):
                 assume(made.array.size <= LARGEST)
                 note(f"{name}: {x.sizes} -> {made.sizes}")
+                event(name)
+                if "product" in name or "convolution" in name:
+                    for kind, found in (("empty", not x.array.size), ("symbolic", x.sizes != x.array.shape)):
+                        event(name, kind if found else f"not {kind}")
                 self.values.append(made)
 
 
 STEPS = ["make_product", *(name for name in vars(Program) if name.startswith("make_"))]
+STEPS = [name for name in STEPS if name != "make_any_convolution"] if LEGACY else [*STEPS, "make_any_convolution"]
 
 
 def stock_tvm_runs(mod, arrays):
@@ -189,7 +234,7 @@ def test_against_numpy(data):
     program = Program(data.draw)
     program.grow()
     results = program.values[-program.pick(1, 1, 2) :]
-    mod = module(lambda *_: [x.expr for x in results], program.key, *(x.expr for x in program.inputs))
+    mod = program.module(results)
     note(str(mod))
     arrays = [KEY, *(x.array for x in program.inputs)]
     try:

@@ -47,7 +47,9 @@ def tile(block: Block, registers: Registers) -> list[Any]:
 
     rows = schedule.add_unit_loop(columns) if row_axis is None else others.pop(row_axis)
     row_tiles, row = schedule.split(rows, [None, height])
-    bands, band = schedule.split(row_tiles, [None, _band(extents.ceil_div(count, height), height * min(estimate(depth), accuracy.LONGEST_RUN))])
+    bands, band = schedule.split(
+        row_tiles, [None, _band(extents.ceil_div(count, height), height * min(estimate(depth), accuracy.LONGEST_RUN))]
+    )
     panels, column = schedule.split(columns, [None, width])
     # A run goes over the whole band. With the runs inside, LLVM keeps their totals in registers and spills the tile.
     schedule.reorder(*others, bands, panels, *runs, band, *reduced, row, column)
