@@ -16,7 +16,7 @@ if not HAS_RELAY:
     import torch
 
     from torch_laws import COVARIANCE, LAWS, ROW, as_module
-    from tvm_random.frontend.torch_ops import CONVERTERS
+    from tvm_random.frontend.torch.ops import CONVERTERS
 else:
     LAWS = {}
 

@@ -25,9 +25,9 @@ def _check(importer: str, package: str, engine: str) -> None:
 def data_files(model: Path) -> set[Path]:
     """The files beside an ONNX model that hold its weights."""
     _check("from_onnx", "onnx", "threefry")
-    from . import onnx_model
+    from .onnx.model import data_files
 
-    return onnx_model.data_files(model)
+    return data_files(model)
 
 
 def from_onnx(
@@ -66,16 +66,17 @@ def from_onnx(
     2
     """
     _check("from_onnx", "onnx", engine)
-    from . import onnx_model, onnx_rewrite
+    from .onnx.model import read, weights_to_inputs
+    from .onnx.rewrite import keyed
 
     if HAS_RELAY:
-        from .onnx_relay import convert
+        from .onnx.relay import convert
     else:
-        from .onnx_relax import convert
+        from .onnx.relax import convert
 
-    model = onnx_model.read(model, shapes or {})
-    weights = onnx_model.weights_to_inputs(model.graph) if keep_params_as_input else {}
-    return convert(onnx_rewrite.keyed(model, engine), weights)
+    model = read(model, shapes or {})
+    weights = weights_to_inputs(model.graph) if keep_params_as_input else {}
+    return convert(keyed(model, engine), weights)
 
 
 def from_exported_program(
@@ -124,11 +125,12 @@ def from_exported_program(
     _check("from_exported_program", "torch", engine)
     if torch_cuda is not None and torch_cpu:
         raise ValueError("from_exported_program: a run is on one device. Leave out torch_cuda or torch_cpu.")
-    from . import torch_eager, torch_program
+    from .torch.eager import Eager, OnCpu, OnCuda
+    from .torch.program import convert
 
-    eager: torch_eager.Eager | None = None
+    eager: Eager | None = None
     if torch_cpu or torch_cuda is not None:
-        eager = torch_eager.OnCpu() if torch_cpu else torch_eager.OnCuda(torch_cuda)
+        eager = OnCpu() if torch_cpu else OnCuda(torch_cuda)
     if eager and engine != "threefry":
         raise ValueError(f"from_exported_program: {eager.option} brings its own generator. Leave out engine.")
-    return torch_program.convert(program, engine, eager, keep_params_as_input)
+    return convert(program, engine, eager, keep_params_as_input)

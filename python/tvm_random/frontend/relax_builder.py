@@ -14,7 +14,7 @@ from topi_kernels.extents import Extent
 from ..core.op import Graph
 from ..hosts import host
 from .builder import Builder, scalar
-from .onnx_sizes import depends_on_data, integer, simplified
+from .onnx.sizes import depends_on_data, integer, simplified
 
 
 class RelaxBuilder(Builder):

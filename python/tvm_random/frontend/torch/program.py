@@ -15,13 +15,14 @@ from tvm.relax.frontend.torch.exported_program_translator import ExportedProgram
 
 from topi_kernels import extents
 
-from ..hosts import host
-from ..ops import keys
-from . import torch_eager, torch_mending
-from .builder import Stream
-from .errors import UnsupportedModel, blaming, host_importer
-from .relax_builder import RelaxBuilder
-from .torch_graph import (
+from ...hosts import host
+from ...ops import keys
+from . import mending
+from .eager import Eager, check_imitated
+from ..builder import Stream
+from ..errors import UnsupportedModel, blaming, host_importer
+from ..relax_builder import RelaxBuilder
+from .graph import (
     NAME,
     add_key,
     arguments_of,
@@ -33,9 +34,9 @@ from .torch_graph import (
     op_name,
     place_of,
 )
-from .torch_indexing import INDEXING
-from .torch_ops import CONVERTERS, Use
-from .torch_stock import STOCK
+from .indexing import INDEXING
+from .ops import CONVERTERS, Use
+from .stock import STOCK
 
 _ARITHMETIC = {"Add": add, "Mul": mul, "FloorDiv": floordiv, "Mod": mod, "Min": extents.smaller, "Max": extents.larger}
 
@@ -58,7 +59,7 @@ def _as_extent(size: Any, symbols: dict[str, Any]) -> Any:
 class _Importer(ExportedProgramImporter):
     convert_map: dict[str, Any]
 
-    def __init__(self, program: Any, engine: str, eager: torch_eager.Eager | None, *, weights_are_fixed: bool) -> None:
+    def __init__(self, program: Any, engine: str, eager: Eager | None, *, weights_are_fixed: bool) -> None:
         super().__init__()
         self._engine, self._eager, self._main = engine, eager, program.graph_module
         self._numbers = {node: n for n, node in enumerate(draws_of(program))}
@@ -153,7 +154,7 @@ class _Importer(ExportedProgramImporter):
             return values
 
 
-def convert(program: Any, engine: str, eager: torch_eager.Eager | None, keep_params_as_input: bool) -> Any:
+def convert(program: Any, engine: str, eager: Eager | None, keep_params_as_input: bool) -> Any:
     if not isinstance(program, torch.export.ExportedProgram):
         raise TypeError(
             f"{NAME}: program must be an ExportedProgram, got {type(program).__name__}. "
@@ -162,14 +163,14 @@ def convert(program: Any, engine: str, eager: torch_eager.Eager | None, keep_par
     core = decomposed(
         program,
         CONVERTERS,
-        torch_mending.DECOMPOSITIONS,
+        mending.DECOMPOSITIONS,
         through_uniforms=eager is None,
         differentiable=keep_params_as_input,
     )
     if eager:
-        torch_eager.check(eager, program, core)
-    torch_mending.check(core)
-    torch_mending.promote(core)
+        check_imitated(eager, program, core)
+    mending.check(core)
+    mending.promote(core)
     drop_generators(core)
     importer = _Importer(core, engine, eager, weights_are_fixed=not keep_params_as_input)
     with host_importer(NAME):

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch._decomp import decomposition_table
 
-from .errors import UnsupportedModel
-from .torch_graph import NAME, arguments_of, aten, nodes_of, op_name, place_of
+from ..errors import UnsupportedModel
+from .graph import NAME, arguments_of, aten, nodes_of, op_name, place_of
 
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 # Of each of these, TVM computes only the first result.

@@ -8,13 +8,13 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 from tvm import relax
 
-from ..compat import torch_cpu, torch_cuda
-from ..core.op import INTEGERS, Graph
-from ..hosts import host
-from .builder import Builder, scalar
-from .errors import UnsupportedModel
-from .torch_graph import NAME, arguments_of, draws_of, op_name, place_of
-from .torch_ops import Use
+from ...compat import torch_cpu, torch_cuda
+from ...core.op import INTEGERS, Graph
+from ...hosts import host
+from ..builder import Builder, scalar
+from ..errors import UnsupportedModel
+from .graph import NAME, arguments_of, draws_of, op_name, place_of
+from .ops import Use
 
 _KINDS = {
     **dict.fromkeys(("rand", "rand_like", "uniform"), "rand"),
@@ -103,7 +103,7 @@ def _moved(builder: Builder, x: Graph, location: Any, scale: Any) -> Graph:
     return relax.op.add(relax.op.multiply(x, scale), location)
 
 
-def check(eager: Eager, program: Any, core: Any) -> None:
+def check_imitated(eager: Eager, program: Any, core: Any) -> None:
     """One draw that is not imitated would shift all that follow. `core` is the program, decomposed."""
     draws, remedy = draws_of(core), f"so it would not match torch. Import without {eager.option}."
     for node in draws:

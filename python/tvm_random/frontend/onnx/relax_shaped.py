@@ -17,13 +17,13 @@ from tvm import relax, te, tirx, topi
 from topi_kernels import extents
 from topi_kernels.extents import Extent
 
-from ..core.op import Graph
-from ..hosts import host
-from . import indices
-from .builder import scalar
-from .onnx_indices import reduction_of
-from .onnx_sizes import depends_on_data, quotient, simplified
-from .relax_builder import RelaxBuilder
+from ...core.op import Graph
+from ...hosts import host
+from .. import indices
+from ..builder import scalar
+from .indices import reduction_of
+from .sizes import depends_on_data, quotient, simplified
+from ..relax_builder import RelaxBuilder
 
 op = relax.op
 _TO_THE_END = 2**31 - 1  # Exporters write this, or more, for a slice with no end.

@@ -9,11 +9,11 @@ from typing import Any
 
 import onnx
 
-from ..core.op import FLOATS, INTEGERS, Graph
-from ..hosts import host
-from ..ops import keys, sampling
-from .builder import Builder, Stream, scalar
-from .errors import blaming
+from ...core.op import FLOATS, INTEGERS, Graph
+from ...hosts import host
+from ...ops import keys, sampling
+from ..builder import Builder, Stream, scalar
+from ..errors import blaming
 
 
 @dataclass(frozen=True)

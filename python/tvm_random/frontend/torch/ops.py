@@ -11,10 +11,10 @@ import ml_dtypes
 import numpy as np
 from tvm import relax, tirx
 
-from ..core.op import INTEGERS, Graph
-from ..hosts import host
-from ..ops import continuous, counts, orders, sampling, uniform
-from .builder import Builder, Stream, scalar
+from ...core.op import INTEGERS, Graph
+from ...hosts import host
+from ...ops import continuous, counts, orders, sampling, uniform
+from ..builder import Builder, Stream, scalar
 
 
 @dataclass(frozen=True)

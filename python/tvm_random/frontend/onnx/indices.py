@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ..core.op import Graph
-from ..hosts import host
-from . import indices
-from .builder import Builder, scalar
-from .errors import blaming
+from ...core.op import Graph
+from ...hosts import host
+from .. import indices
+from ..builder import Builder, scalar
+from ..errors import blaming
 
 Inputs = list[Graph]
 Attributes = dict[str, Any]

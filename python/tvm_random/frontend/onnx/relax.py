@@ -15,13 +15,14 @@ from tvm.relax.frontend.onnx.onnx_frontend import ONNXGraphImporter, _get_conver
 from topi_kernels import extents
 from topi_kernels.extents import Extent
 
-from ..core.op import Graph
-from ..hosts import host
-from . import onnx_indices, onnx_shaped, onnx_sizes
-from .errors import host_importer
-from .onnx_model import check_supported, place_of
-from .onnx_rewrite import DRAW, Keyed
-from .relax_builder import RelaxBuilder
+from ...core.op import Graph
+from ...hosts import host
+from . import relax_shaped, sizes
+from .indices import normalize
+from ..errors import host_importer
+from .model import check_supported, place_of
+from .rewrite import DRAW, Keyed
+from ..relax_builder import RelaxBuilder
 
 
 class _Importer(ONNXGraphImporter):
@@ -45,11 +46,11 @@ class _Importer(ONNXGraphImporter):
             self._sizes = outer
 
     def _known(self, x: Graph) -> np.ndarray | None:
-        is_small = isinstance(x, tvm.ir.GenericConst) and np.prod(x.value.shape) <= onnx_sizes.MOST_ELEMENTS
+        is_small = isinstance(x, tvm.ir.GenericConst) and np.prod(x.value.shape) <= sizes.MOST_ELEMENTS
         return host.constant_value(x) if is_small else self._sizes.get(x)
 
     def _tensor(self, array: np.ndarray, dtype: str) -> Graph:
-        if not onnx_sizes.is_symbolic(array):
+        if not sizes.is_symbolic(array):
             return host.constant(array)
         entries = [relax.op.arange(size, size + 1, dtype="int64") for size in map(extents.expr, array.flat)]
         x = self._builder.cast(relax.op.reshape(relax.op.concat(entries), array.shape), dtype)
@@ -59,33 +60,33 @@ class _Importer(ONNXGraphImporter):
     def _sizes_of(self, x: Graph) -> list[Extent]:
         """Entries that depend on data become new symbols."""
         if (known := self._known(x)) is None:
-            known = self._sizes[x] = onnx_sizes.as_array(self._builder.entries(x)).reshape(self._builder.sizes(x))
+            known = self._sizes[x] = sizes.as_array(self._builder.entries(x)).reshape(self._builder.sizes(x))
         return [extents.extent(size) for size in known.flat]
 
     def _folded(self, op: str, inputs: list[Graph], attrs: dict[str, Any], opset: int) -> Graph | None:
         if op in ("Shape", "Size"):
-            shape = onnx_sizes.as_array(self._builder.shape(inputs[0])[attrs.get("start") : attrs.get("end")])
+            shape = sizes.as_array(self._builder.shape(inputs[0])[attrs.get("start") : attrs.get("end")])
             return self._tensor(
-                shape if op == "Shape" else onnx_sizes.as_array([extents.product(shape)]).reshape(()), "int64"
+                shape if op == "Shape" else sizes.as_array([extents.product(shape)]).reshape(()), "int64"
             )
         known = [None if x is None else self._known(x) for x in inputs]
         if not inputs or any(x is not None and array is None for x, array in zip(inputs, known, strict=True)):
             return None
-        if (array := onnx_sizes.fold(op, attrs["as_written"], known, opset)) is None:
+        if (array := sizes.fold(op, attrs["as_written"], known, opset)) is None:
             return None
         dtype = (
             onnx.helper.tensor_dtype_to_np_dtype(attrs["to"]).name
             if op == "Cast"
             else self._builder.dtype(inputs[-(op == "Where")])
         )
-        is_size = any(x is not None and onnx_sizes.is_symbolic(x) for x in known) and array.dtype == "int64"
+        is_size = any(x is not None and sizes.is_symbolic(x) for x in known) and array.dtype == "int64"
         return self._tensor(array.astype(dtype) if is_size else array, dtype)
 
     def _converted(self, op: str, inputs: list[Graph], attrs: dict[str, Any], opset: int) -> Graph:
         if (result := self._folded(op, inputs, attrs, opset)) is not None:
             return result
-        node = onnx_shaped.Node(self._builder, inputs, attrs, self._sizes_of, self._broadcasts)
-        if op in onnx_shaped.CONVERTERS and (result := onnx_shaped.CONVERTERS[op](node)) is not None:
+        node = relax_shaped.Node(self._builder, inputs, attrs, self._sizes_of, self._broadcasts)
+        if op in relax_shaped.CONVERTERS and (result := relax_shaped.CONVERTERS[op](node)) is not None:
             return result
         return super()._convert_operator(op, onnx_input(inputs), attrs, opset)
 
@@ -99,7 +100,7 @@ class _Importer(ONNXGraphImporter):
             return outputs[0] if len(outputs) == 1 else relax.Tuple(outputs)
         place, operands = place_of(op_name, attrs["tvm_custom"]["name"]), list(inputs)
         with host_importer(place, is_symbolic):
-            onnx_indices.normalize(self._builder, op_name, place, operands, attrs)
+            normalize(self._builder, op_name, place, operands, attrs)
             result = self.bb.normalize(self._converted(op_name, operands, attrs, opset))
             if (wanted := attrs.get("output_shape")) and self._builder.sizes(result)[-len(wanted) :] != list(wanted):
                 raise NotImplementedError("it ignores output_shape")

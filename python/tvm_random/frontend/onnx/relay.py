@@ -19,13 +19,15 @@ from tvm import relay
 from tvm.relay.frontend import common
 from tvm.relay.frontend import onnx as stock
 
-from ..core.op import Graph
-from ..hosts import host
-from . import indices, onnx_indices, onnx_relay_shaped
-from .errors import host_importer
-from .onnx_model import check_supported, place_of
-from .onnx_rewrite import DRAW, Keyed
-from .relay_builder import RelayBuilder
+from ...core.op import Graph
+from ...hosts import host
+from .. import indices
+from . import relay_shaped
+from .indices import normalize
+from ..errors import host_importer
+from .model import check_supported, place_of
+from .rewrite import DRAW, Keyed
+from ..relay_builder import RelayBuilder
 
 _LOCK = threading.Lock()  # The importer keeps its state in globals.
 
@@ -82,8 +84,8 @@ def _naming_the_node(op: str, converter: Any, inputs: list[Graph], attributes: d
 
     place, builder, operands = place_of(op, attributes["tvm_custom"]["name"]), RelayBuilder(), list(inputs)
     with host_importer(place, is_symbolic):
-        onnx_indices.normalize(builder, op, place, operands, attributes)
-        own = onnx_relay_shaped.CONVERTERS.get(op)
+        normalize(builder, op, place, operands, attributes)
+        own = relay_shaped.CONVERTERS.get(op)
         result = own(builder, operands, attributes) if own else None
         return converter(stock.onnx_input(operands), attributes, params) if result is None else result
 

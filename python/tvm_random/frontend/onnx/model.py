@@ -15,7 +15,7 @@ from google.protobuf.message import DecodeError, Message  # type: ignore[import-
 
 from topi_kernels._tvm import HAS_RELAY
 
-from .errors import ModelError, UnsupportedModel, summary
+from ..errors import ModelError, UnsupportedModel, summary
 
 STANDARD = ("", "ai.onnx")
 _FIRST_OUTPUT_ONLY = () if HAS_RELAY else ("LayerNormalization", "SkipLayerNormalization", "BatchNormalization")

@@ -12,7 +12,7 @@ import torch
 from torch._decomp import get_decompositions
 from torch.export.graph_signature import InputKind
 
-from .errors import UnsupportedModel
+from ..errors import UnsupportedModel
 
 NAME = "from_exported_program"
 _LARGEST_MATRIX = 128

@@ -11,13 +11,13 @@ from tvm import relax, te, tirx
 from topi_kernels import extents
 from topi_kernels.extents import Extent
 
-from ..core.op import Graph
-from ..hosts import host
-from . import indices
-from .builder import scalar
-from .onnx_sizes import simplified
-from .relax_builder import RelaxBuilder
-from .torch_ops import Use
+from ...core.op import Graph
+from ...hosts import host
+from .. import indices
+from ..builder import scalar
+from ..onnx.sizes import simplified
+from ..relax_builder import RelaxBuilder
+from .ops import Use
 
 op = relax.op
 

@@ -11,11 +11,11 @@ import numpy as np
 from tvm import relay
 from tvm.relay.frontend.common import fold_constant
 
-from ..core.op import Graph
-from ..hosts import host
-from . import indices
-from .builder import Builder, Size, scalar
-from .onnx_indices import Attributes, Inputs, optional, reduction_of
+from ...core.op import Graph
+from ...hosts import host
+from .. import indices
+from ..builder import Builder, Size, scalar
+from .indices import Attributes, Inputs, optional, reduction_of
 
 _ZERO, _ONE = scalar(0, "int64"), scalar(1, "int64")
 

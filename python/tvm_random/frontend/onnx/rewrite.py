@@ -13,10 +13,10 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from ..core.op import NATIVE
-from .errors import ModelError, UnsupportedModel, summary
-from .onnx_model import STANDARD, nodes, opset, place_of, subgraphs
-from .onnx_nodes import CONVERTERS, Site
+from ...core.op import NATIVE
+from ..errors import ModelError, UnsupportedModel, summary
+from .model import STANDARD, nodes, opset, place_of, subgraphs
+from .nodes import CONVERTERS, Site
 
 DRAW = "TvmRandomDraw"  # Its attribute `site` is an index into `Keyed.sites`.
 

@@ -9,11 +9,11 @@ from typing import Any
 
 from tvm import relax
 
-from ..core.op import Graph
-from ..hosts import host
-from .builder import scalar
-from .relax_builder import RelaxBuilder
-from .torch_ops import Use
+from ...core.op import Graph
+from ...hosts import host
+from ..builder import scalar
+from ..relax_builder import RelaxBuilder
+from .ops import Use
 
 
 def _reduced(reduce: Callable[..., Graph], x: Graph, use: Use, builder: RelaxBuilder) -> Graph:

@@ -1,0 +1,1 @@
+"""The importer of `torch.export` programs, for Relax."""
