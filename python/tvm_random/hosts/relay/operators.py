@@ -34,7 +34,7 @@ def _shape(sizes: Sequence[Any]) -> Any:
 def reshape(x: Graph, sizes: Sequence[Any]) -> Graph:
     """A single run-time size is left to be inferred, so that the others stay known."""
     fixed = [n if extents.known(n) else -1 for n in sizes]
-    return relay.reshape(x, fixed if fixed.count(-1) < 2 else _shape(sizes))
+    return relay.reshape(x, fixed if fixed.count(-1) < 2 else _shape(sizes), allowzero=True)
 
 
 def broadcast_to(x: Graph, sizes: Sequence[Any]) -> Graph:
