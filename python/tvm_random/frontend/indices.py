@@ -4,12 +4,70 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..core.op import Graph
+from topi_kernels import extents
+from topi_kernels._tvm import HAS_RELAY
+
+from ..array.core import Array, asarray, known, operand, stock, wrap
 from ..hosts import host
-from .builder import Builder, Size, scalar
+
+if not HAS_RELAY:
+    from . import symbols
+
+Size: TypeAlias = Any  # An entry of `Array.shape`: an int, or else a symbol on Relax and a scalar Array on Relay.
+
+
+def constant(value: Any, dtype: Any = "int64") -> Array:
+    """One that TVM's converters can read. `asarray` would make a broadcast of equal elements."""
+    return wrap(host.constant(np.asarray(value, dtype)))
+
+
+def same(a: Size, b: Size) -> bool:
+    """Whether the two are known to be equal."""
+    return not isinstance(a, Array) and not isinstance(b, Array) and extents.same(a, b)
+
+
+def smaller(a: Size, b: Size) -> Size:
+    if not HAS_RELAY:
+        return symbols.simplified(extents.smaller(a, b))
+    return min(a, b) if extents.known(a, b) else np.minimum(a, b)
+
+
+def vector(sizes: Sequence[Size]) -> Array:
+    return constant(sizes) if extents.known(*sizes) else asarray([asarray(size) for size in sizes])
+
+
+def _folded(size: Size) -> Size:
+    return size if not isinstance(size, Array) or known(size) is None else int(known(size))
+
+
+def positions(size: Size, axes_after: int = 0) -> Array:
+    """0, 1, ... up to `size`, followed by axes of length 1."""
+    if not HAS_RELAY:
+        x = stock("arange", 0, size, 1, "int64")
+    elif extents.known(size := _folded(size)):
+        return constant(np.arange(size).reshape(size, *[1] * axes_after))
+    else:
+        x = stock("arange", constant(0), size, constant(1), "int64")
+    return np.expand_dims(x, tuple(range(1, 1 + axes_after)))
+
+
+def provided(x: Array, size: Size, most: Size, complaint: str) -> Array:
+    """`x`, provided that `size` is at most `most`. If not, it is an error: now if both are known, else when run."""
+    size, most = _folded(size), _folded(most)
+    if HAS_RELAY and not extents.known(size, most):
+        # Relay has no assertion, but it refuses at run time to reshape one element into two.
+        zeros = stock("reshape", constant([0]), ((size > most) + constant(1)).reshape(1))
+        return stock("subtract", x, stock("take", zeros, constant(0)).astype(x.dtype))
+    excess = max(size - most, 0) if HAS_RELAY else symbols.simplified(extents.larger(size - most, 0))
+    if not extents.known(excess):
+        return symbols.guarded(x, [excess])
+    if excess:
+        raise ValueError(complaint)
+    return x
 
 
 def axis_of(axis: int, rank: int) -> int:
@@ -19,30 +77,30 @@ def axis_of(axis: int, rank: int) -> int:
     return axis % rank
 
 
-def clamped(builder: Builder, x: Graph, least: Size, most: Size) -> Graph:
-    op = builder.op
-    return builder.bind(op.minimum(op.maximum(builder.cast(x, "int64"), builder.number(least)), builder.number(most)))
+def from_start(index: Array, size: Size) -> Array:
+    """As int64, where a negative index counts from the end."""
+    index = index.astype("int64")
+    return np.where(index < 0, index + operand(size), index)
 
 
-def inside(builder: Builder, index: Graph, sizes: Sequence[Size], *, wraps: bool = True) -> Graph:
+def clamped(x: Array, least: Size, most: Size) -> Array:
+    return x.astype("int64").clip(operand(least), operand(most))
+
+
+def inside(index: Array, sizes: Sequence[Size], *, wraps: bool = True) -> Array:
     """`index` as int64 in [0, size). Several sizes are those of the coordinates along its last axis.
 
     If it `wraps`, a negative index counts from the end. Whatever is then out of range is an error if that can be told
     now, and is otherwise clamped.
     """
-    op, constant = builder.op, host.constant_value(index)
-    if constant is not None and all(isinstance(size, int) for size in sizes):
-        return host.constant(_checked(constant.astype("int64"), sizes, wraps))
-    index, zero, one = builder.cast(index, "int64"), scalar(0, "int64"), scalar(1, "int64")
-    ends = builder.number(sizes[0]) if len(sizes) == 1 else builder.vector(sizes)
-    shape = builder.sizes(index)
-    if wraps:
-        index = op.where(op.less(index, zero), op.add(index, ends), index)
-    index = builder.bind(op.maximum(op.minimum(index, op.subtract(ends, one)), zero))
+    if known(index) is not None and extents.known(*sizes):
+        return constant(_checked(known(index).astype("int64"), sizes, wraps))
+    ends = operand(sizes[0]) if len(sizes) == 1 else vector(sizes)
+    index = np.maximum(np.minimum(from_start(index, ends) if wraps else index.astype("int64"), ends - 1), 0)
     for size in sizes:
         if not isinstance(size, int) or size == 0:  # An empty axis has no element to clamp to.
             complaint = "it indexes an empty axis. Give the axis an element, or pass no index."
-            index = builder.provided(index, functools.reduce(builder.smaller, shape, 1), size, complaint)
+            index = provided(index, functools.reduce(smaller, index.shape, 1), size, complaint)
     return index
 
 
@@ -54,35 +112,38 @@ def _checked(index: np.ndarray, sizes: Sequence[int], wraps: bool) -> np.ndarray
             f"the index {index[outside][0]} is outside an axis of {size} elements. "
             f"Use one in [{-size * wraps}, {size})."
         )
-    return np.asarray(np.where(index < 0, index + ends, index))
+    return np.where(index < 0, index + ends, index)
 
 
-def along(builder: Builder, x: Graph, index: Graph, axis: int, *, wraps: bool = True) -> Graph:
+def along(x: Array, index: Array, axis: int, *, wraps: bool = True) -> Array:
     """The index of an elementwise gather or scatter, whose other axes are matched with those of `x`."""
-    sizes, own = builder.sizes(x), builder.sizes(index)
+    sizes, own = x.shape, index.shape
     if len(own) != len(sizes):
         raise ValueError(f"its indices have {len(own)} axes. Give them the {len(sizes)} of its data.")
-    index = inside(builder, index, [sizes[axis]], wraps=wraps)
+    index = inside(index, [sizes[axis]], wraps=wraps)
     for n, (length, most) in enumerate(zip(own, sizes, strict=True)):
         if n != axis:
             complaint = f"its indices are longer than its data along axis {n}. Shorten them."
-            index = builder.provided(index, length, most, complaint)
+            index = provided(index, length, most, complaint)
     return index
 
 
-def offsets(builder: Builder, coordinates: Sequence[Graph], sizes: Sequence[Size]) -> Graph:
+def offsets(coordinates: Sequence[Array], sizes: Sequence[Size]) -> Array:
     """The places in a flattened tensor of these sizes."""
-    op, total = builder.op, coordinates[0]
+    total = coordinates[0]
     for coordinate, size in zip(coordinates[1:], sizes[1:], strict=True):
-        total = op.add(op.multiply(total, builder.number(size)), coordinate)
-    return builder.bind(total)
+        total = total * operand(size) + coordinate
+    return total
 
 
-def scattered(builder: Builder, x: Graph, index: Graph, updates: Graph, axis: int, reduction: str) -> Graph:
+def scattered_at(x: Array, coordinates: Sequence[Array], updates: Array, reduction: str) -> Array:
+    places = offsets(coordinates, x.shape)
+    return stock("scatter_elements", x.ravel(), places.ravel(), updates.ravel(), 0, reduction).reshape(x.shape)
+
+
+def scattered(x: Array, index: Array, updates: Array, axis: int, reduction: str) -> Array:
     """An elementwise scatter. TVM's takes the index to be as long as `x` on every axis but the first and `axis`."""
-    op, sizes, own = builder.op, builder.sizes(x), builder.sizes(index)
-    if all(builder.same(own[n], sizes[n]) for n in range(1, len(sizes)) if n != axis):
-        return builder.bind(op.scatter_elements(x, index, updates, axis, reduction))
-    coordinates = [index if n == axis else builder.positions(size, len(own) - n - 1) for n, size in enumerate(own)]
-    flat = [op.reshape(part, [-1]) for part in (x, offsets(builder, coordinates, sizes), updates)]
-    return builder.reshape_like(op.scatter_elements(*flat, 0, reduction), x)
+    if all(same(index.shape[n], x.shape[n]) for n in range(1, x.ndim) if n != axis):
+        return stock("scatter_elements", x, index, updates, axis, reduction)
+    coordinates = [index if n == axis else positions(size, x.ndim - n - 1) for n, size in enumerate(index.shape)]
+    return scattered_at(x, coordinates, updates, reduction)

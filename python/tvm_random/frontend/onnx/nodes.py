@@ -7,13 +7,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import onnx
 
-from ...core.op import FLOATS, INTEGERS, Graph
+from ...array.core import Array, known, wrap
+from ...core.op import FLOATS, INTEGERS
 from ...hosts import host
 from ...ops import keys, sampling
-from ..builder import Builder, Stream, scalar
 from ..errors import blaming
+from ..indices import constant
+from ..stream import Stream, widened
 
 
 @dataclass(frozen=True)
@@ -29,14 +32,14 @@ class Site:
     opset: int
     engine: str
 
-    def build(self, builder: Builder, inputs: Sequence[Graph | None]) -> list[Graph]:
+    def build(self, inputs: Sequence[Any], as_array: Callable[..., Array]) -> list[Array]:
         """`inputs` are the key, the iteration of each loop from the outermost in, and then the node's own."""
         with blaming(self.place):
-            key, rest = builder.bind(inputs[0]), [None if x is None else builder.bind(x) for x in inputs[1:]]
-            iterations = [builder.bind(builder.op.reshape(count, ())) for count in rest[: self.loops]]
+            key, *rest = (x if x is None else as_array(x) for x in inputs)
+            iterations = [count.reshape(()) for count in rest[: self.loops]]
             for data in [self.number, *self._seed(), *iterations]:
-                key = builder.bind(keys.fold_in(key, data))
-            return CONVERTERS[self.op](self, Stream(builder, key, self.engine), *rest[self.loops :])
+                key = keys.fold_in(key, data)
+            return CONVERTERS[self.op](self, Stream(key, self.engine), *rest[self.loops :])
 
     def _seed(self) -> list[int]:
         """A float counts by its bits, so that 0.25 and 0.5 differ. Adding 0.0 makes -0.0 the same seed as 0.0."""
@@ -54,62 +57,61 @@ class Site:
         return "bfloat16" if code == onnx.TensorProto.BFLOAT16 else onnx.helper.tensor_dtype_to_np_dtype(code).name
 
 
-def _form(site: Site, stream: Stream, like: Graph | None) -> tuple[Any, str]:
+def _form(site: Site, stream: Stream, like: Array | None) -> tuple[Any, str]:
     if like is None:
         return site.attributes["shape"], site.dtype("float32")
-    return like, site.dtype(stream.builder.dtype(like))
+    return like, site.dtype(like.dtype.name)
 
 
-def _normal(site: Site, stream: Stream, like: Graph | None = None) -> list[Graph]:
+def _normal(site: Site, stream: Stream, like: Array | None = None) -> list[Array]:
     given = site.attributes
     return [stream.normal(*_form(site, stream, like), given.get("mean", 0.0), given.get("scale", 1.0))]
 
 
-def _uniform(site: Site, stream: Stream, like: Graph | None = None) -> list[Graph]:
+def _uniform(site: Site, stream: Stream, like: Array | None = None) -> list[Array]:
     given = site.attributes
     return [stream.uniform(*_form(site, stream, like), given.get("low", 0.0), given.get("high", 1.0))]
 
 
-def _bernoulli(site: Site, stream: Stream, p: Graph) -> list[Graph]:
-    dtype = site.dtype(stream.builder.dtype(p))
+def _bernoulli(site: Site, stream: Stream, p: Array) -> list[Array]:
+    dtype = site.dtype(p.dtype.name)
     if dtype not in (*FLOATS, *INTEGERS, "bool"):
         raise ValueError(f"dtype must be a float of 16 bits or more, an integer or bool, got {dtype}.")
     return [stream.bernoulli(p, dtype, p)]
 
 
-def _multinomial(site: Site, stream: Stream, logits: Graph) -> list[Graph]:
-    builder, dtype = stream.builder, site.dtype("int32")
+def _multinomial(site: Site, stream: Stream, logits: Array) -> list[Array]:
+    dtype = site.dtype("int32")
     if dtype not in ("int32", "int64"):
         raise ValueError(f"dtype must be int32 or int64, got {dtype}.")
-    probs = builder.bind(builder.op.nn.softmax(builder.widened(logits), axis=-1))
-    return [builder.cast(stream.draw(sampling.multinomial, probs, site.attributes.get("sample_size", 1)), dtype)]
+    probs = host.operators.stock.nn.softmax(host.unwrap(widened(logits)), axis=-1)
+    return [stream.draw(sampling.multinomial, wrap(probs), site.attributes.get("sample_size", 1)).astype(dtype)]
 
 
-def _rate(site: Site, builder: Builder, ratio: Graph | None, training: Graph | None) -> Any:
+def _rate(site: Site, ratio: Array | None, training: Array | None) -> Any:
     """None in inference."""
     if site.opset < 12:  # From opset 7 on, a graph has no way to ask for training.
         return site.attributes.get("ratio", 0.5) if site.opset < 7 and not site.attributes.get("is_test") else None
     if training is None:
         return None
-    ratio = scalar(0.5, "float32") if ratio is None else ratio
-    if (known := host.constant_value(training)) is not None:
-        return ratio if known.item() else None
-    ratio = builder.widened(ratio)
-    return builder.bind(builder.op.where(training, ratio, scalar(0, builder.dtype(ratio))))
+    ratio = constant(0.5, "float32") if ratio is None else ratio
+    if known(training) is not None:
+        return ratio if known(training).item() else None
+    return np.where(training, widened(ratio), 0)
 
 
 def _dropout(
-    site: Site, stream: Stream, x: Graph, ratio: Graph | None = None, training: Graph | None = None
-) -> list[Graph]:
-    builder, with_mask = stream.builder, site.outputs == 2
-    mask_dtype = "bool" if site.opset >= 10 else builder.dtype(x)
-    if (rate := _rate(site, builder, ratio, training)) is None:
-        return [x, builder.ones_like(x, mask_dtype)] if with_mask else [x]
+    site: Site, stream: Stream, x: Array, ratio: Array | None = None, training: Array | None = None
+) -> list[Array]:
+    with_mask = site.outputs == 2
+    mask_dtype = "bool" if site.opset >= 10 else x.dtype.name
+    if (rate := _rate(site, ratio, training)) is None:
+        return [x, np.ones_like(x, mask_dtype)] if with_mask else [x]
     y, *masks = stream.dropout(x, rate, with_mask=with_mask)
-    return [y, *(builder.cast(mask, mask_dtype) for mask in masks)]
+    return [y, *(mask.astype(mask_dtype) for mask in masks)]
 
 
-CONVERTERS: dict[str, Callable[..., list[Graph]]] = {
+CONVERTERS: dict[str, Callable[..., list[Array]]] = {
     "RandomNormal": _normal,
     "RandomNormalLike": _normal,
     "RandomUniform": _uniform,

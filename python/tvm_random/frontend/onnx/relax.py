@@ -15,20 +15,22 @@ from tvm.relax.frontend.onnx.onnx_frontend import ONNXGraphImporter, _get_conver
 from topi_kernels import extents
 from topi_kernels.extents import Extent
 
+from ...array import Array, wrap
 from ...core.op import Graph
 from ...hosts import host
+from ...hosts.relax.binding import bound
+from ..errors import host_importer
+from ..symbols import as_operand, bind, entries
 from . import relax_shaped, sizes
 from .indices import normalize
-from ..errors import host_importer
 from .model import check_supported, place_of
 from .rewrite import DRAW, Keyed
-from ..relax_builder import RelaxBuilder
 
 
 class _Importer(ONNXGraphImporter):
     def __init__(self, model: Keyed) -> None:
         super().__init__({}, {})
-        self._sites, self._builder = model.sites, RelaxBuilder(self.bb)
+        self._sites = model.sites
         self._sizes: dict[Graph, np.ndarray] = {}  # The entries of the tensors that hold symbolic sizes.
         self._broadcasts: list[tuple[Extent, list[Extent]]] = []
 
@@ -52,20 +54,20 @@ class _Importer(ONNXGraphImporter):
     def _tensor(self, array: np.ndarray, dtype: str) -> Graph:
         if not sizes.is_symbolic(array):
             return host.constant(array)
-        entries = [relax.op.arange(size, size + 1, dtype="int64") for size in map(extents.expr, array.flat)]
-        x = self._builder.cast(relax.op.reshape(relax.op.concat(entries), array.shape), dtype)
+        parts = [relax.op.arange(size, size + 1, dtype="int64") for size in map(extents.expr, array.flat)]
+        x = bind(wrap(relax.op.concat(parts)).reshape(array.shape).astype(dtype))
         self._sizes[x] = array
         return x
 
-    def _sizes_of(self, x: Graph) -> list[Extent]:
+    def _sizes_of(self, array: Array) -> list[Extent]:
         """Entries that depend on data become new symbols."""
-        if (known := self._known(x)) is None:
-            known = self._sizes[x] = sizes.as_array(self._builder.entries(x)).reshape(self._builder.sizes(x))
+        if (known := self._known(x := bind(array))) is None:
+            known = self._sizes[x] = sizes.as_array(entries(array)).reshape(array.shape)
         return [extents.extent(size) for size in known.flat]
 
     def _folded(self, op: str, inputs: list[Graph], attrs: dict[str, Any], opset: int) -> Graph | None:
         if op in ("Shape", "Size"):
-            shape = sizes.as_array(self._builder.shape(inputs[0])[attrs.get("start") : attrs.get("end")])
+            shape = sizes.as_array(as_operand(inputs[0]).shape[attrs.get("start") : attrs.get("end")])
             return self._tensor(
                 shape if op == "Shape" else sizes.as_array([extents.product(shape)]).reshape(()), "int64"
             )
@@ -77,7 +79,7 @@ class _Importer(ONNXGraphImporter):
         dtype = (
             onnx.helper.tensor_dtype_to_np_dtype(attrs["to"]).name
             if op == "Cast"
-            else self._builder.dtype(inputs[-(op == "Where")])
+            else wrap(inputs[-(op == "Where")]).dtype.name
         )
         is_size = any(x is not None and sizes.is_symbolic(x) for x in known) and array.dtype == "int64"
         return self._tensor(array.astype(dtype) if is_size else array, dtype)
@@ -85,9 +87,13 @@ class _Importer(ONNXGraphImporter):
     def _converted(self, op: str, inputs: list[Graph], attrs: dict[str, Any], opset: int) -> Graph:
         if (result := self._folded(op, inputs, attrs, opset)) is not None:
             return result
-        node = relax_shaped.Node(self._builder, inputs, attrs, self._sizes_of, self._broadcasts)
-        if op in relax_shaped.CONVERTERS and (result := relax_shaped.CONVERTERS[op](node)) is not None:
-            return result
+        if op in relax_shaped.CONVERTERS:
+            node = relax_shaped.Node(list(map(as_operand, inputs)), attrs, self._sizes_of, self._broadcasts)
+            if (result := relax_shaped.CONVERTERS[op](node)) is not None:
+                return host.unwrap(result)
+            inputs = node.inputs
+        # TVM's converters read the types of their inputs, which a new expression has only once it is bound.
+        inputs = [x if x is None else bound(self.bb, host.unwrap(x)) for x in inputs]
         return super()._convert_operator(op, onnx_input(inputs), attrs, opset)
 
     def _convert_operator(self, op_name: str, inputs: list[Graph], attrs: dict[str, Any], opset: int) -> Graph:
@@ -96,16 +102,16 @@ class _Importer(ONNXGraphImporter):
             return not all(isinstance(size, tirx.IntImm) for shape in shapes for size in getattr(shape, "values", [0]))
 
         if op_name == DRAW:
-            outputs = self._sites[attrs["site"]].build(self._builder, list(inputs))
+            outputs = list(map(bind, self._sites[attrs["site"]].build(inputs, as_operand)))
             return outputs[0] if len(outputs) == 1 else relax.Tuple(outputs)
-        place, operands = place_of(op_name, attrs["tvm_custom"]["name"]), list(inputs)
+        place = place_of(op_name, attrs["tvm_custom"]["name"])
         with host_importer(place, is_symbolic):
-            normalize(self._builder, op_name, place, operands, attrs)
-            result = self.bb.normalize(self._converted(op_name, operands, attrs, opset))
-            if (wanted := attrs.get("output_shape")) and self._builder.sizes(result)[-len(wanted) :] != list(wanted):
+            operands = normalize(op_name, place, inputs, attrs, as_operand)
+            result = bound(self.bb, self._converted(op_name, operands, attrs, opset))
+            if (wanted := attrs.get("output_shape")) and as_operand(result).shape[-len(wanted) :] != tuple(wanted):
                 raise NotImplementedError("it ignores output_shape")
             is_ranked = isinstance(result.ty, relax.TensorType) and result.ty.ndim >= 0
-            return self._builder.bind(result) if is_ranked else result
+            return bind(result) if is_ranked else result
 
 
 def convert(model: Keyed, weights: dict[str, np.ndarray]) -> Any:

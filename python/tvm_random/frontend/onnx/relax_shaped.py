@@ -17,31 +17,29 @@ from tvm import relax, te, tirx, topi
 from topi_kernels import extents
 from topi_kernels.extents import Extent
 
-from ...core.op import Graph
-from ...hosts import host
-from .. import indices
-from ..builder import scalar
-from .indices import reduction_of
-from .sizes import depends_on_data, quotient, simplified
-from ..relax_builder import RelaxBuilder
+from ...array.core import Array, asarray, known, stock
+from .. import indices, symbols
+from ..indices import constant
+from ..stream import widened
+from ..symbols import depends_on_data, simplified
+from .indices import optional, reduction_of
+from .sizes import quotient
 
-op = relax.op
 _TO_THE_END = 2**31 - 1  # Exporters write this, or more, for a slice with no end.
 
 
 @dataclass(frozen=True)
 class Node:
-    builder: RelaxBuilder
-    inputs: list[Graph]
+    inputs: list[Array]
     attributes: dict[str, Any]
-    sizes_of: Callable[[Graph], list[Extent]]  # The entries of an integer tensor.
+    sizes_of: Callable[[Array], list[Extent]]  # The entries of an integer tensor.
     broadcasts: list[tuple[Extent, list[Extent]]]  # The symbols that broadcasts have made, each with the sizes in it.
 
     def sizes(self, n: int, default: Any = None) -> list[Extent]:
-        return self.sizes_of(self.inputs[n]) if n < len(self.inputs) and self.inputs[n] is not None else default
+        return default if optional(self.inputs, n) is None else self.sizes_of(self.inputs[n])
 
     def shape(self, n: int = 0) -> list[Extent]:
-        return [extents.extent(size) for size in self.builder.shape(self.inputs[n])]
+        return list(self.inputs[n].type.shape)
 
 
 def _if_equal(a: Extent, b: Extent, yes: Extent, no: Extent) -> Extent:
@@ -49,7 +47,7 @@ def _if_equal(a: Extent, b: Extent, yes: Extent, no: Extent) -> Extent:
     return simplified(tirx.Select(tirx.EQ(a, b), yes, no))
 
 
-def _reshape(node: Node) -> Graph | None:
+def _reshape(node: Node) -> Array | None:
     old, new = node.shape(), node.sizes(1)
     if extents.known(*old, *new):
         return None
@@ -59,25 +57,25 @@ def _reshape(node: Node) -> Graph | None:
                 new[n] = _if_equal(size, 0, own, size)
     if not depends_on_data(*new):
         rest = quotient(old, [size for size in new if not extents.is_exactly(size, -1)])
-        return op.reshape(node.inputs[0], [rest if extents.is_exactly(size, -1) else size for size in new])
+        return stock("reshape", node.inputs[0], [rest if extents.is_exactly(size, -1) else size for size in new])
     total = extents.product(old)
     rest = total // extents.larger(extents.product(_if_equal(size, -1, 1, size) for size in new), 1)
     new = [_if_equal(size, -1, rest, size) for size in new]
     wrong = _if_equal(extents.product(extents.larger(size, 0) for size in new), total, 0, 1)
-    return op.reshape(node.inputs[0], node.builder.settled(new, [wrong]))
+    return stock("reshape", node.inputs[0], symbols.settled(new, [wrong]))
 
 
-def _stretched(builder: RelaxBuilder, x: Graph, shape: list[Extent]) -> Graph:
+def _stretched(x: Array, shape: list[Extent]) -> Array:
     """`x`, with its symbolic axes as long as those of `shape`. Each is checked at run time to be that long, or 1."""
-    own = builder.sizes(x)
+    own = x.shape
     wanted = [
         size if extents.known(size) else other for size, other in zip(own, shape[len(shape) - len(own) :], strict=True)
     ]
     if not (axes := [n for n, size in enumerate(own) if not extents.same(size, wanted[n])]):
         return x
     wrong = [_if_equal(own[n], 1, 0, _if_equal(own[n], wanted[n], 0, 1)) for n in axes]
-    strides = dict(zip(axes, builder.named([_if_equal(own[n], 1, 0, 1) for n in axes], wrong), strict=True))
-    return builder.window(x, wanted, [0] * len(own), [strides.get(n, 1) for n in range(len(own))])
+    strides = dict(zip(axes, symbols.named([_if_equal(own[n], 1, 0, 1) for n in axes], wrong), strict=True))
+    return symbols.window(x, wanted, [0] * len(own), [strides.get(n, 1) for n in range(len(own))])
 
 
 def _common_size(node: Node, sizes: Sequence[Extent]) -> Extent:
@@ -92,7 +90,7 @@ def _common_size(node: Node, sizes: Sequence[Extent]) -> Extent:
     for size in sizes:
         if all(any(extents.same(other, part) for part in parts(size)) for other in sizes):
             return size
-    [symbol] = node.builder.named([reduce(lambda a, b: _if_equal(a, 1, b, a), sizes)])
+    [symbol] = symbols.named([reduce(lambda a, b: _if_equal(a, 1, b, a), sizes)])
     node.broadcasts.append((symbol, [part for size in sizes for part in parts(size)]))
     return symbol
 
@@ -103,37 +101,33 @@ def _broadcast(node: Node, *shapes: list[Extent]) -> list[Extent]:
     return [_common_size(node, sizes) for sizes in axes]
 
 
-def _expand(node: Node) -> Graph:
+def _expand(node: Node) -> Array:
     given = [
         _if_equal(size, -1, 1, size) if extents.known(size) or depends_on_data(size) else size for size in node.sizes(1)
     ]
-    x, wanted = node.inputs[0], node.builder.settled(given)
+    x, wanted = node.inputs[0], symbols.settled(given)
     shape = _broadcast(node, node.shape(), wanted)
     if any(map(depends_on_data, given)):
         pairs = zip(wanted[::-1], shape[::-1], strict=False)
         wrong = [_if_equal(size, 1, 0, _if_equal(size, common, 0, 1)) for size, common in pairs]
-        x = node.builder.provided(x, sum(wrong), 0, "its shape does not broadcast.")
-    x = _stretched(node.builder, x, shape)
-    return x if extents.same_shape(tuple(node.builder.sizes(x)), tuple(shape)) else op.broadcast_to(x, shape)
+        x = indices.provided(x, sum(wrong), 0, "its shape does not broadcast.")
+    x = _stretched(x, shape)
+    return x if extents.same_shape(x.shape, tuple(shape)) else stock("broadcast_to", x, shape)
 
 
-def _constant_of_shape(node: Node) -> Graph:
-    value = onnx.numpy_helper.to_array(node.attributes["value"]).reshape(()) if "value" in node.attributes else None
-    return op.broadcast_to(
-        scalar(0, "float32") if value is None else host.constant(value), node.builder.settled(node.sizes(0))
-    )
+def _constant_of_shape(node: Node) -> Array:
+    value = onnx.numpy_helper.to_array(node.attributes["value"]) if "value" in node.attributes else np.float32(0)
+    return stock("broadcast_to", asarray(value.reshape(())), symbols.settled(node.sizes(0)))
 
 
-def _range(node: Node) -> Graph | None:
-    if "int" not in (dtype := node.builder.dtype(node.inputs[0])):
+def _range(node: Node) -> Array | None:
+    if "int" not in (dtype := node.inputs[0].dtype.name):
         return None
     [start], [end], [step] = map(node.sizes, range(3))
     if extents.known(start, end) or not extents.known(step):
         return None
-    [length] = node.builder.settled([simplified(extents.larger(-((start - end) // step), 0))])
-    return op.add(
-        op.multiply(node.builder.cast(op.arange(0, length, 1, "int64"), dtype), node.inputs[2]), node.inputs[0]
-    )
+    [length] = symbols.settled([simplified(extents.larger(-((start - end) // step), 0))])
+    return indices.positions(length).astype(dtype) * node.inputs[2] + node.inputs[0]
 
 
 def _place(index: Extent, length: Extent, least: Extent, most: Extent) -> Extent:
@@ -149,30 +143,24 @@ def _place(index: Extent, length: Extent, least: Extent, most: Extent) -> Extent
     return simplified(extents.smaller(extents.larger(from_start, least), most))
 
 
-def _run_time_slice(node: Node, axes: Sequence[int]) -> Graph:
+def _run_time_slice(node: Node, axes: Sequence[int]) -> Array:
     """Its bounds are worked out as tensors: in symbolic arithmetic, an end as large as an int64 would overflow."""
-    builder, shape, zero, one = node.builder, node.shape(), scalar(0, "int64"), scalar(1, "int64")
-    lengths = builder.vector([shape[axis] for axis in axes])
-    has_steps = len(node.inputs) > 4 and node.inputs[4] is not None
-    given = indices.clamped(builder, node.inputs[4], -(2**62), 2**62) if has_steps else scalar([1] * len(axes), "int64")
-    backward = builder.cast(op.less(given, zero), "int64")
-
-    def placed(index: Graph, least: Graph) -> Graph:
-        index = builder.cast(index, "int64")
-        from_start = op.where(op.less(index, zero), op.add(index, lengths), index)
-        return builder.bind(op.minimum(op.maximum(from_start, least), op.subtract(lengths, backward)))
-
-    starts, ends = placed(node.inputs[1], zero), placed(node.inputs[2], op.negative(backward))
-    counts = op.negative(op.floor_divide(op.subtract(starts, ends), op.where(op.equal(given, zero), one, given)))
+    shape, given = node.shape(), optional(node.inputs, 4)
+    lengths = indices.vector([shape[axis] for axis in axes])
+    given = constant([1] * len(axes)) if given is None else indices.clamped(given, -(2**62), 2**62)
+    backward = (given < 0).astype("int64")
+    starts = indices.from_start(node.inputs[1], lengths).clip(0, lengths - backward)
+    ends = indices.from_start(node.inputs[2], lengths).clip(-backward, lengths - backward)
+    counts = -stock("floor_divide", starts - ends, np.where(given == 0, 1, given))
     steps = node.sizes(4, [1] * len(axes))
-    sizes = node.builder.settled(node.sizes_of(builder.bind(counts)), [_if_equal(step, 0, 1, 0) for step in steps])
+    sizes = symbols.settled(node.sizes_of(counts), [_if_equal(step, 0, 1, 0) for step in steps])
     firsts, strides = [0] * len(shape), [1] * len(shape)
     for axis, size, first, step in zip(axes, sizes, node.sizes_of(starts), steps, strict=True):
         shape[axis], firsts[axis], strides[axis] = size, first, step
-    return builder.window(node.inputs[0], shape, firsts, strides)
+    return symbols.window(node.inputs[0], shape, firsts, strides)
 
 
-def _slice(node: Node) -> Graph | None:
+def _slice(node: Node) -> Array | None:
     if len(node.inputs) < 3:
         return None
     shape, starts, ends = node.shape(), node.sizes(1), node.sizes(2)
@@ -196,7 +184,7 @@ def _slice(node: Node) -> Graph | None:
         and max(steps, default=1) < _TO_THE_END
     ):
         return None
-    return node.builder.window(node.inputs[0], shape, firsts, strides)
+    return symbols.window(node.inputs[0], shape, firsts, strides)
 
 
 def _folded_back(mode: bytes, at: Any, size: Extent, left: Extent, right: Extent) -> Any:
@@ -211,9 +199,9 @@ def _folded_back(mode: bytes, at: Any, size: Extent, left: Extent, right: Extent
     return extents.smaller(extents.larger(extents.smaller(at, kept - 1), 0) + first, size - 1)
 
 
-def _pad(node: Node) -> Graph | None:
+def _pad(node: Node) -> Array | None:
     """A negative amount crops."""
-    builder, x, old, mode = node.builder, node.inputs[0], node.shape(), node.attributes.get("mode", b"constant")
+    x, old, mode = node.inputs[0], node.shape(), node.attributes.get("mode", b"constant")
     amounts = node.sizes(1, list(node.attributes.get("pads", ())))
     before, after = amounts[: len(old)], amounts[len(old) :]
     fits = extents.known(*old, *amounts) and min(amounts, default=0) >= 0
@@ -221,11 +209,9 @@ def _pad(node: Node) -> Graph | None:
         return None
     if len(node.inputs) < 2 and mode == b"constant":
         return None
-    shape = node.builder.settled(
-        [simplified(n + left + right) for n, left, right in zip(old, before, after, strict=True)]
-    )
-    given = node.inputs[2] if len(node.inputs) > 2 else None
-    filler = scalar(0, builder.dtype(x)) if given is None else builder.bind(op.reshape(given, ()))
+    shape = symbols.settled([simplified(n + left + right) for n, left, right in zip(old, before, after, strict=True)])
+    given = optional(node.inputs, 2)
+    filler = constant(0, x.dtype.name) if given is None else given.reshape(())
 
     def padded(x: Any, filler: Any, shape: list[Extent], before: list[Extent], after: list[Extent]) -> Any:
         def element(*at: Any) -> Any:
@@ -241,31 +227,31 @@ def _pad(node: Node) -> Graph | None:
 
         return te.compute(shape, element, "pad")
 
-    return builder.blocks.emit_te(padded, x, filler, shape, before, after, primfunc_name_hint="pad")
+    return symbols.kernel(padded, x, filler, shape, before, after)
 
 
-def _tile(node: Node) -> Graph | None:
+def _tile(node: Node) -> Array | None:
     if extents.known(*(repeats := node.sizes(1))):
         return None
-    shape = node.builder.settled([simplified(size * times) for size, times in zip(node.shape(), repeats, strict=True)])
+    shape = symbols.settled([simplified(size * times) for size, times in zip(node.shape(), repeats, strict=True)])
 
     def tiled(x: Any, shape: list[Extent]) -> Any:
         return te.compute(shape, lambda *at: x(*(i % size for i, size in zip(at, x.shape, strict=True))), "tile")
 
-    return node.builder.blocks.emit_te(tiled, node.inputs[0], shape, primfunc_name_hint="tile")
+    return symbols.kernel(tiled, node.inputs[0], shape)
 
 
-def _non_zero(node: Node) -> Graph:
+def _non_zero(node: Node) -> Array:
     """TVM's own calls back into Python, which a deployed module cannot."""
-    builder, x, shape = node.builder, node.inputs[0], node.shape() or [1]
+    x, shape = node.inputs[0], node.shape() or [1]
     size = extents.product(shape)
-    flags = builder.cast(op.reshape(builder.cast(x, "bool"), [size]), "int64")
-    [count] = node.builder.settled(node.sizes_of(builder.bind(op.sum(flags))))
+    flags = x.astype(bool).reshape([size]).astype("int64")
+    [count] = symbols.settled(node.sizes_of(flags.sum()))
     # Each element goes to its rank among the chosen, counted from 1, or else to place 0.
-    places = op.multiply(op.cumsum(flags, 0), flags)
-    packed = builder.bind(op.scatter_elements(op.zeros([size + 1], "int64"), places, op.arange(0, size, 1, "int64")))
+    places = flags.cumsum() * flags
+    packed = stock("scatter_elements", stock("zeros", [size + 1], "int64"), places, indices.positions(size))
 
-    def coordinates(packed: Any, shape: list[Extent], count: Extent) -> Any:
+    def non_zero(packed: Any, shape: list[Extent], count: Extent) -> Any:
         def along(axis: int) -> Any:
             return te.compute(
                 [1, count], lambda _, n: packed[n + 1] // extents.product(shape[axis + 1 :]) % shape[axis]
@@ -273,29 +259,27 @@ def _non_zero(node: Node) -> Graph:
 
         return topi.concatenate([along(axis) for axis in range(len(shape))], 0)
 
-    return builder.blocks.emit_te(coordinates, packed, shape, count, primfunc_name_hint="non_zero")
+    return symbols.kernel(non_zero, packed, shape, count)
 
 
-def _gather(node: Node) -> Graph | None:
+def _gather(node: Node) -> Array | None:
     """TVM's makes six operators of any index, in case it is negative."""
-    if all(host.constant_value(x) is not None for x in node.inputs):
+    if all(known(x) is not None for x in node.inputs):
         return None
-    return op.take(node.inputs[0], node.inputs[1], node.attributes["axis"])
+    return stock("take", node.inputs[0], node.inputs[1], node.attributes["axis"])
 
 
-def _one_hot(node: Node) -> Graph:
+def _one_hot(node: Node) -> Array:
     """An index out of range sets no element."""
-    builder, [depth], rank = node.builder, node.sizes(1), len(node.shape()) + 1
+    [depth], rank = node.sizes(1), node.inputs[0].ndim + 1
     axis = indices.axis_of(node.attributes.get("axis", -1), rank)
-    index = op.expand_dims(builder.cast(node.inputs[0], "int64"), axis)
-    index = op.where(op.less(index, scalar(0, "int64")), op.add(index, builder.number(depth)), index)
-    off, on = (op.take(node.inputs[2], scalar(n, "int64"), 0) for n in range(2))
-    return op.where(op.equal(index, builder.positions(builder.settled([depth])[0], rank - axis - 1)), on, off)
+    index, (off, on) = indices.from_start(np.expand_dims(node.inputs[0], axis), depth), node.inputs[2]
+    return np.where(index == indices.positions(symbols.settled([depth])[0], rank - axis - 1), on, off)
 
 
-def _compress(node: Node) -> Graph:
-    chosen = op.reshape(_non_zero(replace(node, inputs=node.inputs[1:])), [-1])
-    return op.take(node.inputs[0], chosen, node.attributes["axis"])
+def _compress(node: Node) -> Array:
+    chosen = _non_zero(replace(node, inputs=node.inputs[1:])).ravel()
+    return stock("take", node.inputs[0], chosen, node.attributes["axis"])
 
 
 def _aligned(node: Node) -> None:
@@ -303,12 +287,13 @@ def _aligned(node: Node) -> None:
     shapes = [node.shape(n) for n in range(len(node.inputs))]
     if not all(extents.known(*shape) for shape in shapes):
         shape = _broadcast(node, *shapes)
-        node.inputs[:] = [_stretched(node.builder, x, shape) for x in node.inputs]
+        node.inputs[:] = [_stretched(x, shape) for x in node.inputs]
 
 
-def _compared(operator: Callable[..., Graph], node: Node) -> Graph | None:
+def _compared(operator: Callable[..., Array], node: Node) -> Array | None:
+    """TVM's LLVM back end cannot compare bools."""
     _aligned(node)
-    return node.builder.on_bools(operator, node.inputs, "bool") if len(node.inputs) == 2 else None
+    return operator(*node.inputs) if [x.dtype for x in node.inputs] == [bool, bool] else None
 
 
 def _concat(node: Node) -> None:
@@ -316,50 +301,48 @@ def _concat(node: Node) -> None:
     axis = node.attributes.get("axis", 0) % len(first)
     for n, x in enumerate(node.inputs):
         if not extents.known(*first, *(own := node.shape(n))):
-            node.inputs[n] = node.builder.checked(x, [*first[:axis], own[axis], *first[axis + 1 :]])
+            node.inputs[n] = symbols.checked(x, [*first[:axis], own[axis], *first[axis + 1 :]])
 
 
 def _scatter_nd(node: Node) -> None:
     *rows, depth = node.shape(1)
-    node.inputs[2] = node.builder.checked(node.inputs[2], [*rows, *node.shape()[depth:]])
+    node.inputs[2] = symbols.checked(node.inputs[2], [*rows, *node.shape()[depth:]])
 
 
-def _scatter_elements(node: Node) -> Graph:
+def _scatter_elements(node: Node) -> Array:
     x, index, updates = node.inputs
-    updates = node.builder.checked(updates, node.shape(1))
-    return indices.scattered(node.builder, x, index, updates, node.attributes["axis"], reduction_of(node.attributes))
+    updates = symbols.checked(updates, node.shape(1))
+    return indices.scattered(x, index, updates, node.attributes["axis"], reduction_of(node.attributes))
 
 
-def _is_infinite(node: Node) -> Graph | None:
+def _is_infinite(node: Node) -> Array | None:
     positive, negative = (node.attributes.get(f"detect_{sign}", 1) for sign in ("positive", "negative"))
     if positive and negative:
         return None
-    x = node.builder.widened(node.inputs[0])
-    if not positive and not negative:
-        return op.zeros_like(x, "bool")
-    return op.equal(x, scalar(np.inf if positive else -np.inf, node.builder.dtype(x)))
+    x = widened(node.inputs[0])
+    return x == (np.inf if positive else -np.inf) if positive or negative else np.zeros_like(x, bool)
 
 
 def _suppression(node: Node) -> None:
     """TVM's puts a default in place of a setting that is not constant, and its default drops negative scores."""
-    if any(x is not None and host.constant_value(x) is None for x in node.inputs[2:]):
+    if any(x is not None and known(x) is None for x in node.inputs[2:]):
         raise NotImplementedError("its thresholds and max_output_boxes_per_class must be constants")
     node.inputs.extend([None] * (5 - len(node.inputs)))
     for n, default in ((3, 0), (4, np.finfo("float32").min)):
         if node.inputs[n] is None:
-            node.inputs[n] = scalar(default, "float32")
+            node.inputs[n] = constant(default, "float32")
 
 
 def _resize(node: Node) -> None:
-    if len(node.inputs) > 3 and node.inputs[3] is not None and not extents.known(*node.sizes(3)):
-        node.inputs[3] = relax.ShapeExpr(node.builder.settled(node.sizes(3)))
+    if not extents.known(*node.sizes(3, [])):
+        node.inputs[3] = relax.ShapeExpr(symbols.settled(node.sizes(3)))
 
 
 _BROADCASTING = (
     "Add Sub Mul Div Pow Mod Where And Or Xor Less LessOrEqual Greater GreaterOrEqual "
     "Sum Mean BitShift BitwiseAnd BitwiseOr BitwiseXor"
 )
-CONVERTERS: dict[str, Callable[[Node], Graph | None]] = {
+CONVERTERS: dict[str, Callable[[Node], Array | None]] = {
     "Reshape": _reshape,
     "Expand": _expand,
     "ConstantOfShape": _constant_of_shape,
@@ -378,9 +361,9 @@ CONVERTERS: dict[str, Callable[[Node], Graph | None]] = {
     "IsInf": _is_infinite,
     "NonMaxSuppression": _suppression,
     **{
-        "Equal": partial(_compared, op.equal),
-        "Min": partial(_compared, op.minimum),
-        "Max": partial(_compared, op.maximum),
+        "Equal": partial(_compared, np.equal),
+        "Min": partial(_compared, np.minimum),
+        "Max": partial(_compared, np.maximum),
     },
     **dict.fromkeys(_BROADCASTING.split(), _aligned),
 }

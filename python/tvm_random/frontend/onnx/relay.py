@@ -19,15 +19,15 @@ from tvm import relay
 from tvm.relay.frontend import common
 from tvm.relay.frontend import onnx as stock
 
+from ...array import wrap
 from ...core.op import Graph
 from ...hosts import host
 from .. import indices
+from ..errors import host_importer
 from . import relay_shaped
 from .indices import normalize
-from ..errors import host_importer
 from .model import check_supported, place_of
 from .rewrite import DRAW, Keyed
-from ..relay_builder import RelayBuilder
 
 _LOCK = threading.Lock()  # The importer keeps its state in globals.
 
@@ -71,28 +71,31 @@ def _unsqueeze(otherwise: Any, inputs: list[Graph], attributes: dict[str, Any], 
 def _prelu(inputs: list[Graph], *_: Any) -> Graph:
     """The stock converter reshapes too."""
     x, slope = inputs
-    return relay.where(relay.less(x, relay.const(0, RelayBuilder().dtype(x))), x * slope, x)
+    return relay.where(relay.less(x, relay.const(0, wrap(x).dtype.name)), x * slope, x)
 
 
 def _labels(x: Graph, index: Graph, axis: int) -> Graph:
-    return indices.inside(RelayBuilder(), index, [RelayBuilder().sizes(x)[axis]])
+    return host.unwrap(indices.inside(wrap(index), [wrap(x).shape[axis]]))
 
 
 def _naming_the_node(op: str, converter: Any, inputs: list[Graph], attributes: dict[str, Any], params: Any) -> Graph:
     def is_symbolic() -> bool:
         return any(relay.ty.is_dynamic(common.infer_type(x).checked_type) for x in inputs if x is not None)
 
-    place, builder, operands = place_of(op, attributes["tvm_custom"]["name"]), RelayBuilder(), list(inputs)
+    place = place_of(op, attributes["tvm_custom"]["name"])
     with host_importer(place, is_symbolic):
-        normalize(builder, op, place, operands, attributes)
-        own = relay_shaped.CONVERTERS.get(op)
-        result = own(builder, operands, attributes) if own else None
-        return converter(stock.onnx_input(operands), attributes, params) if result is None else result
+        inputs = normalize(op, place, inputs, attributes, wrap)
+        if op in relay_shaped.CONVERTERS:
+            arrays = [x if x is None else wrap(x) for x in inputs]
+            if (result := relay_shaped.CONVERTERS[op](arrays, attributes)) is not None:
+                return host.unwrap(result)
+            inputs = list(map(host.unwrap, arrays))
+        return converter(stock.onnx_input(inputs), attributes, params)
 
 
 def convert(model: Keyed, weights: dict[str, Any]) -> Any:
     def draw(inputs: list[Graph], attributes: dict[str, Any], _: Any) -> Graph:
-        outputs = model.sites[attributes["site"]].build(RelayBuilder(), list(inputs))
+        outputs = list(map(host.unwrap, model.sites[attributes["site"]].build(inputs, wrap)))
         return outputs[0] if len(outputs) == 1 else relay.TupleWrapper(relay.Tuple(outputs), len(outputs))
 
     with _LOCK:

@@ -8,129 +8,122 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import numpy as np
-from tvm import relay
 from tvm.relay.frontend.common import fold_constant
 
-from ...core.op import Graph
+from ...array.core import Array, asarray, known, stock, wrap
 from ...hosts import host
 from .. import indices
-from ..builder import Builder, Size, scalar
+from ..indices import Size, constant
 from .indices import Attributes, Inputs, optional, reduction_of
 
-_ZERO, _ONE = scalar(0, "int64"), scalar(1, "int64")
+
+def _entry(vector: Array, n: int) -> Size:
+    return stock("take", vector.astype("int64"), constant(n)) if known(vector) is None else int(known(vector).flat[n])
 
 
-def _entry(builder: Builder, vector: Graph, n: int) -> Size:
-    if (constant := host.constant_value(vector)) is not None:
-        return int(constant.flat[n])
-    return relay.take(builder.cast(vector, "int64"), relay.const(n))
-
-
-def _steps(builder: Builder, span: Graph, step: Graph) -> Graph:
+def _steps(span: Array, step: Array) -> Array:
     """0, 1, ... for each step that starts inside the span."""
-    dtype, known = builder.dtype(step), host.constant_value(step)
-    stands = int(known == 0) if known is not None else relay.cast(relay.equal(step, scalar(0, dtype)), "int64")
-    step = step + relay.cast(builder.number(stands), dtype)
-    if "int" in dtype:
-        count = relay.divide(span + step - relay.sign(step), step)
+    stands = (step == 0).astype("int64") if known(step) is None else int(known(step) == 0)
+    step = step + asarray(stands, step.dtype)
+    if step.dtype.kind == "i":
+        count = stock("divide", span + step - stock("sign", step), step)
     else:
-        count = relay.ceil(relay.cast(span, "float64") / relay.cast(step, "float64"))
-    count = relay.maximum(relay.cast(count, "int64"), _ZERO)
-    return builder.positions(fold_constant(builder.provided(count, stands, 0, "its step is 0. Use another.")))
+        count = np.ceil(span.astype("float64") / step)
+    count = indices.provided(np.maximum(count.astype("int64"), 0), stands, 0, "its step is 0. Use another.")
+    return indices.positions(wrap(fold_constant(host.unwrap(count))))
 
 
-def _range(builder: Builder, inputs: Inputs, _: Attributes) -> Graph | None:
-    known = [x.item() for x in map(host.constant_value, inputs) if x is not None]
-    if len(known) == 3 and known[2]:
-        return host.constant(np.arange(*known, dtype=builder.dtype(inputs[0])))
-    start, limit, step = (relay.reshape(x, []) if builder.sizes(x) else x for x in inputs)
-    return builder.cast(_steps(builder, limit - start, step), builder.dtype(start)) * step + start
+def _range(inputs: Inputs, _: Attributes) -> Array:
+    values = [x.item() for x in map(known, inputs) if x is not None]
+    if len(values) == 3 and values[2]:
+        return constant(np.arange(*values, dtype=inputs[0].dtype), inputs[0].dtype)
+    start, limit, step = (x.reshape(()) for x in inputs)
+    return _steps(limit - start, step).astype(start.dtype) * step + start
 
 
-def _sliced(builder: Builder, x: Graph, axis: int, size: Size, start: Size, end: Size, step: Size) -> Graph:
+def _sliced(x: Array, axis: int, size: Size, start: Size, end: Size, step: Size) -> Array:
     if all(isinstance(n, int) for n in (size, start, end, step)):
         kept = range(size)[max(start, -size) : end : step]
         if not kept:
-            return relay.take(x, builder.positions(0), axis)
+            return stock("take", x, indices.positions(0), axis)
         stop = kept[-1] + 1 if step > 0 else kept[-1] - size - 1
-        return relay.strided_slice(x, [kept[0]], [stop], [max(min(step, size), -size)], [axis])
+        return stock("strided_slice", x, [kept[0]], [stop], [max(min(step, size), -size)], [axis])
     if all(isinstance(n, int) for n in (start, end, step)) and step > 0:  # The usual case, in fewer kernels.
-        start, end = (
-            relay.maximum(size + builder.number(at), _ZERO) if at < 0 else relay.minimum(size, builder.number(at))
-            for at in (start, end)
-        )
-        return relay.take(
-            x, relay.arange(start, relay.maximum(start, end), builder.number(min(step, 2**62)), "int64"), axis
-        )
-    size, step = builder.number(size), indices.clamped(builder, builder.number(step), -(2**62), 2**62)
-    backward = relay.cast(relay.less(step, _ZERO), "int64")
+        start, end = (np.maximum(size + at, 0) if at < 0 else np.minimum(size, at) for at in (start, end))
+        places = stock("arange", start, np.maximum(start, end), constant(min(step, 2**62)), "int64")
+        return stock("take", x, places, axis)
+    step = asarray(step).clip(-(2**62), 2**62)
+    backward = (step < 0).astype("int64")
     start, end = (
-        indices.clamped(builder, relay.where(at < _ZERO, at + size, at), least, size - backward)
-        for at, least in ((builder.number(start), _ZERO), (builder.number(end), relay.negative(backward)))
+        indices.from_start(asarray(at), size).clip(least, size - backward)
+        for at, least in ((start, 0), (end, -backward))
     )
-    return relay.take(x, _steps(builder, end - start, step) * step + start, axis)
+    return stock("take", x, _steps(end - start, step) * step + start, axis)
 
 
-def _slice(builder: Builder, inputs: Inputs, attributes: Attributes) -> Graph:
-    x, sizes = inputs[0], builder.sizes(inputs[0])
+def _slice(inputs: Inputs, attributes: Attributes) -> Array:
+    x, sizes = inputs[0], inputs[0].shape
     if len(inputs) == 1:  # Before opset 10.
-        inputs = [x, *(scalar(attributes[name], "int64") for name in ("starts", "ends", "axes") if name in attributes)]
+        inputs = [
+            x,
+            *(constant(attributes[name], "int64") for name in ("starts", "ends", "axes") if name in attributes),
+        ]
     given, steps = optional(inputs, 3), optional(inputs, 4)
-    for n in range(builder.sizes(inputs[1])[0]):
-        axis = n if given is None else indices.axis_of(_entry(builder, given, n), len(sizes))
-        start, end = _entry(builder, inputs[1], n), _entry(builder, inputs[2], n)
-        x = _sliced(builder, x, axis, sizes[axis], start, end, 1 if steps is None else _entry(builder, steps, n))
+    for n in range(inputs[1].shape[0]):
+        axis = n if given is None else indices.axis_of(_entry(given, n), len(sizes))
+        start, end = _entry(inputs[1], n), _entry(inputs[2], n)
+        x = _sliced(x, axis, sizes[axis], start, end, 1 if steps is None else _entry(steps, n))
     return x
 
 
-def _pad(builder: Builder, inputs: Inputs, attributes: Attributes) -> Graph | None:
+def _pad(inputs: Inputs, attributes: Attributes) -> Array | None:
     """TVM's reflects once at most, and cannot both crop and repeat."""
-    x, sizes, mode = inputs[0], builder.sizes(inputs[0]), attributes.get("mode", b"constant")
+    x, sizes, mode = inputs[0], inputs[0].shape, attributes.get("mode", b"constant")
     if mode == b"constant":
         return None
-    given = inputs[1] if len(inputs) > 1 else scalar(attributes.get("pads", attributes.get("paddings")), "int64")
-    amounts = [_entry(builder, given, n) for n in range(2 * len(sizes))]
+    given = inputs[1] if len(inputs) > 1 else constant(attributes.get("pads", attributes.get("paddings")), "int64")
+    amounts = [_entry(given, n) for n in range(2 * len(sizes))]
     sides = [(n, size, amounts[n], amounts[n + len(sizes)]) for n, size in enumerate(sizes)]
-    sides = [side for side in sides if not all(builder.same(amount, 0) for amount in side[2:])]
+    sides = [side for side in sides if not all(indices.same(amount, 0) for amount in side[2:])]
     is_fixed = all(isinstance(n, int) for side in sides for n in side)
     if mode != b"wrap" and is_fixed and all(0 <= n < size for _, size, *both in sides for n in both):
         return None
     for axis, size, *both in sides:
-        left, right = map(builder.number, both)
-        kept = builder.number(size) + relay.minimum(left, _ZERO) + relay.minimum(right, _ZERO)
-        at = _steps(builder, builder.number(size) + left + right, _ONE) - relay.maximum(left, _ZERO)
+        left, right = map(asarray, both)
+        kept = size + np.minimum(left, 0) + np.minimum(right, 0)
+        at = _steps(size + left + right, constant(1)) - np.maximum(left, 0)
         if mode == b"reflect":
-            period = relay.maximum(kept + kept - _ONE - _ONE, _ONE)
-            at = relay.mod(relay.abs(at), period)
-            at = relay.minimum(at, period - at)
+            period = np.maximum(2 * kept - 2, 1)
+            at = stock("mod", abs(at), period)
+            at = np.minimum(at, period - at)
         elif mode == b"wrap":
-            period = relay.maximum(kept, _ONE)
-            at = relay.mod(relay.mod(at, period) + period, period)
-        at = indices.clamped(builder, at, 0, kept - _ONE) - relay.minimum(left, _ZERO)
-        x = relay.take(x, indices.inside(builder, at, [size], wraps=False), axis)
+            period = np.maximum(kept, 1)
+            at = stock("mod", stock("mod", at, period) + period, period)
+        at = at.clip(0, kept - 1) - np.minimum(left, 0)
+        x = stock("take", x, indices.inside(at, [size], wraps=False), axis)
     return x
 
 
-def _expand(builder: Builder, inputs: Inputs, _: Attributes) -> None:
+def _expand(inputs: Inputs, _: Attributes) -> None:
     """TVM's checks no size that is not fixed."""
-    if host.constant_value(inputs[1]) is None:
-        for size, n in zip(builder.sizes(inputs[0])[::-1], range(builder.sizes(inputs[1])[0])[::-1], strict=False):
-            if not builder.same(size, 1):
-                size, wanted = builder.number(size), _entry(builder, inputs[1], n)
-                wrong = (size - _ONE) * relay.maximum(wanted - _ONE, _ZERO) * (size - wanted)
-                inputs[1] = builder.provided(inputs[1], relay.abs(wrong), 0, "its shape does not broadcast.")
+    if known(inputs[1]) is None:
+        for size, n in zip(inputs[0].shape[::-1], range(inputs[1].shape[0])[::-1], strict=False):
+            if not indices.same(size, 1):
+                wanted = _entry(inputs[1], n)
+                wrong = (size - 1) * np.maximum(wanted - 1, 0) * (size - wanted)
+                inputs[1] = indices.provided(inputs[1], abs(wrong), 0, "its shape does not broadcast.")
 
 
-def _scatter_elements(builder: Builder, inputs: Inputs, attributes: Attributes) -> Graph:
+def _scatter_elements(inputs: Inputs, attributes: Attributes) -> Array:
     x, index, updates = inputs
-    return indices.scattered(builder, x, index, updates, attributes["axis"], reduction_of(attributes))
+    return indices.scattered(x, index, updates, attributes["axis"], reduction_of(attributes))
 
 
-CONVERTERS: dict[str, Callable[[Builder, Inputs, Attributes], Graph | None]] = {
+CONVERTERS: dict[str, Callable[[Inputs, Attributes], Array | None]] = {
     "Range": _range,
     "Slice": _slice,
     "Pad": _pad,
     "Expand": _expand,
-    "Gather": lambda _, inputs, attributes: relay.take(inputs[0], inputs[1], attributes["axis"]),
+    "Gather": lambda inputs, attributes: stock("take", inputs[0], inputs[1], attributes["axis"]),
     **dict.fromkeys(("Scatter", "ScatterElements"), _scatter_elements),
 }

@@ -14,13 +14,14 @@ from typing import Any
 import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
-from tvm import ir, tirx
+from tvm import tirx
 
-from topi_kernels import _tvm, extents
+from topi_kernels import extents
 from topi_kernels.extents import Extent
 
+from ..symbols import simplified
+
 MOST_ELEMENTS = 64
-_INTEGER = "run_time_integer"
 # How many of the first operands hold the elements. The rest must be constants.
 _MOVERS = dict.fromkeys(("Gather", "Slice", "Reshape", "Squeeze", "Unsqueeze", "Transpose", "Identity", "Expand"), 1)
 _MOVERS |= {"Concat": MOST_ELEMENTS, "Flatten": 1, "Tile": 1}
@@ -41,32 +42,6 @@ def as_array(sizes: Any) -> np.ndarray:
     flat = [extents.extent(size) for size in (sizes.flat if isinstance(sizes, np.ndarray) else sizes)]
     array = np.fromiter(flat, "int64" if extents.known(*flat) else object, len(flat))
     return array.reshape(getattr(sizes, "shape", -1))
-
-
-def integer() -> Extent:
-    """A symbol for a value from the data, which unlike a size may be negative."""
-    return tirx.Var(_INTEGER, "int64")
-
-
-def _symbols(expr: Extent) -> set[Any]:
-    return set() if isinstance(expr, int) else {node for node in _tvm.nodes_of(expr) if isinstance(node, tirx.Var)}
-
-
-def depends_on_data(*sizes: Extent) -> bool:
-    return any(symbol.name.startswith(_INTEGER) for size in sizes for symbol in _symbols(size))
-
-
-def _analyzer(expr: Any) -> Any:
-    """One that knows that no size is negative."""
-    analyzer = _tvm.Analyzer()
-    for symbol in _symbols(expr):
-        if not depends_on_data(symbol):
-            analyzer.bind(symbol, ir.Range(extents.expr(0), extents.expr(2**31)))
-    return analyzer
-
-
-def simplified(size: Extent) -> Extent:
-    return size if isinstance(size, int) else extents.extent(_analyzer(size).simplify(size))
 
 
 def _factors(size: Extent) -> list[Extent]:

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
-from tvm import relax
 
+from ...array.core import Array, asarray
 from ...compat import torch_cpu, torch_cuda
 from ...core.op import INTEGERS, Graph
 from ...hosts import host
-from ..builder import Builder, scalar
 from ..errors import UnsupportedModel
+from ..indices import constant
+from ..stream import widened
 from .graph import NAME, arguments_of, draws_of, op_name, place_of
 from .ops import Use
 
@@ -31,7 +32,7 @@ class Eager(Protocol):
 
     def imitates(self, name: str, arguments: dict[str, Any]) -> bool: ...
 
-    def draw(self, builder: Builder, state: Graph, name: str, use: Use) -> tuple[Graph, Graph]: ...
+    def draw(self, state: Array, name: str, use: Use) -> tuple[Array, Array]: ...
 
 
 @dataclass(frozen=True)
@@ -46,9 +47,8 @@ class OnCuda:
     def imitates(self, name: str, arguments: dict[str, Any]) -> bool:
         return name in _KINDS and all(arguments.get(option, usual) == usual for option, usual in _STANDARD.items())
 
-    def draw(self, builder: Builder, state: Graph, name: str, use: Use) -> tuple[Graph, Graph]:
-        state, values = getattr(torch_cuda, _KINDS[name])(state, use.shape(builder), use.dtype, device=self.device)
-        return state, values
+    def draw(self, state: Array, name: str, use: Use) -> tuple[Array, Array]:
+        return getattr(torch_cuda, _KINDS[name])(state, use.shape, use.dtype, device=self.device)
 
 
 class OnCpu:
@@ -65,42 +65,41 @@ class OnCpu:
             return not isinstance(arguments.get("p"), float)
         return name in (*_KINDS, "normal", "randperm")
 
-    def draw(self, builder: Builder, state: Graph, name: str, use: Use) -> tuple[Graph, Graph]:
+    def draw(self, state: Array, name: str, use: Use) -> tuple[Array, Array]:
         given, whole = use.arguments, use.dtype if use.dtype in INTEGERS else "int64"
         if name == "randperm":
             state, x = torch_cpu.randperm(state, given["n"], whole)
         elif name.startswith("randint"):
-            state, x = torch_cpu.randint(state, given.get("low", 0), given["high"], use.shape(builder), whole)
+            state, x = torch_cpu.randint(state, given.get("low", 0), given["high"], use.shape, whole)
         elif name == "bernoulli":
-            p = builder.widened(given.get("p", given["self"]))
-            state, u = torch_cpu.rand(state, use.shape(builder), builder.dtype(p))
-            x = relax.op.less(u, p)
+            p = widened(given.get("p", given["self"]))
+            state, u = torch_cpu.rand(state, use.shape, p.dtype.name)
+            x = u < p
         elif _KINDS.get(name) == "rand":
             low, high = given.get("from", 0.0), given.get("to", 1.0)
             is_narrow = use.dtype.endswith("16") and (low, high) != (0, 1)  # torch scales in float32, then rounds.
-            state, x = torch_cpu.rand(state, use.shape(builder), "float32" if is_narrow else use.dtype)
-            x = _moved(builder, x, low, high - low)
+            state, x = torch_cpu.rand(state, use.shape, "float32" if is_narrow else use.dtype)
+            x = _moved(x, low, high - low)
             if is_narrow:
-                x = relax.op.where(relax.op.less(x, _rounds_to(high, use.dtype)), x, scalar(low, "float32"))
+                x = np.where(x < _rounds_to(high, use.dtype), x, low)
         else:
-            state, x = torch_cpu.randn(state, use.shape(builder), use.dtype)
-            x = _moved(builder, x, given.get("mean", 0.0), given.get("std", 1.0))
-        return state, builder.cast(x, use.dtype)
+            state, x = torch_cpu.randn(state, use.shape, use.dtype)
+            x = _moved(x, given.get("mean", 0.0), given.get("std", 1.0))
+        return state, x.astype(use.dtype)
 
 
-def _rounds_to(value: float, dtype: str) -> Graph:
+def _rounds_to(value: float, dtype: str) -> Array:
     """The least float32 that does. Comparing after a cast would not do: inside a kernel, TVM rounds no bfloat16."""
     top = np.asarray(value, dtype)
     tie = np.float32((float(top) + float(np.nextafter(top, np.asarray(-np.inf, dtype)))) / 2)
-    return scalar(tie if tie.astype(dtype) == top else np.nextafter(tie, np.float32(np.inf)), "float32")
+    return constant(tie if tie.astype(dtype) == top else np.nextafter(tie, np.float32(np.inf)), "float32")
 
 
-def _moved(builder: Builder, x: Graph, location: Any, scale: Any) -> Graph:
+def _moved(x: Array, location: Any, scale: Any) -> Array:
     if not host.is_graph(location) and not host.is_graph(scale) and (location, scale) == (0, 1):
         return x
-    dtype = builder.dtype(x := builder.widened(x))
-    location, scale = (builder.cast(p, dtype) if host.is_graph(p) else scalar(p, dtype) for p in (location, scale))
-    return relax.op.add(relax.op.multiply(x, scale), location)
+    x = widened(x)
+    return x * asarray(scale, x.dtype) + asarray(location, x.dtype)
 
 
 def check_imitated(eager: Eager, program: Any, core: Any) -> None:

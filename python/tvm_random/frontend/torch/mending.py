@@ -27,13 +27,6 @@ def _scaled_elu(x: Any, alpha: float = 1, scale: float = 1, input_scale: float =
     return scale * torch.where(x > 0, x, alpha * torch.expm1(x * input_scale))
 
 
-def _compared(op: Any, x: Any, other: Any) -> Any:
-    """TVM takes x to equal x, even if it is NaN."""
-    if x is not other or not x.is_floating_point():
-        return NotImplemented
-    return x.isnan() if op is aten.ne.Tensor else ~x.isnan()
-
-
 def _clamped(x: Any, min: Any = None, max: Any = None) -> Any:
     """TVM fills in a missing bound with infinity, which no integer holds."""
     return NotImplemented if x.is_floating_point() else decomposition_table[aten.clamp.default](x, min, max)
@@ -55,7 +48,6 @@ def _resized(op: Any, x: Any, size: Any, *rest: Any) -> Any:
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     **{op: partial(_without_alpha, op) for op in (aten.add.Tensor, aten.add.Scalar, aten.sub.Tensor, aten.sub.Scalar)},
     **{op: partial(_resized, op) for op in (aten.upsample_nearest2d.vec, aten.upsample_bilinear2d.vec)},
-    **{op: partial(_compared, op) for op in (aten.eq.Tensor, aten.ne.Tensor)},
     aten.clamp.default: _clamped,
     aten.elu.default: _scaled_elu,
     aten.grid_sampler_2d.default: decomposition_table[aten.grid_sampler_2d.default],

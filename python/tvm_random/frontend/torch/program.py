@@ -9,19 +9,21 @@ from math import prod
 from operator import add, floordiv, mod, mul
 from typing import Any
 
+import numpy as np
 import torch
 from tvm import relax, tirx
 from tvm.relax.frontend.torch.exported_program_translator import ExportedProgramImporter
 
 from topi_kernels import extents
 
+from ...array import Array
 from ...hosts import host
 from ...ops import keys
+from ..errors import UnsupportedModel, blaming, host_importer
+from ..stream import Stream
+from ..symbols import as_operand, bind, checked
 from . import mending
 from .eager import Eager, check_imitated
-from ..builder import Stream
-from ..errors import UnsupportedModel, blaming, host_importer
-from ..relax_builder import RelaxBuilder
 from .graph import (
     NAME,
     add_key,
@@ -56,6 +58,13 @@ def _as_extent(size: Any, symbols: dict[str, Any]) -> Any:
     return reduce(_ARITHMETIC[type(size).__name__], (_as_extent(part, symbols) for part in size.args))
 
 
+def _bound(result: Any) -> Any:
+    """A converter's results, with no Array among them: TVM's importer tests and compares what it holds."""
+    if isinstance(result, list):
+        return list(map(_bound, result))
+    return bind(result) if isinstance(result, Array) else result
+
+
 class _Importer(ExportedProgramImporter):
     convert_map: dict[str, Any]
 
@@ -86,18 +95,21 @@ class _Importer(ExportedProgramImporter):
         self._symbols = {size.name: size for size in sizes if isinstance(size, tirx.Var)}
         return weights, {name: (self._eager.state_input if self._eager else keys.key_input)(name), **inputs}, ranges
 
-    def _use(self, node: Any, builder: RelaxBuilder) -> Use:
+    def _use(self, node: Any) -> Use:
         value, arguments = node.meta["val"], self._retrieve_args(arguments_of(node))
         several = isinstance(value, (tuple, list))
         return Use(
-            {name: builder.bind(x) if host.is_graph(x) else x for name, x in arguments.items()},
+            {
+                name: list(map(as_operand, x)) if name == "indices" and isinstance(x, list | tuple) else as_operand(x)
+                for name, x in arguments.items()
+            },
             self._convert_data_type(getattr(value[0] if several else value, "dtype", torch.int64)),
             1 + max((user.args[1] for user in node.users if several), default=0),
         )
 
     def _convert(self, converter: Callable[[Any], Any], node: Any) -> Any:
         with host_importer(place_of(node), symbolic=lambda: _has_symbolic_sizes(node)):
-            result = converter(node)
+            result = _bound(converter(node))
             if not isinstance(getattr(result, "ty", None), relax.TensorType):
                 return result
             if result.ty.shape is not None:
@@ -107,50 +119,46 @@ class _Importer(ExportedProgramImporter):
                 if isinstance(value := operand.meta.get("val"), torch.Tensor):
                     with suppress(KeyError):  # It depends on data.
                         shape = [_as_extent(size, self._symbols) for size in value.shape]
-                        self.env[operand] = RelaxBuilder(self.block_builder).checked(self.env[operand], shape)
-            return converter(node)
+                        self.env[operand] = bind(checked(as_operand(self.env[operand]), shape))
+            return _bound(converter(node))
 
     def _as_in_torch(self, result: Any, value: Any) -> Any:
         """With torch's dtype. A size other than torch's shows that TVM's converter has misread the node."""
         if not isinstance(value, torch.Tensor):
             return result
-        builder = RelaxBuilder(self.block_builder)
-        ours, theirs = builder.sizes(result), list(value.shape)
+        result = as_operand(result)
+        ours, theirs = list(result.shape), list(value.shape)
         if extents.known(*ours, *theirs) and prod(ours) != prod(theirs):
             raise ValueError(f"its result has the shape {ours}, not {theirs}")
-        dtype = str(value.dtype).removeprefix("torch.")
-        return result if builder.dtype(result) == dtype else builder.cast(result, dtype)
+        return bind(result.astype(str(value.dtype).removeprefix("torch.")))
 
     def _convert_stock(self, otherwise: Any, node: Any) -> Any:
-        builder = RelaxBuilder(self.block_builder)
-        result = STOCK[node.target.__name__](self._use(node, builder), builder)
+        result = STOCK[node.target.__name__](self._use(node))
         return otherwise(node) if result is None else result
 
     def _convert_indexing(self, node: Any) -> Any:
-        builder = RelaxBuilder(self.block_builder)
         self.env |= {x: host.constant(self._indices[x]) for x in node.all_input_nodes if x in self._indices}
         with blaming(place_of(node)):
-            result = INDEXING[node.target.__name__](self._use(node, builder), builder)
+            result = INDEXING[node.target.__name__](self._use(node))
         if node.target.__name__ == "slice.Tensor":
             # torch knows a simpler length, from the ranges of the symbols, and later operators count on that one.
             with suppress(KeyError):  # It depends on data.
                 if node.graph.owning_module is self._main:
-                    return builder.checked(result, [_as_extent(n, self._symbols) for n in node.meta["val"].shape])
+                    return checked(result, [_as_extent(n, self._symbols) for n in node.meta["val"].shape])
         return result
 
     def _convert_random(self, node: Any) -> Any:
-        builder, holder = RelaxBuilder(self.block_builder), self._holders[node.graph]
+        holder = self._holders[node.graph]
         if node not in self._numbers:  # A dropout that is switched off.
             x = self.env[node.args[0]]
-            return [x, builder.ones_like(x, "bool")]
+            return [x, np.ones_like(as_operand(x), bool)]
         with blaming(place_of(node)):
-            use = self._use(node, builder)
+            use = self._use(node)
             if self._eager is None:
-                key = builder.bind(keys.fold_in(self.env[holder], self._numbers[node]))
-                return CONVERTERS[op_name(node)](use, Stream(builder, key, self._engine))
-            self.env[holder], values = map(
-                builder.bind, self._eager.draw(builder, self.env[holder], op_name(node), use)
-            )
+                key = keys.fold_in(self.env[holder], self._numbers[node])
+                return CONVERTERS[op_name(node)](use, Stream(key, self._engine))
+            state, values = self._eager.draw(as_operand(self.env[holder]), op_name(node), use)
+            self.env[holder] = bind(state)
             return values
 
 
