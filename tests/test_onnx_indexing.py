@@ -203,6 +203,43 @@ def test_one_sign_of_infinity():
     agree(ours(), reference())
 
 
+@relax_only
+def test_a_remainder_by_infinity():
+    x, y = np.float32([3, -3, 3, -3, 5.5]), np.float32([np.inf, np.inf, -np.inf, -np.inf, -2])
+    ours, _ = both([node("Mod", "x d", "truncated", fmod=1), node("Mod", "x d", "floored")], {}, {"x": x, "d": y})
+    agree(ours(), [np.fmod(x, y), np.mod(x, y)])
+
+
+@relax_only
+def test_a_shift_by_the_width_or_more():
+    nodes = [node("BitShift", "x n", way, direction=way) for way in ("LEFT", "RIGHT")]
+    ours, _ = both(nodes, {}, {"x": np.uint32([6, 6, 6]), "n": np.uint32([1, 32, 33])})
+    agree(ours(), [np.uint32([12, 0, 0]), np.uint32([3, 0, 0])])
+
+
+@relax_only
+def test_quantizing_zeros():
+    ours, reference = both([node("DynamicQuantizeLinear", "x", "y scale zero")], {}, {"x": X - 7})
+    for x in (X - 7, 0 * X):
+        for got, want in zip(ours(x=x), reference(x=x), strict=True):
+            np.testing.assert_allclose(got, want, 1e-6, strict=True)
+
+
+@relax_only
+def test_normalizing_a_channel_of_no_variance():
+    x = np.stack([X, np.full_like(X, 3)], 1)
+    [y] = both([node("MeanVarianceNormalization", "x")], {}, {"x": x})[0]()
+    np.testing.assert_allclose(y, np.stack([(X - X.mean()) / X.std(), 0 * X], 1), 1e-5)
+
+
+@relax_only
+def test_normalizing_large_float16_values():
+    weights = {"scale": np.float16([1, 2, 3]), "bias": np.float16([1, 1, 1])}
+    [y] = both([node("InstanceNormalization", "x scale bias")], {}, {"x": np.float16(X * 1024)}, **weights)[0]()
+    want = (X - X.mean(2, keepdims=True)) / X.std(2, keepdims=True) * [[1], [2], [3]] + 1
+    np.testing.assert_allclose(y, want.astype("float16"), 2e-3, strict=True)
+
+
 @pytest.mark.parametrize(
     ("bad", "message"),
     [

@@ -1,4 +1,4 @@
-"""ONNX's operators that take sizes as operands, for Relax, whose own converters need most of those to be constant.
+"""Converters for Relax, whose own need most sizes to be constant, and get some corners wrong.
 
 A converter returns None to leave a node to TVM's, with its inputs as it has left them.
 """
@@ -17,7 +17,8 @@ from tvm import relax, te, tirx, topi
 from topi_kernels import extents
 from topi_kernels.extents import Extent
 
-from ...array.core import Array, asarray, known, stock
+from ...array.core import Array, asarray, known, stock, wrap
+from ...hosts import host
 from .. import indices, symbols
 from ..indices import constant
 from ..stream import widened
@@ -338,9 +339,48 @@ def _resize(node: Node) -> None:
         node.inputs[3] = relax.ShapeExpr(symbols.settled(node.sizes(3)))
 
 
+def _mod(node: Node) -> Array | None:
+    """TVM's takes x - floor(x / y) * y, which is NaN if y is infinite."""
+    _aligned(node)
+    if "float" not in node.inputs[0].dtype.name:
+        return None
+    return (np.fmod if node.attributes.get("fmod") else np.remainder)(*node.inputs)
+
+
+def _bit_shift(node: Node) -> Array | None:
+    """TVM's is undefined for a shift by the width or more, unless it folds constants."""
+    _aligned(node)
+    if all(known(x) is not None for x in node.inputs):
+        return None
+    return {b"LEFT": np.left_shift, b"RIGHT": np.right_shift}[node.attributes["direction"]](*node.inputs)
+
+
+def _dynamic_quantize(node: Node) -> Array:
+    """TVM's divides by a scale of 0 if all elements are 0."""
+    [x] = node.inputs
+    low, high = np.minimum(x.min(), 0), np.maximum(x.max(), 0)
+    scale = np.where(high == low, 1, (high - low) / 255)
+    zero = np.rint((-low / scale).clip(0, 255)).astype("uint8")
+    return relax.Tuple(list(map(host.unwrap, (stock("quantize", x, scale, zero, 0, "uint8"), scale, zero))))
+
+
+def _mean_variance_norm(node: Node) -> Array:
+    """TVM's leaves out ONNX's epsilon, and does not centre the values that it squares."""
+    x, axes = widened(node.inputs[0]), node.attributes.get("axes", (0, 2, 3))
+    return ((x - x.mean(axes, keepdims=True)) / (x.std(axes, keepdims=True) + 1e-9)).astype(node.inputs[0].dtype)
+
+
+def _instance_norm(node: Node) -> Array | None:
+    """TVM's holds the variance in the type of the input, where a float16 overflows."""
+    x, epsilon = node.inputs[0], node.attributes.get("epsilon", 1e-5)
+    if x.dtype != "float16":
+        return None
+    return wrap(relax.op.nn.instance_norm(*map(host.unwrap, node.inputs), 1, list(range(2, x.ndim)), epsilon))
+
+
 _BROADCASTING = (
-    "Add Sub Mul Div Pow Mod Where And Or Xor Less LessOrEqual Greater GreaterOrEqual "
-    "Sum Mean BitShift BitwiseAnd BitwiseOr BitwiseXor"
+    "Add Sub Mul Div Pow Where And Or Xor Less LessOrEqual Greater GreaterOrEqual "
+    "Sum Mean BitwiseAnd BitwiseOr BitwiseXor"
 )
 CONVERTERS: dict[str, Callable[[Node], Array | None]] = {
     "Reshape": _reshape,
@@ -360,6 +400,11 @@ CONVERTERS: dict[str, Callable[[Node], Array | None]] = {
     "Resize": _resize,
     "IsInf": _is_infinite,
     "NonMaxSuppression": _suppression,
+    "Mod": _mod,
+    "BitShift": _bit_shift,
+    "DynamicQuantizeLinear": _dynamic_quantize,
+    "MeanVarianceNormalization": _mean_variance_norm,
+    "InstanceNormalization": _instance_norm,
     **{
         "Equal": partial(_compared, np.equal),
         "Min": partial(_compared, np.minimum),
