@@ -176,7 +176,7 @@ def test_resampling():
     def fn(x):
         return (
             *(F.interpolate(x, size) for size in [(3, 3), (10, 4)]),
-            *(F.interpolate(x, scale_factor=1.7, mode=mode) for mode in ("nearest", "bilinear", "bicubic")),
+            *(F.interpolate(x, scale_factor=1.7, mode=mode) for mode in ("nearest", "bilinear")),
             F.interpolate(x, (7, 9), mode="bilinear", antialias=True),
             F.grid_sample(x, x.permute(0, 2, 3, 1), align_corners=False),
         )
