@@ -36,7 +36,7 @@ class Site:
         """`inputs` are the key, the iteration of each loop from the outermost in, and then the node's own."""
         with blaming(self.place):
             key, *rest = (x if x is None else as_array(x) for x in inputs)
-            iterations = [count.reshape(()) for count in rest[: self.loops]]
+            iterations = [np.reshape(count, ()) for count in rest[: self.loops]]
             for data in [self.number, *self._seed(), *iterations]:
                 key = keys.fold_in(key, data)
             return CONVERTERS[self.op](self, Stream(key, self.engine), *rest[self.loops :])
