@@ -1,0 +1,224 @@
+"""Brings the indices and axes of an ONNX node into range, before either host converts it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ...array.core import Array, known, stock
+from ...core.op import Graph
+from ...hosts import host
+from .. import indices
+from ..errors import blaming
+from ..indices import constant
+
+Inputs = list[Array]
+Attributes = dict[str, Any]
+
+
+def optional(inputs: Inputs, n: int) -> Array | None:
+    return inputs[n] if n < len(inputs) else None
+
+
+def reduction_of(attributes: Attributes) -> str:
+    """A scatter's, as TVM spells it."""
+    return attributes.get("reduction", b"update").decode()
+
+
+def _axis(x: Array, attributes: Attributes, default: int = 0) -> int:
+    attributes["axis"] = indices.axis_of(attributes.get("axis", default), x.ndim)
+    return attributes["axis"]
+
+
+def _gather(inputs: Inputs, attributes: Attributes) -> None:
+    size = inputs[0].shape[_axis(inputs[0], attributes)]
+    inputs[1] = indices.inside(inputs[1], [size])
+
+
+def _elements(inputs: Inputs, attributes: Attributes) -> None:
+    inputs[1] = indices.along(inputs[0], inputs[1], _axis(inputs[0], attributes))
+    if len(inputs) > 2:
+        _check_updates(inputs, inputs[2], inputs[1].shape)
+
+
+def _check_updates(inputs: Inputs, updates: Array, wanted: list[Any]) -> None:
+    complaint, sizes = "its updates do not match its indices. Give one for each.", updates.shape
+    if len(sizes) != len(wanted):
+        raise ValueError(complaint)
+    for size, other in zip(sizes, wanted, strict=True):
+        inputs[1] = indices.provided(indices.provided(inputs[1], size, other, complaint), other, size, complaint)
+
+
+def _coordinates(inputs: Inputs, attributes: Attributes) -> None:
+    sizes, (*rows, depth), batch = inputs[0].shape, inputs[1].shape, attributes.get("batch_dims", 0)
+    if not isinstance(depth, int):
+        raise NotImplementedError("the last axis of its indices has no fixed size")
+    if batch + depth > len(sizes):
+        raise ValueError(f"an index has {depth} coordinates. Give it at most {len(sizes) - batch}.")
+    if depth:
+        inputs[1] = indices.inside(inputs[1], sizes[batch : batch + depth])
+    for length, most in zip(rows[:batch], sizes, strict=False):
+        inputs[1] = indices.provided(inputs[1], length, most, "its indices have a larger batch than its data. Cut it.")
+    if len(inputs) > 2:
+        _check_updates(inputs, inputs[2], [*rows, *sizes[depth:]])
+
+
+def _compress(inputs: Inputs, attributes: Attributes) -> None:
+    """As in onnxruntime, conditions past the end of the data are ignored."""
+    if "axis" not in attributes:
+        inputs[0] = inputs[0].ravel()
+    size, [length] = inputs[0].shape[_axis(inputs[0], attributes)], inputs[1].shape
+    if not indices.same(kept := indices.smaller(length, size), length):
+        inputs[1] = stock("take", inputs[1], indices.positions(kept), 0)
+
+
+def _count(count: Array, most: Any, name: str) -> Array:
+    """A number of elements, in [0, most]."""
+    if (value := known(count)) is None:
+        return indices.clamped(count, 0, most)
+    if value.min(initial=0) < 0 or (isinstance(most, int) and value.max(initial=0) > most):
+        raise ValueError(f"{name} is {value.tolist()}. Keep it between 0 and the size of the axis.")
+    return count if isinstance(most, int) else indices.clamped(count, 0, most)
+
+
+def _top_k(inputs: Inputs, attributes: Attributes) -> None:
+    size = inputs[0].shape[_axis(inputs[0], attributes, -1)]
+    k = known(inputs[1]) if len(inputs) > 1 else np.asarray(attributes["k"])
+    if k is None:
+        inputs[1] = indices.clamped(inputs[1], 0, size)
+    elif k.item() < 0:
+        raise ValueError(f"k is {k.item()}. Make it positive.")
+    else:
+        inputs[0] = indices.provided(inputs[0], k.item(), size, f"k is {k.item()}, more than its axis has. Lower it.")
+
+
+def _split(inputs: Inputs, attributes: Attributes) -> None:
+    size, given = inputs[0].shape[_axis(inputs[0], attributes)], optional(inputs, 1)
+    parts = attributes.get("split") if given is None else known(given)
+    if parts is None or not np.ndim(parts):
+        return
+    total, complaint = int(sum(parts)), f"the parts {list(map(int, parts))} do not make up its axis. Correct them."
+    if min(parts) < 0 or (isinstance(size, int) and total != size):
+        raise ValueError(complaint)
+    inputs[0] = indices.provided(inputs[0], total, size, complaint)
+
+
+def _tile(inputs: Inputs, _: Attributes) -> None:
+    if (repeats := known(inputs[1])) is not None and (repeats < 0).any():
+        raise ValueError(f"it repeats {repeats.tolist()} times. Use no negative count.")
+
+
+def _reverse_sequence(inputs: Inputs, attributes: Attributes) -> None:
+    inputs[1] = _count(inputs[1], inputs[0].shape[attributes.get("time_axis", 0)], "sequence_lens")
+
+
+def _roi_align(inputs: Inputs, _: Attributes) -> None:
+    inputs[2] = indices.inside(inputs[2], inputs[0].shape[:1], wraps=False)
+
+
+def _max_roi_pool(inputs: Inputs, _: Attributes) -> None:
+    """The first number of each region is its image."""
+    regions, far = inputs[1], [2**24] * 4
+    least, most = constant(np.negative([0, *far]), regions.dtype), indices.vector([inputs[0].shape[0], *far]) - 1
+    inputs[1] = np.where(regions > least, np.minimum(regions, most.astype(regions.dtype)), least)
+
+
+def _max_unpool(inputs: Inputs, attributes: Attributes) -> None:
+    """Its indices are places in the flattened result."""
+    sizes, kernel = inputs[0].shape, attributes["kernel_shape"]
+    pads = np.reshape(attributes.get("pads", [0, 0] * len(kernel)), (2, -1))
+    attributes["pads"] = pads.T.ravel().tolist()  # TVM reads them axis by axis.
+    if (shape := optional(inputs, 2)) is None:
+        strides = np.array(attributes.get("strides", [1] * len(kernel)))
+        shape = indices.vector(sizes) * [1, 1, *strides] + [0, 0, *(kernel - strides - pads.sum(0))]
+    inputs[1] = np.maximum(np.minimum(inputs[1], shape.prod() - 1), 0)
+    _check_updates(inputs, inputs[0], inputs[1].shape)
+
+
+def _embeddings(inputs: Inputs, _: Attributes) -> None:
+    """Of words, segments and positions."""
+    for ids, table in ((0, 2), (1, 4), (8, 3)):
+        if optional(inputs, ids) is not None:
+            inputs[ids] = indices.inside(inputs[ids], inputs[table].shape[:1], wraps=False)
+    if optional(inputs, 8) is None:
+        length, most = inputs[0].shape[1], inputs[3].shape[0]
+        inputs[0] = indices.provided(inputs[0], length, most, "it has more words than positions. Shorten the input.")
+
+
+def _aten(inputs: Inputs, attributes: Attributes) -> None:
+    if attributes.get("operator") == b"index_put":
+        pairs = zip(inputs[1:-2], inputs[0].shape, strict=False)
+        inputs[1:-2] = [indices.inside(index, [size]) for index, size in pairs]
+
+
+def _spread(values: Array, axes: Array, rank: int, default: int) -> Array:
+    """One entry for each axis, from those for the listed `axes`."""
+    axes, whole = indices.inside(axes, [rank]), np.full(rank, default, "int64")
+    places, entries = known(axes), known(values)
+    if places is None or entries is None:
+        return stock("scatter_elements", constant(whole), axes, values.astype("int64"), 0)
+    whole[places] = entries
+    return constant(whole)
+
+
+def _slice(inputs: Inputs, _: Attributes) -> None:
+    """Leaves the axes constant."""
+    axes, steps, rank = optional(inputs, 3), optional(inputs, 4), inputs[0].ndim
+    if steps is not None and known(steps) is not None and not known(steps).all():
+        raise ValueError("a step is 0. Use a positive or a negative one.")
+    if axes is None:
+        return
+    if known(axes) is not None:
+        inputs[3] = indices.inside(axes, [rank])
+        return
+    for n, default in {1: 0, 2: np.iinfo("int64").max, 4: 1}.items():
+        if optional(inputs, n) is not None:
+            inputs[n] = _spread(inputs[n], axes, rank, default)
+    inputs[3] = constant(range(rank))
+
+
+def _pad(inputs: Inputs, _: Attributes) -> None:
+    """Leaves amounts for every axis, and no list of axes."""
+    if (axes := optional(inputs, 3)) is not None:
+        rank = inputs[0].ndim
+        axes = indices.inside(axes, [rank])
+        both = (
+            np.concatenate([axes, axes + rank])
+            if known(axes) is None
+            else constant([*known(axes), *known(axes) + rank])
+        )
+        inputs[1] = _spread(inputs[1], both, 2 * rank, 0)
+    del inputs[3:]
+
+
+_RULES: dict[str, Callable[[Inputs, Attributes], None]] = {
+    "Gather": _gather,
+    **dict.fromkeys(("GatherElements", "ScatterElements", "Scatter"), _elements),
+    **dict.fromkeys(("GatherND", "ScatterND"), _coordinates),
+    "Compress": _compress,
+    "TopK": _top_k,
+    "Split": _split,
+    "Tile": _tile,
+    "ReverseSequence": _reverse_sequence,
+    "RoiAlign": _roi_align,
+    "MaxRoiPool": _max_roi_pool,
+    "MaxUnpool": _max_unpool,
+    "EmbedLayerNormalization": _embeddings,
+    "ATen": _aten,
+    "Slice": _slice,
+    "Pad": _pad,
+}
+
+
+def normalize(
+    op: str, place: str, inputs: list[Graph], attributes: Attributes, as_array: Callable[..., Array]
+) -> list[Graph]:
+    """The node's new inputs, as plain expressions. It edits `attributes` in place."""
+    if op not in _RULES:
+        return list(inputs)
+    with blaming(place):
+        arrays = [x if x is None else as_array(x) for x in inputs]
+        _RULES[op](arrays, attributes)
+    return list(map(host.unwrap, arrays))
