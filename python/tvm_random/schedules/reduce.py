@@ -7,9 +7,9 @@ from typing import Any
 from tvm import tirx
 
 from topi_kernels import extents
+from topi_kernels.targets.registers import Registers
 
 from .blocks import Block, combiner
-from .registers import Registers
 
 _DEPTH = 256  # The most terms that one accumulator takes, in a sum that is cut into parts.
 

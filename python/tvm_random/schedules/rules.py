@@ -9,11 +9,11 @@ from tvm.s_tir import dlight
 
 from topi_kernels import _tvm, extents
 from topi_kernels._tvm import Expr
+from topi_kernels.targets.registers import Registers
 from topi_kernels.vector_calls import is_costly, with_vector_math
 
 from .blocks import Block, adds_products, blocks_of, plain_blocks, reduced_axes
 from .reduce import reduce
-from .registers import Registers
 from .tile import is_product, tile
 
 _LARGEST_REPEATED = 48  # Nodes of an expression, times its uses, for it to be computed again and not stored.

@@ -7,9 +7,9 @@ from typing import Any
 from tvm import tirx
 
 from topi_kernels import _tvm, accuracy, extents
+from topi_kernels.targets.registers import Registers
 
 from .blocks import TILE, Block, adds_products, estimate
-from .registers import Registers
 
 _ROW_BYTES = 1 << 18  # Of the left operand, to stay in the second-level cache while the panels go by.
 _MOST_UNROLLED = 3  # Taps.

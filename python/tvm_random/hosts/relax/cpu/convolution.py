@@ -18,10 +18,10 @@ from tvm import relax, te, tirx
 from topi_kernels import extents
 from topi_kernels._tvm import Expr, Tensor
 from topi_kernels.extents import Extent
+from topi_kernels.targets.registers import Registers, rounded_up
 
 from ....core.op import Graph
 from ....schedules.blocks import TILE
-from ....schedules.registers import Registers, rounded_up
 from ..kernels import OPAQUE
 
 _INJECTIVE = {"op_pattern": 2}

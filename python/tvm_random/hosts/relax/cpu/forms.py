@@ -9,9 +9,9 @@ from typing import Any
 from tvm import relax
 
 from topi_kernels import extents
+from topi_kernels.targets.registers import Registers
 
 from ....core.op import Graph
-from ....schedules.registers import Registers
 from ..exprs import known_type
 from ..rewriting import rewrite_calls
 from .convolution import convolution

@@ -10,10 +10,10 @@ from tvm import relax, te, tirx
 from topi_kernels import accuracy, extents
 from topi_kernels._tvm import Expr, Tensor
 from topi_kernels.launch.span import broadcast
+from topi_kernels.targets.registers import Registers, rounded_up
 
 from ....core.op import Graph
 from ....schedules.blocks import TILE
-from ....schedules.registers import Registers, rounded_up
 from ..exprs import known_type
 from ..rewriting import op_name
 

@@ -8,8 +8,8 @@ from typing import Any
 import tvm
 from tvm.target.codegen import target_has_features
 
-from topi_kernels import extents
-from topi_kernels.extents import Extent
+from .. import extents
+from ..extents import Extent
 
 _FILES = {"avx512f": (512, 32), "avx": (256, 16), "neon": (128, 32)}  # Bits and count, by the first feature found.
 _LATENCY = 4  # Of a multiply-add, in cycles. Two start in each cycle, as do two loads.
