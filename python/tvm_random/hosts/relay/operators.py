@@ -11,6 +11,7 @@ from topi_kernels import extents
 from topi_kernels._tvm import own_dtype
 
 from ...core.op import Graph
+from .exprs import type_of
 
 stock = relay
 transpose, flip, concatenate = relay.transpose, relay.reverse, relay.concatenate
@@ -46,7 +47,7 @@ def sliced(x: Graph, axis: int, start: int, stop: int, step: int) -> Graph:
 
 
 def matmul(a: Graph, b: Graph) -> Graph:
-    if len(a.checked_type.shape) == 2:
+    if (found := type_of("matmul", "a", a)) and len(found.shape) == 2:
         return relay.nn.dense(a, relay.transpose(b))
     return relay.nn.batch_matmul(a, relay.transpose(b, [0, 2, 1]))
 
