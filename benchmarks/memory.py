@@ -24,7 +24,7 @@ JOBS = {
 }
 
 
-def _peak():
+def peak():
     return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
@@ -33,9 +33,9 @@ def bytes_an_element(name, size):
     x = np.random.default_rng(0).normal(size=size).astype("float32")
     job = ours.compiled(lambda key, traced: JOBS[name](key, traced, size)[1], x)
     Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak so far.
-    before = _peak()
+    before = peak()
     job()
-    return (_peak() - before) / size
+    return (peak() - before) / size
 
 
 def main():

@@ -16,6 +16,7 @@ from .evaluate import Evaluator
 from .graph import identity, inputs_of, is_reduction, node_of, postorder
 from .group import Group, Keys, Output
 from .plan import Plan
+from .product import is_product, multiply
 from .reduce import reduce
 from .reduction import Reduction
 from .tiles import Tiles
@@ -68,6 +69,8 @@ def fill(group: Group, outputs: Sequence[Output]) -> None:
         node.kernel.function(outs[0], **node.kernel.constants, **memories)
     elif node and isinstance(node.kernel, KeyFunction):
         _fill_keys(group, *outputs[0])
+    elif is_product(tensors[0]) and not tensors[1:]:
+        multiply(group, *outputs[0])
     elif is_reduction(tensors[0]):
         reduce(group, [Reduction.of(tensor) for tensor in tensors], outs)
     else:

@@ -26,9 +26,9 @@ class Step:
     """One operator. A formula is an elementwise operator of TVM's own."""
 
     name: Hashable
-    kind: Literal["draw", "key", "routine", "formula", "reduction", "other"]
+    kind: Literal["draw", "key", "routine", "formula", "reduction", "product", "other"]
     inputs: Sequence[tuple[Hashable, Role]]
-    shape: Shape = ()  # What its loop runs over: for a reduction, the shape of the terms.
+    shape: Shape = ()  # What its loop runs over: for a reduction, the shape of the terms. See `product_regions`.
     needs_our_kernel: bool = False  # Even with no draw: TVM's own would be wrong, or cannot be compiled.
 
     def can_compute(self, source: Step) -> bool:
@@ -36,7 +36,7 @@ class Step:
         roles = {role for name, role in self.inputs if name == source.name}
         if source.kind == "key":
             return roles == {Role.KEY}
-        in_loop = self.kind in (*_ELEMENTWISE, "reduction") and not roles & {Role.KEY, Role.OFFSET}
+        in_loop = self.kind in (*_ELEMENTWISE, "reduction", "product") and not roles & {Role.KEY, Role.OFFSET}
         return source.kind in _ELEMENTWISE and in_loop
 
 
@@ -115,3 +115,18 @@ def regions_of(steps: Sequence[Step], escaping: Collection[Hashable], most_buffe
         if any(step.kind in _OURS or step.needs_our_kernel for step in region.steps)
     ]
     return [Region(region.steps, list(filter(partition.is_output, region.steps))) for region in regions]
+
+
+def product_regions(steps: Sequence[Step], escaping: Collection[Hashable]) -> list[Region]:
+    """Those that end in a matrix product, and hold a draw for it alone. A product's shape is its larger operand's.
+
+    A host offers each product that might gain, and then keeps the kind `product` for the last steps of these only.
+    """
+
+    def is_private(region: Region) -> bool:
+        last = region.steps[-1]
+        sizes = (extents.product(step.shape) for step in region.steps if step.kind == "draw")
+        is_alone = last.kind == "product" and region.outputs == [last]
+        return is_alone and any(extents.same(size, extents.product(last.shape)) for size in sizes)
+
+    return list(filter(is_private, regions_of(steps, escaping))) if any(s.kind == "product" for s in steps) else []

@@ -11,8 +11,11 @@ from tvm import s_tir, te, tirx
 from topi_kernels import _tvm, extents
 from topi_kernels._tvm import Buffer, Expr, Tensor
 from topi_kernels.fusion.group import substitute
+from topi_kernels.fusion.product import is_worth_fusing, product
 
-from ...core.op import DTYPES
+from ...core.op import DTYPES, Graph
+from .exprs import known_type
+from .rewriting import op_name
 
 _SPATIAL, _REDUCED = 0, 2
 _REDUCERS = {tirx.Add: te.sum, tirx.Max: te.max, tirx.Min: te.min}
@@ -147,3 +150,23 @@ class Formula:
             given = [extents.expr(n) for n in shape] if stage is self.stages[-1] else None
             tensors[stage.out] = stage.apply(tensors, sizes, given)
         return tensors[self.stages[-1].out]
+
+
+@dataclass(frozen=True)
+class Product:
+    """A `matmul` that would gain from making its larger operand, of this shape, in its own kernel."""
+
+    shape: extents.Shape
+    target: Any
+
+    @classmethod
+    def of(cls, call: Graph, target: Any) -> Product | None:
+        if op_name(call) != "matmul" or target.kind.name != "llvm":
+            return None
+        a, b, out = (known_type(x.ty) for x in (*call.args, call))
+        if not (a and b and out and a.dtype == b.dtype == out.dtype and is_worth_fusing(a.shape, b.shape, a.dtype)):
+            return None
+        return cls(max(a.shape, b.shape, key=extents.product), target)
+
+    def apply(self, operands: Sequence[Tensor], _: extents.Shape) -> Tensor:
+        return product(operands[0], operands[1], self.target)

@@ -6,7 +6,8 @@ TVM's own fusion would inline a draw into a function that some other scheduler t
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import tvm
@@ -16,11 +17,11 @@ from topi_kernels.fusion.graph import postorder
 from topi_kernels.targets import lacks_int64
 
 from ...core.op import Graph
-from ...core.regions import Region, Step, regions_of
+from ...core.regions import Region, Step, product_regions, regions_of
 from ...core.roles import Role
 from .calls import parse
 from .exprs import known_type
-from .formulas import Formula
+from .formulas import Formula, Product
 from .kernels import Kernel
 from .webgpu import most_buffers
 
@@ -58,6 +59,7 @@ class _Fuser(relax.PyExprMutator):
         super().__init__(mod)
         self._mod, self._target = mod, target
         self._formulas: dict[Hashable, tuple[Graph, Formula]] = {}
+        self._products: dict[Hashable, tuple[Graph, Product]] = {}
         self._values: dict[Hashable, Graph] = {}
         self._regions: dict[Hashable, Region] = {}  # By each of their outputs.
         self._fused: dict[Hashable, Graph] = {}
@@ -91,8 +93,8 @@ class _Fuser(relax.PyExprMutator):
             return False
         return any((found := known_type(x.ty)) and found.dtype in ("int64", "uint64") for x in (value, *value.args))
 
-    def _find_formulas(self, bindings: list[Any]) -> None:
-        """Those that a draw reaches through other formulas, and those that need pairs. No other is looked at."""
+    def _find_formulas(self, bindings: list[Any], products: Collection[Graph]) -> None:
+        """Those that a draw reaches through formulas and `products`, and those that need pairs, but no others."""
         values, neighbours = {binding.var: binding.value for binding in bindings}, defaultdict(list)
         for var, value in values.items():
             for source in filter(values.__contains__, relax.analysis.free_vars(value)):
@@ -104,7 +106,11 @@ class _Fuser(relax.PyExprMutator):
             parsed = parse(values[var])
             if not parsed and (found := self._legalized(values[var])):
                 self._formulas[var] = found
-            return neighbours[var] if var in self._formulas or (parsed and parsed[0].kind == "draw") else []
+            return (
+                neighbours[var]
+                if var in self._formulas or var in products or (parsed and parsed[0].kind == "draw")
+                else []
+            )
 
         postorder([*draws, *(var for var in values if self._needs_pairs(values[var]))], reached, lambda var: var)
 
@@ -121,10 +127,15 @@ class _Fuser(relax.PyExprMutator):
 
     def _regrouped(self, bindings: list[Any], uses: Counter[Graph]) -> list[Any]:
         """Without the bindings that a region computes on its way, and with each region after all of its inputs."""
-        self._find_formulas(bindings)
+        products = {b.var: (b.value, found) for b in bindings if (found := Product.of(b.value, self._target))}
+        self._find_formulas(bindings, products)
         steps = {binding.var: self._step(binding.var, binding.value) for binding in bindings}
         inside = Counter(name for step in steps.values() for name in {name for name, _ in step.inputs})
         escaping = {var for var in steps if uses[var] > inside[var]}
+        offered = {var: replace(steps[var], kind="product", shape=found.shape) for var, (_, found) in products.items()}
+        for region in product_regions(list((steps | offered).values()), escaping):
+            last = region.steps[-1]
+            steps[last.name], self._products[last.name] = last, products[last.name]
         regions = regions_of(list(steps.values()), escaping, most_buffers(self._target))
         self._values |= {binding.var: binding.value for binding in bindings}
         self._regions |= {step.name: region for region in regions for step in region.outputs}
@@ -159,7 +170,8 @@ class _Fuser(relax.PyExprMutator):
         if binding.var not in self._fused:
             kernel, results = Kernel(self._safe_sizes), [step.name for step in region.outputs]
             for step in region.steps:
-                kernel.add(step.name, *self._formulas.get(step.name, (self._values[step.name], None)))
+                found = self._products.get(step.name) or self._formulas.get(step.name)
+                kernel.add(step.name, *(found or (self._values[step.name], None)))
             self._fused |= dict(zip(results, kernel.emit(self.builder_, results, self._target), strict=True))
         self.builder_.emit_normalized(relax.VarBinding(binding.var, self.builder_.normalize(self._fused[binding.var])))
 

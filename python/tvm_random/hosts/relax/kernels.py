@@ -15,7 +15,7 @@ from topi_kernels.extents import Extent, Shape
 from ...core.op import NEGATIVE_SIZE, Graph
 from .calls import as_call
 from .exprs import known_type
-from .formulas import Formula
+from .formulas import Formula, Product
 
 OPAQUE = 8  # TVM's pattern for a function that it must not fuse.
 
@@ -52,12 +52,11 @@ class Kernel:
             self._tensors[expr] = te.placeholder([extents.expr(n) for n in self._shape(expr)], str(expr.ty.dtype.dtype))
         return self._tensors[expr]
 
-    def add(self, var: Graph, call: Graph, formula: Formula | None = None) -> None:
-        """One of our calls, or else a `call_tir` of `formula`."""
+    def add(self, var: Graph, call: Graph, formula: Formula | Product | None = None) -> None:
+        """One of our calls, a `matmul`, or else a `call_tir` of `formula`."""
         if formula is not None:
-            self._tensors[var] = formula.apply(
-                [self._tensor(field) for field in call.args[1].fields], self._shape(call)
-            )
+            fields = call.args if isinstance(formula, Product) else call.args[1].fields
+            self._tensors[var] = formula.apply(list(map(self._tensor, fields)), self._shape(call))
             return
         use = as_call(call)
         operands = dict(zip(use.types, map(self._tensor, call.args[:-2]), strict=True))

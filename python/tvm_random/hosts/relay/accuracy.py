@@ -23,6 +23,7 @@ from topi_kernels.lang.floats import carrier
 
 from ...core.op import INTEGERS, Graph
 from .exprs import from_relay
+from .fusion import mark_products
 from .rewriting import Rule, each_function, nodes_of, op_name, rewritten
 
 _MOMENTS = ("mean", "variance")
@@ -188,6 +189,10 @@ def rewrite_for_accuracy(mod: Any, target: Any, *, tuned: bool) -> Any:
     """A product that is tuned, or is on a GPU, keeps its shape."""
     on_gpu, has_float64 = "gpu" in target.keys, accuracy.has_float64(target)
     adding = ("sum", *_MOMENTS, *_NORMS, *_SOFTMAXES, *_MATRIX_PRODUCTS, *_CONVOLUTIONS, *_OTHER_SUMS)
+    if target.kind.name == "llvm" and not tuned:
+        marked = each_function(mod, mark_products)
+        is_same = all(marked[name].same_as(function) for name, function in mod.functions_items())
+        mod = mod if is_same else relay.transform.InferType()(marked)
     mod = mod if on_gpu else _applied(mod, {"nn.dense": _dense_of_run_time_size})
     mod = _applied(mod, dict.fromkeys(adding, partial(_widened, on_gpu)))
     if any(

@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable
+from dataclasses import replace
 from typing import Any
 
 from tvm import relay
 from tvm.relay.op import OpPattern
 
 from topi_kernels import extents
+from topi_kernels.fusion.product import is_worth_fusing
 
 from ...core.op import DTYPES, Graph
 from ...core.options import encode
-from ...core.regions import Region, Step, regions_of
+from ...core.regions import Region, Step, product_regions, regions_of
 from ...core.roles import Role
 from .exprs import from_relay
 from .ops import parse
 from .registry import PREFIX, make
-from .rewriting import is_finished, nodes_of, op_name
+from .rewriting import is_finished, nodes_of, op_name, rewritten
 
 _REDUCTIONS = ("sum", "mean", "max", "min")
 _LONGEST_STOCK_SUM = 128
@@ -73,6 +75,8 @@ def _step(node: Graph, fixed: set[Graph]) -> Step:
     types = [part.checked_type for part in (node, *node.args)] if name else []
     if not name or not all(isinstance(found, relay.TensorType) and found.dtype in DTYPES for found in types):
         return Step(node, "other", inputs)
+    if name == PREFIX + "product":
+        return Step(node, "product", inputs, max(map(_shape, node.args[:2]), key=math.prod), needs_our_kernel=True)
     if name in _REDUCTIONS and types[0].dtype != "bool" and _reduced_axes(node):
         return Step(node, "reduction", inputs, _shape(node.args[0]), _relay_would_err(node))
     if node in fixed:
@@ -135,15 +139,59 @@ class _Fuser(relay.ExprMutator):
         return relay.TupleGetItem(self._calls[region], outputs.index(call)) if outputs[1:] else self._calls[region]
 
 
-def fuse_regions(function: Any) -> Any:
-    """For a function whose types have been inferred."""
-    nodes, fixed = nodes_of(function), set[Graph]()
+def _steps(nodes: list[Graph]) -> list[Step]:
+    fixed = set[Graph]()
     for node in nodes:
         if isinstance(node, relay.Constant) or (
             op_name(node) and not op_name(node).startswith(PREFIX) and fixed.issuperset(node.args)
         ):
             fixed.add(node)
-    regions = regions_of([_step(node, fixed) for node in nodes], ())
+    return [_step(node, fixed) for node in nodes]
+
+
+def _swapped(call: Graph) -> tuple[bool, bool]:
+    """Whether a product transposes each of its operands."""
+    return bool(getattr(call.attrs, "transpose_a", False)), bool(getattr(call.attrs, "transpose_b", True))
+
+
+def _is_worth_fusing(node: Graph) -> bool:
+    if op_name(node) not in ("nn.dense", "nn.matmul") or len({x.checked_type.dtype for x in (node, *node.args)}) > 1:
+        return False
+    a, b = (_shape(x)[::-1] if swapped else _shape(x) for x, swapped in zip(node.args, _swapped(node), strict=True))
+    return min(*a, *b) > 0 and is_worth_fusing(a, b, node.checked_type.dtype)
+
+
+def mark_products(function: Any) -> Any:
+    """Writes each product that is to make its own draw as our operator, and its transpositions as changes of layout."""
+
+    def offered(step: Step) -> Step:
+        call: Graph = step.name
+        if _is_worth_fusing(call):
+            return replace(step, kind="product", shape=max(map(_shape, call.args), key=math.prod))
+        is_swap = op_name(call) == "transpose" and len(_shape(call)) == 2 and list(call.attrs.axes or (1, 0)) == [1, 0]
+        return replace(step, kind="formula", shape=_shape(call)) if is_swap else step
+
+    def transposed(x: Graph) -> Graph:
+        return relay.layout_transform(x, "HW", "WH")
+
+    def rule(call: Graph, rebuilt: Graph) -> Graph | None:
+        if kinds.get(call) == "product":
+            operands = (transposed(x) if swap else x for x, swap in zip(rebuilt.args, _swapped(call), strict=True))
+            return make("product", [*operands, make("anchor", [])])
+        return transposed(rebuilt.args[0]) if call in kinds and op_name(call) == "transpose" else None
+
+    nodes = nodes_of(function)
+    if not any(map(_is_worth_fusing, nodes)) or any(map(is_finished, nodes)):
+        return function
+    regions = product_regions(list(map(offered, _steps(nodes))), ())
+    kinds = {step.name: step.kind for region in regions for step in region.steps}
+    return rewritten(function, rule) if kinds else function
+
+
+def fuse_regions(function: Any) -> Any:
+    """For a function whose types have been inferred."""
+    nodes = nodes_of(function)
+    regions = regions_of(_steps(nodes), ())
     regions = [
         region for region in regions if _relay_would_cut(region) or any(s.needs_our_kernel for s in region.steps)
     ]

@@ -12,6 +12,7 @@ from tvm.relay.op import op as registry
 from topi_kernels import _tvm, extents
 from topi_kernels._tvm import Tensor
 from topi_kernels.extents import Shape
+from topi_kernels.fusion.product import product
 
 from ...core.op import NEGATIVE_SIZE
 from ...core.options import decode
@@ -80,6 +81,15 @@ define(
     lambda text, types: relay.TensorType(_reduced_shape(text, types[0].shape), types[0].dtype),
     _reduce,
     lambda text, shapes: _reduced_shape(text, entries(shapes[0])),
+)
+# `a @ b` where one is a draw. The rules for accuracy pass it by, since its kernel follows them.
+define(
+    "product",
+    ["a", "b", "anchor"],
+    OpPattern.ELEMWISE,
+    lambda text, types: relay.TensorType([types[0].shape[0], types[1].shape[1]], types[0].dtype),
+    lambda text, tensors, _, target: product(tensors[0], tensors[1], target),
+    lambda text, shapes: (entries(shapes[0])[0], entries(shapes[1])[1]),
 )
 registry.register_gradient(PREFIX + "anchor", lambda call, grad: [])
 registry.register_gradient(PREFIX + "fence", lambda call, grad: [relay.squeeze(grad, [-1])])

@@ -1,0 +1,121 @@
+"""Draws that are made inside the matrix product that they feed."""
+
+import os
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import tvm_random as tr
+from graphs import KEY, built, const, dense, kernels, like, module, op, run, same, transpose
+from topi_kernels.fusion import fill
+
+slow = pytest.mark.slow
+WIDE, TALL = (203, 41411), (41411, 203)  # Ragged, and just large enough in float32.
+
+
+def operand(*shape, dtype="float32"):
+    return np.random.default_rng(0).normal(size=shape).astype(dtype)
+
+
+def close(got, want, dtype="float32"):
+    assert (got.dtype, got.shape) == (dtype, want.shape)
+    np.testing.assert_allclose(got, want, rtol=0, atol=20 * np.finfo(dtype).eps * abs(want).max())
+
+
+@pytest.fixture
+def products(monkeypatch):
+    """The products that have been given their own loop nest."""
+    found, multiply = [], fill.multiply
+    monkeypatch.setattr(fill, "multiply", lambda *arguments: found.append(multiply(*arguments)))
+    return found
+
+
+@pytest.mark.parametrize(
+    ("job", "shape", "other", "dtype"),
+    [
+        pytest.param(lambda z, x: np.sign(z) / 3 @ x, WIDE, (41411, 19), "float32", id="left"),
+        pytest.param(lambda z, x: x @ z, (2051, 2053), (9, 2051), "float64", id="right"),
+        pytest.param(lambda z, x: (z.T * 2) @ x, TALL, (41411, 32), "float32", id="transposed"),
+        pytest.param(lambda z, x: z @ x, WIDE, (41411,), "float32", id="vector"),
+        pytest.param(lambda z, x: x @ z.T, WIDE, (5, 41411), "float32", id="right, transposed", marks=slow),
+        pytest.param(lambda z, x: x @ z, TALL, (41411,), "float32", id="vector, right", marks=slow),
+        pytest.param(lambda z, x: z.T @ x, TALL, (41411,), "float32", id="vector, transposed", marks=slow),
+        pytest.param(lambda z, x: z @ x, (4099, 2051), (2051, 255), "float32", id="many columns", marks=slow),
+        pytest.param(lambda z, x: z @ x, (65001, 131), (131, 3), "float32", id="shallow", marks=slow),
+        pytest.param(lambda z, x: z @ x, (3, 2_800_001), (2_800_001, 2), "float32", id="few rows", marks=slow),
+        pytest.param(lambda z, x: z * abs(z) @ x.T, WIDE, (7, 41411), "float64", id="used twice", marks=slow),
+        pytest.param(lambda z, x: (z + x[0]) @ (x * x).T, WIDE, (7, 41411), "float32", id="formulas", marks=slow),
+    ],
+)
+def test_against_numpy(products, job, shape, other, dtype):
+    def draw(key):
+        return tr.normal(key, shape, dtype, offset=77)[1]
+
+    x = operand(*other, dtype=dtype)
+    got = run(lambda key, x: job(draw(key), x), KEY, x)
+    assert products
+    close(got, job(run(draw, KEY).astype("float64"), x.astype("float64")), dtype)
+
+
+@slow
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda key: tr.gamma(key, WIDE, alpha=2.5)[1],
+        lambda key: tr.uniform(key, WIDE, engine="philox")[1] - tr.uniform(tr.split(key)[1], WIDE)[1],
+        lambda key: tr.uniform(tr.split_many(key, WIDE[0])[1], WIDE[1])[1],
+        lambda key: tr.bernoulli(key, WIDE, p=0.25)[1].astype("float32"),
+    ],
+    ids=["rejection", "two draws", "a batch of keys", "bool"],
+)
+def test_other_draws(products, draw):
+    x = operand(WIDE[1], 8)
+    got = run(lambda key, x: draw(key) @ x, KEY, x)
+    assert products
+    close(got, run(draw, KEY).astype("float64") @ x)
+
+
+@pytest.mark.parametrize("is_left", [True, pytest.param(False, marks=slow)])
+def test_the_hosts_own_product_stores_neither_the_draw_nor_a_transposed_operand(is_left):
+    def graph(key, x):
+        z = tr.uniform(key, (512, 200_000))[1] * const(2)
+        return dense(z, transpose(x)) if is_left else dense(transpose(x), z)
+
+    [kernel] = kernels(module(graph, *like(KEY, np.empty((200_000, 32), "float32"))))
+    sizes = re.findall(r'(?:allocate\(\[|alloc_buffer\(\(|AllocWorkspace"?[^\n]*?uint64\()(?:T\.int64\()?(\d+)', kernel)
+    assert 0 < max(map(int, sizes)) < 200_000 * 32 / 4
+    assert "T.parallel" in kernel
+
+
+@pytest.mark.parametrize("case", ["small", "used elsewhere", pytest.param("many columns", marks=slow)])
+def test_what_would_not_gain_is_left_alone(products, case):
+    shape, columns = {"small": ((203, 500), 8), "used elsewhere": (TALL, 8), "many columns": ((16411, 512), 2000)}[case]
+
+    def graph(key, w):
+        z = tr.uniform(key, shape)[1]
+        return [dense(z, w), *([op.max(z)] if case == "used elsewhere" else [])]
+
+    built(module(graph, *like(KEY, operand(columns, shape[1]))))
+    assert not products
+
+
+@slow
+def test_a_deep_sum_is_rounded_once():
+    x = np.full((2**22, 2), 1 + 2**-12, "float32")  # A run of these is exact in float32, and a longer sum is not.
+    got = run(lambda key, x: np.ceil(tr.uniform(key, (3, len(x)), low=0.5)[1]) @ x, KEY, x)
+    same(got, np.full((3, 2), 2**22 + 2**10, "float32"))
+
+
+@slow
+def test_the_number_of_threads_changes_nothing():
+    script = (
+        "import numpy as np, tvm_random as tr; x = np.random.default_rng(0).random((41411, 9), 'float32');"
+        "print(tr.jit(lambda key, x: tr.normal(key, (203, 41411))[1] @ x)(tr.key_data(0), x).tobytes().hex())"
+    )
+    one, three = (
+        subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"TVM_NUM_THREADS": n}) for n in "13"
+    )
+    assert one == three

@@ -1,0 +1,171 @@
+"""The loop nest of a matrix product on a CPU, whose larger operand is made a strip at a time and never stored.
+
+Below, that operand is `rows` by `depth`, and the other is `depth` by `columns`. A task takes a block of rows over a
+part of the depth. The cut depends on the shapes alone, so the result does not depend on the number of threads.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tvm import te
+
+from .. import _tvm, accuracy, extents
+from .._tvm import Target, Tensor
+from ..extents import Shape, ceil_div
+from ..lang import Memory, Value, const, fold, index, loop, minimum, otherwise, when
+from ..lang.value import bits_of
+from ..launch.machine import current_machine
+from ..launch.span import unravel
+from ..launch.thread_group import ThreadGroup
+from ..targets.registers import Registers
+from .graph import is_formula, is_reduction, reads_of
+from .group import Group
+from .plan import Plan
+from .reduce import _LONGEST_PERIOD, _merge_parts, _Producer, reduce
+from .reduction import Reduction
+
+_FEWEST_BYTES = 32 << 20  # A smaller draw may stay in the cache, and then storing it costs less than the strips do.
+_LEAST_DEPTH, _MOST_COLUMNS = 128, 512  # Beyond these, the tiles of a stored draw are as fast or faster.
+_TASKS = 64
+_PANELS = 1 << 16  # So many elements of the other operand stay in the second cache.
+_TILE = "tvm_random_tile"
+
+
+def is_worth_fusing(a: Shape, b: Shape, dtype: str) -> bool:
+    """Whether `a @ b` is faster if its larger operand, given that it is a draw, is not stored."""
+    if dtype not in ("float32", "float64") or not extents.known(*a, *b) or not len(a) == len(b) == 2:
+        return False
+    depth, (columns, rows) = a[1], sorted((a[0], b[1]))
+    is_large = depth >= _LEAST_DEPTH and rows * depth * bits_of(dtype) >= 8 * _FEWEST_BYTES
+    return is_large and 0 < columns <= min(_MOST_COLUMNS, depth, rows - 1)
+
+
+def product(a: Tensor, b: Tensor, target: Target) -> Tensor:
+    """`a @ b` as a stage for `multiply`."""
+    k, shape = te.reduce_axis((0, a.shape[1])), (a.shape[0], b.shape[1])
+    columns, rows = sorted(map(int, shape))
+    attrs = {_TILE: Registers.of(target).tile(rows, columns, str(a.dtype))}
+    return te.compute(shape, lambda m, n: te.sum(a[m, k] * b[k, n], k), "product", attrs=attrs)
+
+
+def is_product(tensor: Tensor) -> bool:
+    return is_reduction(tensor) and _TILE in tensor.op.attrs
+
+
+def _untransposed(tensor: Tensor, depth_axis: int) -> tuple[Tensor, int]:
+    """The matrix under any transpositions, and which of its axes is the depth."""
+    while is_formula(tensor) and len(sources := reads_of(tensor)) == 1 and len(sources[0].shape) == 2:
+        if not _tvm.equal(tensor.op.body[0], sources[0](tensor.op.axis[1].var, tensor.op.axis[0].var)):
+            break
+        tensor, depth_axis = sources[0], 1 - depth_axis
+    return tensor, depth_axis
+
+
+def _left(total: int | Value, start: Value, most: int) -> Value:
+    return minimum(index(total) - start, most).stored()
+
+
+class _Product:
+    def __init__(self, group: Group, tensor: Tensor) -> None:
+        a, b = tensor.op.input_tensors
+        self.dtype, self.depth = str(tensor.dtype), int(a.shape[1])
+        self.height, self.width = map(int, tensor.op.attrs[_TILE])
+        self.columns, self.rows = sorted(map(int, tensor.shape))
+        self.padded = ceil_div(self.columns, self.width) * self.width
+        self.is_left = int(a.shape[0]) == self.rows
+        drawn, (other, axis) = (a, _untransposed(b, 0)) if self.is_left else (b, _untransposed(a, 1))
+        self.other, self.other_strides = group.memory(other), (1, self.depth) if axis else (self.columns, 1)
+        self.plan = Plan(group, [drawn], _LONGEST_PERIOD)
+        if order := self.plan.geometry is None and self.plan.order_of_a_transposed_draw():
+            self.plan = Plan(group, [drawn], _LONGEST_PERIOD, order)
+        self.is_transposed = bool(order)
+        self.along_depth = self.is_left != self.is_transposed  # Whether the stream runs that way, or across the rows.
+
+        # A strip is long the way that the stream runs, since its blocks overshoot both ends of each line.
+        longest = accuracy.LONGEST_RUN * min(max(_PANELS // (accuracy.LONGEST_RUN * self.padded), 1), 8)
+        chunk, fewest_rows, most_rows = (longest, 96, 512) if self.along_depth else (128, 256, 1024)
+        self.chunks = ceil_div(self.depth, chunk)
+        self.chunk = min(ceil_div(self.depth, self.chunks * 128) * 128, self.depth)
+        most_parts = max(
+            min(self.chunks, self.depth // (32 * self.columns)), 1
+        )  # Their sums are small beside the draw.
+        blocks = ceil_div(self.rows, min(max(self.rows * most_parts // _TASKS, fewest_rows), most_rows))
+        self.block = ceil_div(self.rows, blocks * self.height) * self.height
+        self.blocks = ceil_div(self.rows, self.block)
+        self.parts = min(most_parts, ceil_div(_TASKS, self.blocks))
+        self.strip = min(self.height * ceil_div(4096, self.chunk), self.block) if self.along_depth else self.block
+        self.lines: int
+        self.lines, length = (self.strip, self.chunk) if self.along_depth else (self.chunk, self.strip)
+        self.whole_lines = length >= self.plan.shape[1]
+        self.pitch = self.plan.shape[1] if self.whole_lines else length + _LONGEST_PERIOD + 16  # 16: other cache sets.
+
+    def task(self, threads: ThreadGroup, out: Memory) -> None:
+        part, block = (at.stored() for at in unravel(threads.row, (self.parts, self.blocks)))
+        first_row, produce = (block * self.block).stored(), _Producer(self.plan, threads)
+        rows = _left(self.rows, first_row, self.block)
+        # From the workspace, since they are too large for some threads' stacks.
+        strip = Memory.local(self.lines * self.pitch + 2 * _LONGEST_PERIOD, self.dtype, "global")
+        panels = Memory.local(self.chunk * self.padded, self.dtype, "global")
+        totals = Memory.local(self.block * self.padded, "float64", "global")
+        with loop(totals.size) as n:
+            totals[n] = const(0, "float64")
+        first_chunk = (part * self.chunks // self.parts).stored()
+        with loop((part + 1) * self.chunks // self.parts - first_chunk) as turn:
+            start = ((first_chunk + turn) * self.chunk).stored()
+            terms = _left(self.depth, start, self.chunk)
+            self._pack(panels, start, terms)
+            with loop((rows + (self.strip - 1)) // self.strip) as n:
+                row = (n * self.strip).stored()
+                ranges = [(first_row + row, _left(rows, row, self.strip)), (start, terms)]
+                self._make(produce, strip, *(ranges if self.along_depth else ranges[::-1]))
+                self._add(strip, panels, replace(totals, origin=row * -self.padded), ranges[0][1], terms)
+        with loop(rows) as m, loop(self.columns) as n:
+            at = (first_row + m) * self.columns + n if self.is_left else n * self.rows + first_row + m
+            out[part * (self.rows * self.columns) + at] = totals[m * self.padded + n].to(out.dtype)
+
+    def _pack(self, panels: Memory, start: Value, terms: Value) -> None:
+        """Copies a chunk of the other operand into panels as wide as a tile. What fills up the last one is ignored."""
+        down, across = self.other_strides
+        with loop(self.padded // self.width) as panel, loop(terms) as k:
+            source, place = ((start + k) * down).stored(), ((panel * self.chunk + k) * self.width).stored()
+            is_run = (source + (panel + 1) * self.width <= self.other.size) & const(across == 1, "bool")
+            with when(is_run):
+                panels.store_run(place, self.other.load_run(source + panel * self.width, self.width))
+            with otherwise(), loop(self.width) as n:
+                panels[place + n] = self.other[source + minimum(panel * self.width + n, self.columns - 1) * across]
+
+    def _make(self, produce: _Producer, strip: Memory, lines: tuple[Value, Value], within: tuple[Value, Value]) -> None:
+        """Each range is a start and a count. The lines lie `pitch` apart, after a margin."""
+        with loop(1 if self.whole_lines else lines[1]) as n:
+            start = ((lines[0] + n) * self.plan.shape[1] + within[0]).stored()
+            window = replace(strip, origin=(start - n * self.pitch - _LONGEST_PERIOD).stored())
+            produce(start, within[1] * lines[1] if self.whole_lines else within[1], [window])
+
+    def _add(self, strip: Memory, panels: Memory, totals: Memory, rows: Value, terms: Value) -> None:
+        """Sums a run of terms in the registers, a tile at a time. The sums of rows past the last are never read."""
+        down, along = (self.pitch, 1) if self.along_depth else (1, self.pitch)
+        most, tiles = accuracy.LONGEST_RUN, (rows + (self.height - 1)) // self.height
+        with loop((terms + (most - 1)) // most) as run, loop(self.padded // self.width) as panel, loop(tiles) as tile:
+            first = (tile * (self.height * down) + run * (most * along) + _LONGEST_PERIOD).stored()
+
+            def step(k: Value, sums: list[Value]) -> list[Value]:
+                right = panels.load_run((panel * self.chunk + run * most + k) * self.width, self.width)
+                return [total + strip[first + k * along + m * down] * right for m, total in enumerate(sums)]
+
+            zeros = [const(0, self.dtype).spread(self.width)] * self.height
+            for m, total in enumerate(fold(_left(terms, run * most, most), zeros, step)):
+                at = ((tile * self.height + m) * self.padded + panel * self.width).stored()
+                totals.store_run(at, totals.load_run(at, self.width) + total.to("float64"))
+
+
+def multiply(group: Group, tensor: Tensor, out: Memory) -> None:
+    nest = _Product(group, tensor)
+    if nest.columns == 1 and not nest.is_transposed:  # A tile would have one useful lane.
+        reduce(group, [Reduction.of(tensor)], [out])
+        return
+    parts = out if nest.parts == 1 else Memory.temporary((nest.parts, out.size), "float64")
+    with current_machine().cooperative_rows(nest.blocks * nest.parts, nest.block * nest.chunk, nest.depth) as threads:
+        nest.task(threads, parts)
+    if nest.parts > 1:
+        _merge_parts([Reduction.of(tensor)], [parts], [out], nest.parts)
