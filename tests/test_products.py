@@ -65,8 +65,8 @@ def test_against_numpy(products, job, shape, other, dtype):
     "draw",
     [
         lambda key: tr.gamma(key, WIDE, alpha=2.5)[1],
-        lambda key: tr.uniform(key, WIDE, engine="philox")[1] - tr.uniform(tr.split(key)[1], WIDE)[1],
-        lambda key: tr.uniform(tr.split_many(key, WIDE[0])[1], WIDE[1])[1],
+        lambda key: tr.uniform(key, WIDE, engine="philox")[1] - tr.normal(tr.fold_in(key, 1), WIDE)[1],
+        lambda key: tr.uniform(tr.split_many(key, WIDE[0]), WIDE[1])[1],
         lambda key: tr.bernoulli(key, WIDE, p=0.25)[1].astype("float32"),
     ],
     ids=["rejection", "two draws", "a batch of keys", "bool"],

@@ -27,7 +27,7 @@ from .reduction import Reduction
 
 _FEWEST_BYTES = 32 << 20  # A smaller draw may stay in the cache, and then storing it costs less than the strips do.
 _LEAST_DEPTH, _MOST_COLUMNS = 128, 512  # Beyond these, the tiles of a stored draw are as fast or faster.
-_TASKS = 64
+_TASKS, _ALIGNMENT = 64, 16
 _PANELS = 1 << 16  # So many elements of the other operand stay in the second cache.
 _TILE = "tvm_random_tile"
 
@@ -95,17 +95,19 @@ class _Product:
         self.blocks = ceil_div(self.rows, self.block)
         self.parts = min(most_parts, ceil_div(_TASKS, self.blocks))
         self.strip = min(self.height * ceil_div(4096, self.chunk), self.block) if self.along_depth else self.block
-        self.lines: int
-        self.lines, length = (self.strip, self.chunk) if self.along_depth else (self.chunk, self.strip)
+        length: int = self.chunk if self.along_depth else self.strip
+        self.lines = self.strip * self.chunk // length
         self.whole_lines = length >= self.plan.shape[1]
-        self.pitch = self.plan.shape[1] if self.whole_lines else length + _LONGEST_PERIOD + 16  # 16: other cache sets.
+        # Lines are skewed as in the whole matrix, so that stores stay aligned, and fall in different cache sets.
+        gap = _LONGEST_PERIOD + _ALIGNMENT + (self.plan.shape[1] - length) % _ALIGNMENT
+        self.pitch = self.plan.shape[1] if self.whole_lines else length + gap
 
     def task(self, threads: ThreadGroup, out: Memory) -> None:
         part, block = (at.stored() for at in unravel(threads.row, (self.parts, self.blocks)))
         first_row, produce = (block * self.block).stored(), _Producer(self.plan, threads)
         rows = _left(self.rows, first_row, self.block)
         # From the workspace, since they are too large for some threads' stacks.
-        strip = Memory.local(self.lines * self.pitch + 2 * _LONGEST_PERIOD, self.dtype, "global")
+        strip = Memory.local(self.lines * self.pitch + 3 * _LONGEST_PERIOD, self.dtype, "global")
         panels = Memory.local(self.chunk * self.padded, self.dtype, "global")
         totals = Memory.local(self.block * self.padded, "float64", "global")
         with loop(totals.size) as n:
@@ -118,8 +120,8 @@ class _Product:
             with loop((rows + (self.strip - 1)) // self.strip) as n:
                 row = (n * self.strip).stored()
                 ranges = [(first_row + row, _left(rows, row, self.strip)), (start, terms)]
-                self._make(produce, strip, *(ranges if self.along_depth else ranges[::-1]))
-                self._add(strip, panels, replace(totals, origin=row * -self.padded), ranges[0][1], terms)
+                made = self._make(produce, strip, *(ranges if self.along_depth else ranges[::-1]))
+                self._add(made, panels, replace(totals, origin=row * -self.padded), ranges[0][1], terms)
         with loop(rows) as m, loop(self.columns) as n:
             at = (first_row + m) * self.columns + n if self.is_left else n * self.rows + first_row + m
             out[part * (self.rows * self.columns) + at] = totals[m * self.padded + n].to(out.dtype)
@@ -135,19 +137,23 @@ class _Product:
             with otherwise(), loop(self.width) as n:
                 panels[place + n] = self.other[source + minimum(panel * self.width + n, self.columns - 1) * across]
 
-    def _make(self, produce: _Producer, strip: Memory, lines: tuple[Value, Value], within: tuple[Value, Value]) -> None:
-        """Each range is a start and a count. The lines lie `pitch` apart, after a margin."""
+    def _make(
+        self, produce: _Producer, strip: Memory, lines: tuple[Value, Value], within: tuple[Value, Value]
+    ) -> Memory:
+        """Each range is a start and a count. In the result, the lines lie `pitch` apart from position 0."""
+        margin = ((lines[0] * self.plan.shape[1] + within[0]) % _ALIGNMENT + _LONGEST_PERIOD).stored()
         with loop(1 if self.whole_lines else lines[1]) as n:
             start = ((lines[0] + n) * self.plan.shape[1] + within[0]).stored()
-            window = replace(strip, origin=(start - n * self.pitch - _LONGEST_PERIOD).stored())
+            window = replace(strip, origin=(start - n * self.pitch - margin).stored())
             produce(start, within[1] * lines[1] if self.whole_lines else within[1], [window])
+        return replace(strip, origin=-margin)
 
     def _add(self, strip: Memory, panels: Memory, totals: Memory, rows: Value, terms: Value) -> None:
         """Sums a run of terms in the registers, a tile at a time. The sums of rows past the last are never read."""
         down, along = (self.pitch, 1) if self.along_depth else (1, self.pitch)
         most, tiles = accuracy.LONGEST_RUN, (rows + (self.height - 1)) // self.height
         with loop((terms + (most - 1)) // most) as run, loop(self.padded // self.width) as panel, loop(tiles) as tile:
-            first = (tile * (self.height * down) + run * (most * along) + _LONGEST_PERIOD).stored()
+            first = (tile * (self.height * down) + run * (most * along)).stored()
 
             def step(k: Value, sums: list[Value]) -> list[Value]:
                 right = panels.load_run((panel * self.chunk + run * most + k) * self.width, self.width)
