@@ -62,13 +62,13 @@ def reduce(group: Group, reductions: Sequence[Reduction], outs: Sequence[Memory]
         reduce(group, reductions[:most], outs[:most])
         reduce(group, reductions[most:], outs[most:])
     elif any(extents.is_exactly(n, 0) for n in shape):
-        _merge_parts(reductions, outs, outs, 0)
+        merge_parts(reductions, outs, outs, 0)
     elif extents.is_exactly((chunks := Chunks(shape, reductions[0].reduced, *machine.chunk_limits)).parts, 1):
         _reduce_parts(group, reductions, chunks, outs, size)
     else:
         parts = [Memory.temporary((chunks.parts, size), reduction.dtype) for reduction in reductions]
         _reduce_parts(group, reductions, chunks, parts, size)
-        _merge_parts(reductions, parts, outs, chunks.parts)
+        merge_parts(reductions, parts, outs, chunks.parts)
 
 
 def _store(out: Memory, first: Value, n: Value, total: Value) -> None:
@@ -100,7 +100,7 @@ def _reduce_parts(
             total.finish(count, partial(_store, out, (part * index(results) + start).stored()))
 
 
-def _merge_parts(
+def merge_parts(
     reductions: Sequence[Reduction], parts: Sequence[Memory], outs: Sequence[Memory], count: extents.Extent
 ) -> None:
     with current_machine().each(outs[0].size, count, lanes=1) as span:
