@@ -154,7 +154,9 @@ def heston_rows(scale):
     count, price = PATHS * days, {d: partial(heston, days=days, dtype=d) for d in ("float64", "float32")}
     alone = {dtype: ours(fn, 100.0, 0.2) for dtype, fn in price.items()}
     by_numba, by_jax = partial(numba_heston, RNG, 100.0, 0.2, days), partial(jax_heston, days=days)
-    yield Row(f"Heston, 100,000 × {days:,} steps, float64", count, alone["float64"], {"numba": by_numba}, [("numba", 4)])
+    yield Row(
+        f"Heston, 100,000 × {days:,} steps, float64", count, alone["float64"], {"numba": by_numba}, [("numba", 4)]
+    )
     peers = {"numba": by_numba, "JAX": with_jax(by_jax, 100.0, 0.2)}
     yield Row("the same in float32", count, alone["float32"], peers, [("numba", 4)])
     kept = ours(partial(price["float32"], keep=True), 100.0, 0.2)

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, settings
 
 from topi_kernels._tvm import HAS_RELAY
-from tvm_random import this_cpu
+from tvm_random.core import this_cpu
 
 # Each example compiles a module, so there is no time to shrink one that fails.
 settings.register_profile(
@@ -48,6 +48,8 @@ CUDA_ON_RELAY = (
     "test_regions",
     "test_passes",
     "test_loop",
+    "test_scan",
+    "test_accuracy",
 )
 
 

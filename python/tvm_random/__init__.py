@@ -5,13 +5,14 @@ from topi_kernels._tvm import HAS_RELAY as _HAS_RELAY
 from . import compat, frontend, init, llm, typing
 from .array import Array, asarray
 from .compiler import check_keys, compile
+from .control import call, loop, scan, value_and_grad, while_loop
 from .core.reuse import KeyReuse, KeyReuseWarning
+from .eager.jit import jit
 from .generator import Generator
 from .ops import DRAWS as _DRAWS
 from .ops.continuous import *
 from .ops.counts import *
 from .ops.keys import fold_in, key_data, key_input, split_many, threefry_key, threefry_split
-from .control import call, loop, scan, value_and_grad, while_loop
 from .ops.masks import *
 from .ops.normal import *
 from .ops.orders import *
@@ -20,7 +21,6 @@ from .ops.sampling import *
 from .ops.tokens import *
 from .ops.uniform import *
 from .rng import Rng
-from .tracing import jit
 
 __all__ = [
     "Array",
@@ -31,9 +31,6 @@ __all__ = [
     "asarray",
     "call",
     "check_keys",
-    "scan",
-    "value_and_grad",
-    "while_loop",
     "compat",
     "compile",
     "fold_in",
@@ -44,10 +41,13 @@ __all__ = [
     "key_input",
     "llm",
     "loop",
+    "scan",
     "split_many",
     "threefry_key",
     "threefry_split",
     "typing",
+    "value_and_grad",
+    "while_loop",
 ]
 __all__ += list(_DRAWS)
 

@@ -10,7 +10,7 @@ import tvm
 from topi_kernels.targets.cpu import full_triple
 from tvm_random_cuda import load_runtime
 
-from . import this_cpu
+from .core import this_cpu
 from .core.reuse import KeyReuse, KeyReuseWarning
 from .hosts import host
 from .typing import Target

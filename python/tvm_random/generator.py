@@ -10,12 +10,12 @@ import numpy as np
 
 from .core.arrays import as_numpy
 from .core.op import Call, Op
-from .eager import Launch, prepare
+from .eager.launch import Launch, prepare
+from .eager.stateful import Stateful
 from .methods import GeneratorMethods
 from .ops.keys import SPLIT_MANY, key_data
 from .ops.native import Eager
 from .ops.native import engine as check_engine
-from .stateful import Stateful
 from .typing import Engine, Seed
 
 _DRAWS_SO_FAR = 7  # The word of a key that counts them.

@@ -51,7 +51,11 @@ def FuseDraws(target: Target = None) -> tvm.transform.Pass:
     >>> mod = tr.init.module({"weight": (4, 8)})
     >>> library = tvm.compile(tr.transform.FuseDraws("llvm")(mod), "llvm")
     """
-    return _for_target("FuseDraws", target, lambda chosen: tvm.transform.Sequential([loops.expand_loops(chosen), fusion.fuse_draws(chosen)]))
+    return _for_target(
+        "FuseDraws",
+        target,
+        lambda chosen: tvm.transform.Sequential([loops.expand_loops(chosen), fusion.fuse_draws(chosen)]),
+    )
 
 
 def Lower(target: Target = None) -> tvm.transform.Pass:

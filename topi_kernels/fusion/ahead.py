@@ -25,7 +25,9 @@ def is_known_ahead(tensor: Tensor, fixed: Collection[Hashable]) -> bool:
     draw = node.kernel if node else None
     if node is None or not isinstance(draw, Draw) or current_machine().lanes == 1:
         return False
-    is_plain = isinstance(draw.source, Words) and draw.source.engine != "ars" and not draw.loops  # ARS has one key a vector.
+    is_plain = (
+        isinstance(draw.source, Words) and draw.source.engine != "ars" and not draw.loops
+    )  # ARS has one key a vector.
     if not is_plain or draw.offset or node.offset is not None or extents.product(extents.shape_of(tensor)) > _MOST:
         return False
     key = node.key
@@ -69,7 +71,11 @@ def finish_draw(group: Group, tensor: Tensor, words: Memory, out: Memory) -> Non
     draw, dtype = node.kernel, str(tensor.dtype)
     with loop(out.size) as n:
         at = unravel(n, out.shape)
-        given = {name: group.read(x, broadcast(at, extents.shape_of(x), index(0))) for name, x in node.parameters.items()}
-        element = Element([words[n * current_machine().lanes]], dtype, draw.source, lambda: n.to("uint64"), lambda _: None)
+        given = {
+            name: group.read(x, broadcast(at, extents.shape_of(x), index(0))) for name, x in node.parameters.items()
+        }
+        element = Element(
+            [words[n * current_machine().lanes]], dtype, draw.source, lambda: n.to("uint64"), lambda _: None
+        )
         x = draw.function(element, **draw.constants, **given)
         out[n] = (x if draw.is_rounded else round_nearest(x, dtype)).to(carrier(dtype))

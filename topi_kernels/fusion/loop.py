@@ -125,7 +125,9 @@ class _Task(Group):
                 self.fill_wide([(term.tensor, window := self.room_for(term.tensor))])
                 self.keep(term.tensor, window)
         geometry = plan.geometry
-        if geometry and (geometry.rows != 1 or not extents.is_exactly(geometry.offset, 0) or _CHUNK % geometry.layout.period):
+        if geometry and (
+            geometry.rows != 1 or not extents.is_exactly(geometry.offset, 0) or _CHUNK % geometry.layout.period
+        ):
             raise _Unsuitable
         Producer(plan, self.threads)(self.start, self.count, [out for _, out in outputs])
         self.threads.wait()

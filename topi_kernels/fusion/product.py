@@ -22,7 +22,7 @@ from ..targets.registers import Registers
 from .graph import is_formula, is_reduction, reads_of
 from .group import Group
 from .plan import Plan
-from .reduce import LONGEST_PERIOD, merge_parts, Producer, reduce
+from .reduce import LONGEST_PERIOD, Producer, merge_parts, reduce
 from .reduction import Reduction
 
 _FEWEST_BYTES = 32 << 20  # A smaller draw may stay in the cache, and then storing it costs less than the strips do.

@@ -12,9 +12,9 @@ import numpy as np
 
 from topi_kernels.streams.engines import ENGINES
 
+from ..eager.jit import jit
 from ..ops.keys import fold_in, key_data, split_many, threefry_key, threefry_split
 from ..ops.uniform import threefry_generate
-from ..tracing import jit
 from ..typing import Engine
 
 _WORDS = 1 << 16  # In a chunk.

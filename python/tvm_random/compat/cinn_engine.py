@@ -10,8 +10,8 @@ from collections.abc import Sequence
 
 from topi_kernels.compat.cinn import FORK_MODULUS, FORK_MULTIPLIER, MODULUS, MULTIPLIER
 
+from ..eager.stateful import Stateful
 from ..ops.apply import integers
-from ..stateful import Stateful
 
 
 def int_range(op: str, low: int, high: int) -> tuple[int, int]:

@@ -23,10 +23,10 @@ from ..array import like, pair
 from ..core import roles
 from ..core.kinds import RoutineOp
 from ..core.op import FLOATS, INTEGERS, Call, Graph, KeyType, Type, batch_of
+from ..eager.jit import jit
+from ..eager.stateful import Stateful
 from ..hosts import host
 from ..ops.apply import apply, dimensions, dtype_name, integers, parameter
-from ..stateful import Stateful
-from ..tracing import jit
 from ..typing import DType, Key, Seed, Shape, Size, Tensor
 from . import torch_state
 
@@ -330,7 +330,9 @@ def randperm(state: Key, n: Size, dtype: DType = "int64") -> tuple[Tensor, Tenso
 def _compiled(op: RoutineOp, dtype: str, bits: int | None) -> Callable[..., Any]:
     """For any size."""
     return jit(
-        lambda state, size, **bounds: _draw(op, state, [host.loops.as_size(op.name, "size", size)], dtype, bits, **bounds)
+        lambda state, size, **bounds: _draw(
+            op, state, [host.loops.as_size(op.name, "size", size)], dtype, bits, **bounds
+        )
     )
 
 

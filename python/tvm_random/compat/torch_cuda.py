@@ -22,10 +22,10 @@ from ..array import asarray, like, pair
 from ..core import roles
 from ..core.kinds import DrawOp, KeyOp
 from ..core.op import Call, Graph, KeyType
+from ..eager.jit import jit
+from ..eager.stateful import Stateful
 from ..hosts import host
 from ..ops.apply import apply, dimensions, dtype_name, integers, parameter
-from ..stateful import Stateful
-from ..tracing import jit
 from ..typing import DType, Key, Seed, Shape, Tensor
 from . import torch_state
 

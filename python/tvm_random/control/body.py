@@ -50,7 +50,11 @@ def substituted(results: Sequence[Graph], replacements: dict[Graph, Graph]) -> l
         if node not in new:
             old = graphs.operands(node)
             operands = [new[operand] for operand in old]
-            new[node] = node if all(a.same_as(b) for a, b in zip(old, operands, strict=True)) else graphs.with_operands(node, operands)
+            new[node] = (
+                node
+                if all(a.same_as(b) for a, b in zip(old, operands, strict=True))
+                else graphs.with_operands(node, operands)
+            )
     return [new[result] for result in results]
 
 
@@ -99,7 +103,8 @@ class Loop:
         options, tensors = decode(text)[0], list(tensors)
         state, rows = options["states"], options["states"] + options["outputs"]
         steps, flags = options.get("steps"), (options["stops"], options["replay"])
-        return cls(tensors[:state], tensors[state:rows], *tensors[rows : rows + 2], tensors[rows + 2 :], options["body"], steps, *flags)  # type: ignore[call-arg, arg-type]
+        key, count, *outside = tensors[rows:]
+        return cls(tensors[:state], tensors[state:rows], key, count, outside, options["body"], steps, *flags)
 
     @property
     def operands(self) -> list[Graph]:

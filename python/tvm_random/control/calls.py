@@ -29,7 +29,11 @@ def _argument(name: str, given: Any, wanted: Type | None, sizes: dict[Any, int])
         given = converted(given, wanted.dtype)
     found = (x := asarray(given)).type
     if wanted:
-        pairs = [(sizes.setdefault(m, n) if not extents.known(m) else m, n) for m, n in zip(wanted.shape, found.shape, strict=False) if extents.known(n)]
+        pairs = [
+            (sizes.setdefault(m, n) if not extents.known(m) else m, n)
+            for m, n in zip(wanted.shape, found.shape, strict=False)
+            if extents.known(n)
+        ]
         if (found.dtype, x.ndim) != (wanted.dtype, len(wanted.shape)) or any(m != n for m, n in pairs):
             raise TypeError(f"call: the argument {name} must be {wanted}, got {found}. Cast or reshape it.")
     return host.unwrap(x)
@@ -62,7 +66,9 @@ def call(mod: tvm.IRModule | tvm.ir.BaseFunc, *args: Any, **kwargs: Any) -> Any:
     parameters, sizes = graphs.signature(mod["main"]), dict[Any, int]()
     given = {**dict(zip(parameters, args, strict=False)), **kwargs}
     if len(args) + len(kwargs) != len(parameters) or given.keys() != parameters.keys():
-        raise TypeError(f"call: main takes {', '.join(parameters) or 'nothing'}. Pass each once, by position or by name.")
+        raise TypeError(
+            f"call: main takes {', '.join(parameters) or 'nothing'}. Pass each once, by position or by name."
+        )
     arguments = [_argument(name, given[name], wanted, sizes) for name, wanted in parameters.items()]
     result, variables = graphs.called(mod, arguments)
     leaves: list[Graph] = []

@@ -69,20 +69,24 @@ _MOVES = ("strided_slice", "take", "tile", "repeat", "flip", "reverse", "gather"
 
 def _reduction(name: str, g: Array, z: Array, x: Array, attrs: Any) -> Array:
     named = range(x.ndim) if attrs.axis is None else [int(axis) % x.ndim for axis in attrs.axis]
-    axes = tuple(n for n in range(x.ndim) if (n in named) != (attrs.axis is not None and bool(getattr(attrs, "exclude", 0))))
+    axes = tuple(
+        n for n in range(x.ndim) if (n in named) != (attrs.axis is not None and bool(getattr(attrs, "exclude", 0)))
+    )
     g, z = (y if attrs.keepdims else np.expand_dims(y, axes) for y in (g, z))
     if name in ("max", "min"):
-        return np.where(x == z, g / (x == z).astype(g.dtype).sum(axes, keepdims=True), 0)  # type: ignore[return-value]
+        return np.where(x == z, g / (x == z).astype(g.dtype).sum(axes, keepdims=True), 0)
     if name == "prod":
         zeros, others = (x == 0).sum(axes, keepdims=True), np.where(x == 0, 1, x)
-        return np.where(zeros > (x == 0), 0, g * others.prod(axes, keepdims=True) / others)  # type: ignore[return-value]
-    return np.broadcast_to(g / math.prod(x.shape[n] for n in axes) if name == "mean" else g, x.shape)  # type: ignore[return-value]
+        return np.where(zeros > (x == 0), 0, g * others.prod(axes, keepdims=True) / others)
+    return np.broadcast_to(g / math.prod(x.shape[n] for n in axes) if name == "mean" else g, x.shape)
 
 
 def _product(name: str, g: Array, a: Array, b: Array, attrs: Any) -> list[Any]:
     if a.ndim == 1 or b.ndim == 1:
         g = g[..., None] if b.ndim == 1 else g
-        by_a, by_b = _product(name, g[..., None, :] if a.ndim == 1 else g, np.atleast_2d(a), b[:, None] if b.ndim == 1 else b, attrs)
+        by_a, by_b = _product(
+            name, g[..., None, :] if a.ndim == 1 else g, np.atleast_2d(a), b[:, None] if b.ndim == 1 else b, attrs
+        )
         return [by_a[..., 0, :] if a.ndim == 1 else by_a, by_b[..., 0] if b.ndim == 1 else by_b]
     swap_a, swap_b = getattr(attrs, "transpose_a", False), getattr(attrs, "transpose_b", name == "nn.dense")
     by_a, by_b = g @ (b if swap_b else b.mT), (a if swap_a else a.mT) @ g
@@ -95,20 +99,24 @@ def derivative(node: Graph, g: Array) -> list[tuple[Graph, Any]] | None:
     if name in ("concat", "concatenate"):
         parts, axis = graphs.operands(operands[0]), int(node.attrs.axis)
         sizes = [wrap(x).shape[axis] for x in parts]
-        return list(zip(parts, np.split(g, np.cumsum(sizes)[:-1], axis), strict=True)) if extents.known(*sizes) else None
+        return (
+            list(zip(parts, np.split(g, np.cumsum(sizes)[:-1], axis), strict=True)) if extents.known(*sizes) else None
+        )
     arrays = [wrap(x) for x in operands if graphs.tensor_type(x)]
     if name in ELEMENTWISE:
         found = ELEMENTWISE[name](g, z, *arrays)
     elif name in _RESHAPES:
         found = [g.reshape(arrays[0].shape)]
     elif name in ("transpose", "permute_dims"):
-        found = [g.T if node.attrs.axes is None else g.transpose(np.argsort([int(n) % g.ndim for n in node.attrs.axes]))]
+        found = [
+            g.T if node.attrs.axes is None else g.transpose(np.argsort([int(n) % g.ndim for n in node.attrs.axes]))
+        ]
     elif name in ("sum", "mean", "max", "min", "prod"):
         found = [_reduction(name, g, z, arrays[0], node.attrs)]
     elif name == "cumsum" and node.attrs.axis is not None and not node.attrs.exclusive:
         found = [np.flip(np.flip(g, axis := int(node.attrs.axis)).cumsum(axis), axis)]
     elif name in ("matmul", "nn.dense", "nn.matmul", "nn.batch_matmul"):
-        found = _product(name, g, *arrays, node.attrs)
+        found = _product(name, g, arrays[0], arrays[1], node.attrs)
     elif name in _MOVES and extents.known(*arrays[0].type.shape):
         found = [moved_back(g, arrays[0].shape, lambda places: graphs.with_operands(node, [places, *operands[1:]]))]
     else:

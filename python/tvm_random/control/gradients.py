@@ -30,13 +30,20 @@ def is_float(x: Graph) -> bool:
 def collapsed(g: Array, x: Array) -> Array:
     """Summed over the axes along which `x` was broadcast."""
     extra = g.ndim - x.ndim
-    ones = [extents.is_exactly(n, 1) and not extents.is_exactly(m, 1) for n, m in zip(x.type.shape, g.type.shape[extra:], strict=True)]
-    return g.sum(tuple(extra + n for n, is_one in enumerate(ones) if is_one), keepdims=True).sum(tuple(range(extra))).astype(x.dtype)
+    ones = [
+        extents.is_exactly(n, 1) and not extents.is_exactly(m, 1)
+        for n, m in zip(x.type.shape, g.type.shape[extra:], strict=True)
+    ]
+    return (
+        g.sum(tuple(extra + n for n, is_one in enumerate(ones) if is_one), keepdims=True)
+        .sum(tuple(range(extra)))
+        .astype(x.dtype)
+    )
 
 
 def total(parts: Sequence[Array], x: Array) -> Array:
     """The gradient of `x`, from its users' parts of it."""
-    return sum((collapsed(g, x) for g in parts[1:]), collapsed(parts[0], x)) if parts else np.zeros_like(x)  # type: ignore[return-value]
+    return sum((collapsed(g, x) for g in parts[1:]), collapsed(parts[0], x)) if parts else np.zeros_like(x)
 
 
 def _of_a_draw(node: Graph, g: Array, active: set[Graph]) -> list[tuple[Graph, Any]]:
@@ -46,7 +53,9 @@ def _of_a_draw(node: Graph, g: Array, active: set[Graph]) -> list[tuple[Graph, A
     found = call.op.gradient(call, arguments, g)
     needed = [name for name, x in arguments.items() if x in active and name not in call.op.named(Role.SHAPE_FROM)]
     if lacking := [name for name in needed if found.get(name) is None]:
-        raise ValueError(f"gradient: {call.op.name} has none by {lacking[0]}. Pass that a value that is not differentiated.")
+        raise ValueError(
+            f"gradient: {call.op.name} has none by {lacking[0]}. Pass that a value that is not differentiated."
+        )
     return [(arguments[name], found[name]) for name in needed]
 
 
@@ -105,7 +114,7 @@ def value_and_grad(fn: Callable[..., Any], argnums: int | Sequence[int] = 0) -> 
     Returns
     -------
     function : callable
-        It takes the arguments of `fn`, and returns `(value, gradient)`. For a tuple of positions the gradient is a tuple.
+        It takes the arguments of `fn`, and returns `(value, gradient)`. Several positions give a tuple of gradients.
 
     Examples
     --------
@@ -116,11 +125,13 @@ def value_and_grad(fn: Callable[..., Any], argnums: int | Sequence[int] = 0) -> 
     (9, 6)
     """
     is_single = isinstance(argnums, numbers.Integral)
-    places: Any = [argnums] if is_single else list(argnums)  # type: ignore[arg-type]
+    places: Any = [argnums] if is_single else list(argnums)
 
     def function(*args: Any, **kwargs: Any) -> tuple[Array, Any]:
         if not all(-len(args) <= n < len(args) for n in places) or len({n % len(args) for n in places}) < len(places):
-            raise ValueError(f"value_and_grad: argnums must be distinct positions among {len(args)} arguments, got {argnums}.")
+            raise ValueError(
+                f"value_and_grad: argnums must be distinct positions among {len(args)} arguments, got {argnums}."
+            )
         leaves: list[Any] = []
         rebuild = flatten(tuple(args[n] for n in places), leaves, host.fields)
         tensors = [host.unwrap(asarray(leaf)) for leaf in leaves]
@@ -134,7 +145,9 @@ def value_and_grad(fn: Callable[..., Any], argnums: int | Sequence[int] = 0) -> 
             result = fn(*(given.get(n, x) for n, x in enumerate(args)), **kwargs)
             found = graphs.tensor_type(host.unwrap(result)) if host.is_graph(host.unwrap(result)) else None
             if found is None or found.shape or "float" not in found.dtype:
-                raise TypeError(f"value_and_grad: fn must return a float scalar, got {found or repr(result)}. Take its sum.")
+                raise TypeError(
+                    f"value_and_grad: fn must return a float scalar, got {found or repr(result)}. Take its sum."
+                )
             return [host.unwrap(result)]
 
         # Each is a node of its own, so that a use of the same tensor from outside is not differentiated.

@@ -65,7 +65,11 @@ def loop_gradient(text: str, tensors: Sequence[Graph], grads: Sequence[Any], wan
         values |= {state[n]: wrap(stack)[i] for n, stack in zip(needed, stacks, strict=True)}
         values |= dict(zip(later.values(), carried[1:], strict=False))
         found = substituted(results, {old: host.unwrap(new) for old, new in values.items()})
-        return [done + 1, *found[: len(floats)], *(wrap(x) + g for x, g in zip(sums, found[len(floats) :], strict=True))]
+        return [
+            done + 1,
+            *found[: len(floats)],
+            *(wrap(x) + g for x, g in zip(sums, found[len(floats) :], strict=True)),
+        ]
 
     first = [np.zeros_like(wrap(loop.state[n])) if grads[n] is None else grads[n] for n in floats]
     first += [np.zeros_like(wrap(loop.count), g.dtype, shape=g.shape) for g in map(wrap, results[len(floats) :])]

@@ -48,7 +48,11 @@ def _next_state(op: str, path: str, state: Any, result: Any) -> list[Graph]:
             "A draw returns (next_key, values): take the values."
         )
     before, tensor = graphs.tensor_type(host.unwrap(state)), _tensor(f"{op}: {path}", result)
-    if before and (isinstance(result, Weak) or type(result) in (int, float)) and np.result_type(before.dtype, 0.0 if "float" in wrap(tensor).dtype.name else 0) == before.dtype:
+    if (
+        before
+        and (isinstance(result, Weak) or type(result) in (int, float))
+        and np.result_type(before.dtype, 0.0 if "float" in wrap(tensor).dtype.name else 0) == before.dtype
+    ):
         tensor = host.unwrap(asarray(result, before.dtype))
     if before and (after := graphs.tensor_type(tensor)):
         sizes = zip(before.shape, after.shape, strict=False)
@@ -105,7 +109,13 @@ def _run(op: str, key: Any, count: Any, body: Any, state: Any, cond: Any = None)
     flag = [_condition(cond(rebuild(map(wrapped, first))))] if cond else []
     token = TRACING.set(True)
     try:
-        loop = traced(step, _tensor("key", checked_arguments(_STEP_KEY, key=key, number=0)[1]["key"]), count, [host.constant(np.array(0, "int64")), *flag, *first], stops=bool(cond))
+        loop = traced(
+            step,
+            _tensor("key", checked_arguments(_STEP_KEY, key=key, number=0)[1]["key"]),
+            count,
+            [host.constant(np.array(0, "int64")), *flag, *first],
+            stops=bool(cond),
+        )
     finally:
         TRACING.reset(token)
     steps, *results = map(wrapped, loop.results())
@@ -182,7 +192,11 @@ def scan(key: Key, n: Size, body: Callable[[Any, Any, Any], tuple[Any, Any]], st
 
 
 def while_loop(
-    key: Key, cond: Callable[[Any], Any], body: Callable[[Any, Any, Any], Any], state: Any, max_steps: Size | None = None
+    key: Key,
+    cond: Callable[[Any], Any],
+    body: Callable[[Any, Any, Any], Any],
+    state: Any,
+    max_steps: Size | None = None,
 ) -> tuple[Tensor, Any, Tensor]:
     """Runs a `loop` for as long as `cond(state)` holds.
 

@@ -13,8 +13,8 @@ from topi_kernels import extents
 from topi_kernels._tvm import Tensor, tir
 from topi_kernels.fusion import loop as kernels
 from topi_kernels.fusion.graph import postorder
-from topi_kernels.routines import stacking
 from topi_kernels.kernel import Routine
+from topi_kernels.routines import stacking
 from topi_kernels.streams import keys
 
 from ..array import wrap
@@ -46,12 +46,87 @@ _WRITTEN = RoutineOp(
 
 _KERNEL_DTYPES = ("float32", "float64", "bool", *INTEGERS)
 _IN_KERNELS = {
-    *"add subtract multiply divide power mod floor_mod floor_divide maximum minimum negative abs sign square clip".split(),
-    *"exp log sqrt rsqrt sigmoid erf sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh nn.relu".split(),
-    *"floor ceil trunc round isnan isinf isfinite where cast astype copy left_shift right_shift".split(),
-    *"equal not_equal less less_equal greater greater_equal logical_and logical_or logical_xor logical_not".split(),
-    *"bitwise_and bitwise_or bitwise_xor bitwise_not zeros_like ones_like sum mean prod max min matmul take".split(),
-    *"broadcast_to transpose permute_dims strided_slice concat concatenate".split(),
+    *[
+        "add",
+        "subtract",
+        "multiply",
+        "divide",
+        "power",
+        "mod",
+        "floor_mod",
+        "floor_divide",
+        "maximum",
+        "minimum",
+        "negative",
+        "abs",
+        "sign",
+        "square",
+        "clip",
+    ],
+    *[
+        "exp",
+        "log",
+        "sqrt",
+        "rsqrt",
+        "sigmoid",
+        "erf",
+        "sin",
+        "cos",
+        "tan",
+        "sinh",
+        "cosh",
+        "tanh",
+        "asin",
+        "acos",
+        "atan",
+        "asinh",
+        "acosh",
+        "atanh",
+        "nn.relu",
+    ],
+    *[
+        "floor",
+        "ceil",
+        "trunc",
+        "round",
+        "isnan",
+        "isinf",
+        "isfinite",
+        "where",
+        "cast",
+        "astype",
+        "copy",
+        "left_shift",
+        "right_shift",
+    ],
+    *[
+        "equal",
+        "not_equal",
+        "less",
+        "less_equal",
+        "greater",
+        "greater_equal",
+        "logical_and",
+        "logical_or",
+        "logical_xor",
+        "logical_not",
+    ],
+    *[
+        "bitwise_and",
+        "bitwise_or",
+        "bitwise_xor",
+        "bitwise_not",
+        "zeros_like",
+        "ones_like",
+        "sum",
+        "mean",
+        "prod",
+        "max",
+        "min",
+        "matmul",
+        "take",
+    ],
+    *["broadcast_to", "transpose", "permute_dims", "strided_slice", "concat", "concatenate"],
 }
 
 
@@ -72,8 +147,13 @@ def expand(text: str, tensors: Sequence[Graph], target: Any, *, for_key_check: b
 def _in_the_virtual_machine(loop: Loop, count: Any) -> list[Graph]:
     """The outputs are written in place. Those of under 32 bits are widened, since WebGPU stores only whole words."""
     kept, types = len(loop.state), [wrap(rows).dtype for rows in loop.rows]
-    wide = [dtype if dtype.itemsize > 2 else np.dtype("float32" if "float" in dtype.name else "int32") for dtype in types]
-    rows = [host.unwrap(apply(EMPTY, wrap(x).shape[:-1], key=loop.key, dtype=d)) for x, d in zip(loop.rows, wide, strict=True)]
+    wide = [
+        dtype if dtype.itemsize > 2 else np.dtype("float32" if "float" in dtype.name else "int32") for dtype in types
+    ]
+    rows = [
+        host.unwrap(apply(EMPTY, wrap(x).shape[:-1], key=loop.key, dtype=d))
+        for x, d in zip(loop.rows, wide, strict=True)
+    ]
 
     def step(outside: list[Graph], state: list[Graph]) -> list[Graph]:
         results = loop.step(outside[0], state[:kept], outside[1 + len(rows) :])
@@ -81,10 +161,13 @@ def _in_the_virtual_machine(loop: Loop, count: Any) -> list[Graph]:
         done = [apply(_WRITE_ROW, rows=out, number=state[0], x=host.operators.cast(x, d.name)) for out, x, d in outputs]
         return [*results[:kept], *map(host.unwrap, done)]
 
-    first = [*loop.state, *(host.constant(np.int32(0)[...]) for _ in rows)]
+    first = [*loop.state, *(host.constant(np.array(0, "int32")) for _ in rows)]
     last = host.loops.repeat(count, step, [loop.key, *rows, *loop.outside], first, 1 if loop.stops else None)
     stacked = (apply(_WRITTEN, rows=x, done=done) for x, done in zip(rows, last[kept:], strict=True))
-    return [*last[:kept], *(x if a == b else host.operators.cast(x, a.name) for x, a, b in zip(stacked, types, wide, strict=True))]
+    return [
+        *last[:kept],
+        *(x if a == b else host.operators.cast(x, a.name) for x, a, b in zip(stacked, types, wide, strict=True)),
+    ]
 
 
 def _fits_a_kernel(x: Graph) -> bool:
@@ -99,7 +182,9 @@ def _as_one_kernel(loop: Loop, target: Any) -> list[Graph] | None:
 
     given = [loop.key, *(x for x in loop.outside if not is_built_in(x))]
     types = [graphs.tensor_type(x) for x in (*loop.state, *loop.rows)]
-    if not all(map(_fits_a_kernel, [*loop.state, *given])) or not all(t and extents.known(*t.shape) and all(t.shape[:-1]) for t in types):
+    if not all(map(_fits_a_kernel, [*loop.state, *given])) or not all(
+        t and extents.known(*t.shape) and all(t.shape[:-1]) for t in types
+    ):
         return None
     variables = list(map(graphs.variable_like, [*loop.state, *given]))
     state, inside = variables[: len(loop.state)], iter(variables[len(loop.state) + 1 :])
@@ -112,7 +197,13 @@ def _as_one_kernel(loop: Loop, target: Any) -> list[Graph] | None:
                 return None
             stages[node] = stage
     steps = tir.Var("steps", "int64") if loop.steps is None else loop.steps
-    whole = kernels.Loop(placeholders[: len(state)], placeholders[len(state) :], [stages[x] for x in results], steps, 1 if loop.stops else None)
+    whole = kernels.Loop(
+        placeholders[: len(state)],
+        placeholders[len(state) :],
+        [stages[x] for x in results],
+        steps,
+        1 if loop.stops else None,
+    )
     shapes = [wrap(x).type for x in loop.state] + [replace(wrap(x).type, shape=wrap(x).shape[:-1]) for x in loop.rows]
     return host.loops.call_kernel(whole.kernel, [loop.count, *loop.state, *given], shapes, target)
 

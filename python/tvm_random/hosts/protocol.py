@@ -55,8 +55,10 @@ class Graphs(Protocol):
     def stays_with_its_user(self, node: Graph) -> bool:
         """Whether it is part of a call, and not worth computing apart from it."""
 
-    def captured(self, trace: Callable[[], list[Graph]], variables: Sequence[Graph], marked: list[Graph]) -> list[Graph]:
-        """What `trace` gives, as nested expressions of the variables. Any of `marked` that is rebuilt is added to it."""
+    def captured(
+        self, trace: Callable[[], list[Graph]], variables: Sequence[Graph], marked: list[Graph]
+    ) -> list[Graph]:
+        """What `trace` gives, as nested expressions of the variables. It adds to `marked` what those become."""
 
     def stock_gradient(self, node: Graph, grad: Graph) -> Any:
         """Pairs of an operand and its gradient, by the host's own rule. None if it has none."""
@@ -88,7 +90,9 @@ class Loops(Protocol):
     def call_kernel(self, body: Callable[..., Any], tensors: list[Graph], types: list[Type], target: Any) -> Any:
         """The results of the kernel that `body(inputs, outputs, target)` gives, or None if that gives none."""
 
-    def repeat(self, count: Any, step: Callable[..., list[Graph]], outside: list[Graph], state: list[Graph], flag: int | None) -> list[Graph]:
+    def repeat(
+        self, count: Any, step: Callable[..., list[Graph]], outside: list[Graph], state: list[Graph], flag: int | None
+    ) -> list[Graph]:
         """The state after `count` times `step(outside, state)`. It stops early if `state[flag]` is false."""
 
 

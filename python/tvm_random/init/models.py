@@ -12,11 +12,11 @@ import tvm
 
 from ..compiler import as_module
 from ..core.op import Graph
+from ..eager.jit import jit
 from ..hosts import host
 from ..ops.apply import dtype_name
 from ..ops.keys import fold_in, key_input, threefry_key
 from ..rng import name_number
-from ..tracing import jit
 from ..typing import Seed, Target
 from .weights import Initialiser, Rows, constant, fixed_sizes, kaiming_uniform
 

@@ -13,8 +13,8 @@ from topi_kernels._tvm import unaligned
 
 from ..compiler import as_target
 from ..core.arrays import compact
+from ..eager.jit import jit
 from ..hosts import host
-from ..tracing import jit
 
 
 def on_arrays(function: Any, target: Any) -> Callable[..., np.ndarray]:

@@ -169,10 +169,17 @@ def added(builder: Any, mod: Any) -> Any:
     """Adds the module's functions under new names, as private ones. Returns the name of `main`."""
     names = {}
     for name, function in mod.functions_items():
-        names[name] = builder.add_func(function.without_attr("global_symbol").with_attr("copy", len(builder.get().functions)), name.name_hint + "_called")
+        names[name] = builder.add_func(
+            function.without_attr("global_symbol").with_attr("copy", len(builder.get().functions)),
+            name.name_hint + "_called",
+        )
     for name, function in mod.functions_items():
-        renamed = tvm_ffi.structural_map(function.without_attr("global_symbol"), [(tvm.ir.GlobalVar, lambda x: names.get(x, x))])
-        builder.update_func(names[name], relax.utils.copy_with_new_vars(renamed) if isinstance(function, relax.Function) else renamed)
+        renamed = tvm_ffi.structural_map(
+            function.without_attr("global_symbol"), [(tvm.ir.GlobalVar, lambda x: names.get(x, x))]
+        )
+        builder.update_func(
+            names[name], relax.utils.copy_with_new_vars(renamed) if isinstance(function, relax.Function) else renamed
+        )
     return names[mod.get_global_var("main")]
 
 
@@ -183,7 +190,9 @@ def called(mod: Any, arguments: list[Graph]) -> tuple[Graph, dict[Graph, Graph]]
     pairs = (pair for a, b in types if a and b for pair in zip(a.shape, b.shape, strict=True))
     sizes = {own: given for own, given in pairs if isinstance(own, _tvm.tir.Var)}
     bindings = rewriting.bindings_of(main)
-    is_plain = all(isinstance(b, relax.VarBinding) and not isinstance(b.value, (relax.If, relax.Function)) for b in bindings)
+    is_plain = all(
+        isinstance(b, relax.VarBinding) and not isinstance(b.value, (relax.If, relax.Function)) for b in bindings
+    )
     if is_plain and main.is_pure and len(mod.functions) == 1:
         main = main.bind_symbolic_vars(sizes) if sizes else main
         [result] = _inlined([main.body.body], {b.var: b.value for b in rewriting.bindings_of(main)}, {})

@@ -62,7 +62,9 @@ def _legalize(builder: Any, call: Graph) -> Graph:
     inner, mod = relax.Call(call.op, [tensors.get(x, x) for x in call.args]), builder.get()
     draft = relax.Function(list(tensors.values()), inner, call.ty)
     sizes = relax.ShapeExpr(list(relax.analysis.free_symbolic_vars(draft)))
-    main = _function([relax.Var("sizes", sizes.ty), *tensors.values()], inner, call.ty).with_attr("global_symbol", "main")
+    main = _function([relax.Var("sizes", sizes.ty), *tensors.values()], inner, call.ty).with_attr(
+        "global_symbol", "main"
+    )
     others = {name: f.without_attr("global_symbol") for name, f in mod.functions_items() if name.name_hint != "main"}
     alone = relax.transform.DeadCodeElimination()(tvm.IRModule({**others, "main": main}))
     return relax.Call(added(builder, relax.transform.LegalizeOps()(expanded(alone, None))), [sizes, *tensors])
@@ -88,7 +90,9 @@ def expanded(mod: Any, target: Any, **options: Any) -> Any:
         return results and relax.Tuple([bound(builder, unwrap(x)) for x in results])
 
     changes = [True]
-    while any(changes) and any(parse(b.value) for f in mod.functions.values() if isinstance(f, relax.Function) for b in bindings_of(f)):
+    while any(changes) and any(
+        parse(b.value) for f in mod.functions.values() if isinstance(f, relax.Function) for b in bindings_of(f)
+    ):
         changes.clear()
         mod = rewrite_calls("ExpandLoops", {_NAME.removeprefix("relax."): rule})(mod)
     return mod
@@ -107,7 +111,9 @@ def as_size(op: str, name: str, count: Any) -> Any:
     if not is_graph(count) or constant_value(count) is not None:
         return count
     if (builder := relax.BlockBuilder.current()) is None:
-        raise ValueError(f"{op}: a tensor for {name} needs a new size, so call it inside jit or a BlockBuilder's function.")
+        raise ValueError(
+            f"{op}: a tensor for {name} needs a new size, so call it inside jit or a BlockBuilder's function."
+        )
     count, size = bound(builder, unwrap(count)), tirx.Var("count", "int64")
     if count.ty.ndim or "int" not in str(count.ty.dtype.dtype):
         raise TypeError(f"{op}: {name} must be an int or an integer scalar, got {count.ty}.")
@@ -136,7 +142,11 @@ def _function(parameters: list[Graph], body: Graph, result: Any) -> Any:
 
 
 def repeat(
-    count: Any, step: Callable[[list[Graph], list[Graph]], list[Graph]], outside: list[Graph], state: list[Graph], flag: int | None
+    count: Any,
+    step: Callable[[list[Graph], list[Graph]], list[Graph]],
+    outside: list[Graph],
+    state: list[Graph],
+    flag: int | None,
 ) -> list[Graph]:
     """The function halves its range. The virtual machine recurses on the C++ stack, and so goes log n deep."""
     builder, length = relax.BlockBuilder.current(), tirx.Var("length", "int64")
@@ -149,16 +159,23 @@ def repeat(
     inner._begin_dataflow_block()
     results = inner.bound(relax.Tuple(step([passed.get(x, x) for x in outside], carried)))
     pairs = zip(results.fields, carried, strict=True)
-    output = inner.emit_output(relax.Tuple([x if _tvm.equal(x.ty, to.ty) else inner.match_cast(x, to.ty) for x, to in pairs]))
+    output = inner.emit_output(
+        relax.Tuple([x if _tvm.equal(x.ty, to.ty) else inner.match_cast(x, to.ty) for x, to in pairs])
+    )
     one_step = relax.SeqExpr([inner._end_block()], output)
 
     draft = relax.Function(tensors, one_step, result)
-    named = {*relax.analysis.free_symbolic_vars(draft), *(n for x in tensors for n in relax.analysis.tir_vars_in_type(x.ty))}
+    named = {
+        *relax.analysis.free_symbolic_vars(draft),
+        *(n for x in tensors for n in relax.analysis.tir_vars_in_type(x.ty)),
+    }
     sizes = sorted(named, key=lambda size: size.name)
     parameters = [relax.Var("range", relax.ShapeType([length, *sizes])), *tensors]
     # A function of its own, since FuseOps does not look into a branch.
     once = builder.add_func(_function(parameters, one_step, result), "step")
-    again = builder.add_func(_function(parameters, once(*parameters), result).with_attr("copy", len(builder.get().functions)), "loop")
+    again = builder.add_func(
+        _function(parameters, once(*parameters), result).with_attr("copy", len(builder.get().functions)), "loop"
+    )
 
     def run(steps: Any, arguments: Sequence[Graph]) -> list[Graph]:
         whole = relax.Call(again, [relax.ShapeExpr([extents.expr(steps), *sizes]), *arguments])

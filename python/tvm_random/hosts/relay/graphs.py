@@ -63,7 +63,9 @@ def our_call(node: Graph) -> tuple[Call, dict[str, Graph]] | None:
     if not op_name(node) or not (parsed := parse(node)):
         return None
     call = as_call(parsed[0], node.attrs.mode, list(map(inferred, node.args)), from_relay)
-    return call, {name: x.args[0] if is_fenced(call.op, name) else x for name, x in parsed[2].items() if name in call.types}
+    return call, {
+        name: x.args[0] if is_fenced(call.op, name) else x for name, x in parsed[2].items() if name in call.types
+    }
 
 
 def captured(trace: Callable[[], list[Graph]], variables: Sequence[Graph], marked: list[Graph]) -> list[Graph]:
@@ -76,7 +78,11 @@ def stock_gradient(node: Graph, grad: Graph) -> list[tuple[Graph, Graph]] | None
 
 
 def as_stage(node: Graph, stages: dict[Graph, Tensor]) -> Tensor | None:
-    tensors = [stages[x] for argument in node.args for x in (argument.fields if isinstance(argument, relay.Tuple) else [argument])]
+    tensors = [
+        stages[x]
+        for argument in node.args
+        for x in (argument.fields if isinstance(argument, relay.Tuple) else [argument])
+    ]
     compute = node.op.get_attr("FTVMCompute")
     return compute and compute(node.attrs, tensors, inferred(node))[0]
 
@@ -95,7 +101,9 @@ def called(mod: Any, arguments: list[Graph]) -> tuple[Graph, dict[Graph, Graph]]
     for name in postorder([mod.get_global_var("main")], callees, hash):
         own, mutator = relay.var(name.name_hint), relay.ExprMutator()
         nodes = rewriting.nodes_of(mod[name])
-        if set(callees(name)) - {name, *local} or any(isinstance(node, (relay.Match, relay.Constructor)) for node in nodes):
+        if set(callees(name)) - {name, *local} or any(
+            isinstance(node, (relay.Match, relay.Constructor)) for node in nodes
+        ):
             raise ValueError(f"call: {name.name_hint} uses algebraic types or mutual recursion. Use tr.compile for it.")
         mutator.memo_map |= {**local, name: own}
         function = [mutator.visit(node) for node in nodes][-1]

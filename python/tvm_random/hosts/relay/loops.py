@@ -45,10 +45,17 @@ def _type(types: Any, attrs: Any) -> Any:
     return relay.TupleType([relay.TensorType(shape, x.dtype) for shape, x in zip(shapes, state + rows, strict=True)])
 
 
-def _with_types(operands: Graph, found: Any, compute: Callable[[list[Graph]], list[Graph]]) -> Graph:
+def _with_types(operands: Graph, found: Any, compute: Callable[[list[Graph]], Any]) -> Graph:
     """Relay's passes hand over operands without their types, so `compute` is given variables that have them."""
-    given = operands.fields if isinstance(operands, relay.Tuple) else [relay.TupleGetItem(operands, n) for n in range(len(found.fields))]
-    variables = [x if isinstance(x, (relay.Constant, relay.GlobalVar)) else relay.var("operand", t) for x, t in zip(given, found.fields, strict=True)]
+    given = (
+        operands.fields
+        if isinstance(operands, relay.Tuple)
+        else [relay.TupleGetItem(operands, n) for n in range(len(found.fields))]
+    )
+    variables = [
+        x if isinstance(x, (relay.Constant, relay.GlobalVar)) else relay.var("operand", t)
+        for x, t in zip(given, found.fields, strict=True)
+    ]
     results = compute(variables)
     values = {variable: x for variable, x in zip(variables, given, strict=True) if isinstance(variable, relay.Var)}
     return results and relay.bind(relay.Tuple(list(map(unwrap, results))), values)
@@ -63,7 +70,11 @@ def _gradient(call: Graph, grad: Graph) -> list[Graph]:
         found = gradient(call.attrs.mode, tensors, grads, [constant_value(x) is None for x in tensors])
         return [relay.zeros_like(x) if g is None else g for x, g in zip(tensors, found, strict=True)]
 
-    parts = [relay.TupleGetItem(x, n) for x, found in ((call.args[0], operands), (grad, results)) for n in range(len(found.fields))]
+    parts = [
+        relay.TupleGetItem(x, n)
+        for x, found in ((call.args[0], operands), (grad, results))
+        for n in range(len(found.fields))
+    ]
     return [_with_types(relay.Tuple(parts), relay.TupleType([*operands.fields, *results.fields]), compute)]
 
 
@@ -72,7 +83,9 @@ def _kernel_stage(name: str, tensors: Any, _: Any, target: Any) -> Any:
     inputs = [_tvm.new_buffer(x.shape, str(x.dtype), "data") for x in tensors]
     outputs = [_tvm.new_buffer(to_relay(found).shape, found.dtype, "out") for found in types]
     statement = body(inputs, outputs, target)
-    stages = te.extern([x.shape for x in outputs], list(tensors), lambda *_: statement, "loop", in_buffers=inputs, out_buffers=outputs)
+    stages = te.extern(
+        [x.shape for x in outputs], list(tensors), lambda *_: statement, "loop", in_buffers=inputs, out_buffers=outputs
+    )
     return stages if outputs[1:] else [stages]
 
 
@@ -104,7 +117,9 @@ def expanded(mod: Any, target: Any, **options: Any) -> Any:
     def rule(call: Graph, rebuilt: Graph) -> Graph | None:
         if op_name(call) != PREFIX + "repeat":
             return None
-        result = _with_types(rebuilt.args[0], call.args[0].checked_type, lambda xs: _expand(call.attrs.mode, xs, target, **options))  # type: ignore[arg-type, return-value]
+        result = _with_types(
+            rebuilt.args[0], call.args[0].checked_type, lambda xs: _expand(call.attrs.mode, xs, target, **options)
+        )
         changes.append(result is not None)
         return result
 
@@ -135,7 +150,11 @@ def call_kernel(body: Callable[..., Any], tensors: list[Graph], types: list[Type
 
 
 def repeat(
-    count: Any, step: Callable[[list[Graph], list[Graph]], list[Graph]], outside: list[Graph], state: list[Graph], flag: int | None
+    count: Any,
+    step: Callable[[list[Graph], list[Graph]], list[Graph]],
+    outside: list[Graph],
+    state: list[Graph],
+    flag: int | None,
 ) -> list[Graph]:
     """The function halves its range, so that it holds log n frames and states at a time."""
     passed = {x: variable_like(x) for x in outside if not isinstance(x, (relay.Constant, relay.GlobalVar))}

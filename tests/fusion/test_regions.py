@@ -212,6 +212,6 @@ print(tr.jit(lambda key: op.sum(tr.normal(key, (3001, 999), "float64")[1]))(KEY)
 def test_a_sum_is_the_same_for_any_number_of_threads():
     def total(threads):
         environment = os.environ | {"TVM_NUM_THREADS": str(threads)}
-        return subprocess.check_output([sys.executable, "-c", THREADS], env=environment, cwd=Path(__file__).parent)
+        return subprocess.check_output([sys.executable, "-c", THREADS], env=environment, cwd=Path(__file__).parents[1])
 
     assert total(1) == total(3)

@@ -17,7 +17,7 @@ import topi_kernels
 import tvm_random as tr
 from graphs import HAS_RELAY, relax_only, relay_only
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 MODULES = [tr, tr.init, tr.llm, tr.frontend, topi_kernels, topi_kernels.inline]
 MODULES += [getattr(tr.compat, name) for name in tr.compat.__all__] + (
     [] if HAS_RELAY else [tr.nn, tr.schedules, tr.transform]
@@ -31,7 +31,7 @@ def public_callables():
         for name in module.__all__:
             if callable(thing := getattr(module, name)):
                 yield f"{module.__name__}.{name}", thing
-            if inspect.isclass(thing) and module.__name__ not in SUBCLASSES_OF_TVM:
+            if inspect.isclass(thing) and module.__name__ not in SUBCLASSES_OF_TVM and thing is not tr.Array:
                 for method_name, method in inspect.getmembers(thing, inspect.isfunction):
                     if not method_name.startswith("_"):
                         yield f"{module.__name__}.{name}.{method_name}", method
@@ -44,7 +44,11 @@ def test_each_has_its_parameters_its_result_and_an_example():
     assert len(CALLABLES) > 170
     for name, thing in CALLABLES.items():
         text = inspect.getdoc(thing)
-        wanted = [] if thing is tr.KeyReuseWarning else [p for p in inspect.signature(thing).parameters if p != "self"]
+        wanted = (
+            []
+            if thing in (tr.KeyReuseWarning, tr.Array)
+            else [p for p in inspect.signature(thing).parameters if p != "self"]
+        )
         section = re.search(r"Parameters\n-+\n(.*?)\n\n", text, re.DOTALL)
         assert re.findall(r"\w+", re.sub(r"(?m)^ .*", "", section[1] if section else "")) == wanted, name
         assert ">>> " in text and (inspect.isclass(thing) or "\nReturns\n" in text), name

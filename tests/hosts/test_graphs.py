@@ -76,7 +76,7 @@ def test_the_stored_form_of_release_0_1_still_opens():
 
 
 def test_operators_keep_the_names_and_operands_that_graphs_store(request):
-    stored = (request.path.parent / "operators.txt").read_text().splitlines()
+    stored = (request.path.parents[1] / "operators.txt").read_text().splitlines()
     assert [" ".join([name, *OPS[name].operands]) for name in sorted(OPS)] == stored
 
 

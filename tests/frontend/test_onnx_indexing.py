@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from test_onnx import model, node, value
 
 import tvm_random as tr
 from graphs import HAS_RELAY, KEY, built, relax_only, relay_only, same
-from test_onnx import model, node, value
 
 ReferenceEvaluator = pytest.importorskip("onnx.reference").ReferenceEvaluator
 

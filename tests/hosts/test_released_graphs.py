@@ -12,7 +12,7 @@ import tvm
 
 from graphs import HAS_RELAY, KEY, built, same
 
-FOLDER, HOST = Path(__file__).with_name("released"), "relay" if HAS_RELAY else "relax"
+FOLDER, HOST = Path(__file__).parents[1] / "released", "relay" if HAS_RELAY else "relax"
 INPUTS = KEY, np.linspace(0.1, 0.9, 15, dtype="float32").reshape(3, 5), np.array(7, "int32")
 
 

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 from scipy import stats
+from test_gradients import gradient
 
 import tvm_random as tr
-from graphs import KEY, built, like, op, refused, run
-from test_gradients import gradient
+from graphs import KEY, built, like, refused, run
 
 pytestmark = pytest.mark.filterwarnings("error::tvm_random.KeyReuseWarning")
 X, W = np.random.default_rng(0).uniform(0.1, 0.9, (2, 3, 4))
@@ -18,7 +18,9 @@ def by_differences(f, *arrays):
         for at in np.ndindex(x.shape):
             step = np.zeros_like(x)
             step[at] = 1e-6
-            found[n][at] = (f(*arrays[:n], x + step, *arrays[n + 1 :]) - f(*arrays[:n], x - step, *arrays[n + 1 :])) / 2e-6
+            found[n][at] = (
+                f(*arrays[:n], x + step, *arrays[n + 1 :]) - f(*arrays[:n], x - step, *arrays[n + 1 :])
+            ) / 2e-6
     return found
 
 
@@ -39,7 +41,9 @@ def check(fn, *arrays, target=None):
         "x.max(0) + y.prod(1, keepdims=True) + x.mean() * y.std() + x.cumsum(1) + np.log1p(x.min())",
         "(x.T @ y)[1:] + x[0] @ y[1] + np.einsum('ij,kj->ik', x, y)[:, :1] + np.concatenate([x, y], 1)[::-1, ::2]",
         pytest.param("np.sort(x)[[0, 0, 2]] * tr.shuffle(key, y, 1)[1] + op.nn.softmax(x)", marks=pytest.mark.slow),
-        pytest.param("np.tan(x) + np.arcsin(y) * np.arctan(x) + np.sinh(y) / np.arccosh(x + 1)", marks=pytest.mark.slow),
+        pytest.param(
+            "np.tan(x) + np.arcsin(y) * np.arctan(x) + np.sinh(y) / np.arccosh(x + 1)", marks=pytest.mark.slow
+        ),
     ],
 )
 @pytest.mark.slow_on_relay

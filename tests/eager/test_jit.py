@@ -19,8 +19,8 @@ from tvm.target import codegen
 import oracle
 import tvm_random as tr
 from graphs import KEY, const, op, refused, relax_only, same
+from tvm_random.eager.snapshot import snapshot
 from tvm_random.hosts import host
-from tvm_random.snapshot import snapshot
 
 X = np.random.default_rng(0).standard_normal((3, 200), "float32")
 
@@ -50,7 +50,7 @@ def test_any_array_will_do_and_is_left_alone():
 def test_a_repeated_call_takes_the_short_way(monkeypatch):
     f = tr.jit(lambda key: tr.uniform(key, 4)[1])
     first = f(KEY)
-    monkeypatch.delattr(tr.tracing, "_Arguments")
+    monkeypatch.delattr(tr.eager.jit, "_Arguments")
     same(f(KEY), first)
 
 
@@ -169,7 +169,7 @@ def test_the_cache_is_keyed_by_the_graph_and_the_target_and_outlasts_damage(cach
 
 def test_generators_and_loops_run_from_the_cache(cache):
     for _ in range(2):
-        tr.eager._kernel.cache_clear()
+        tr.eager.launch._kernel.cache_clear()
         same(tr.Generator(0).bits(5), oracle.bits(oracle.key(0), (5,)))
         assert tr.jit(lambda key, x: tr.loop(key, 3, lambda key, i, x: x + x, x)[1])(KEY, 1.0) == 8
     assert (len(list(cache[0].iterdir())), cache[1]) == (2, [1])
@@ -243,8 +243,8 @@ def test_an_unwritable_cache_is_passed_over_and_forked_children_exit(cache):
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names an x86 CPU")
 def test_the_target_has_only_what_the_cpu_reports(monkeypatch):
     monkeypatch.setattr(codegen, "llvm_get_system_cpu", lambda: "znver4")
-    reported = {flag for flag in tr.this_cpu._listed_by_linux() if not flag.startswith("avx512")}
-    monkeypatch.setattr(tr.this_cpu, "_listed_by_linux", lambda: reported)
+    reported = {flag for flag in tr.core.this_cpu._listed_by_linux() if not flag.startswith("avx512")}
+    monkeypatch.setattr(tr.core.this_cpu, "_listed_by_linux", lambda: reported)
     target = tr.compiler.as_target(None)
     assert codegen.target_has_features("avx2", target) and not codegen.target_has_features("avx512f", target)
     same(tr.jit(lambda key: tr.bits(key, 999, engine="ars")[1])(KEY), oracle.bits(KEY, (999,), engine="ars"))

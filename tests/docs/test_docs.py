@@ -10,7 +10,7 @@ import pytest
 
 from graphs import HAS_RELAY, relax_only
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"(?:<!-- (relax|relay) -->\n)?```python\n(.*?)```", re.DOTALL)
 

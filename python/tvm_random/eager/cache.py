@@ -15,8 +15,8 @@ import tvm
 
 import topi_kernels
 
-from .core.op import OPS
-from .hosts import host
+from ..core.op import OPS
+from ..hosts import host
 
 _DIGEST_BYTES = 32  # An entry is a shared library, and then its SHA-256.
 _MEGABYTES = 512
@@ -39,7 +39,7 @@ def _capacity() -> float:
 def _compilers() -> str:
     """What tells apart two versions of this package, and two builds of TVM."""
     digest = hashlib.sha256(f"{tvm.__version__} {tvm.target.codegen.llvm_version_major()}".encode())
-    for package in (Path(__file__).parent, Path(topi_kernels.__file__).parent):
+    for package in (Path(__file__).parents[1], Path(topi_kernels.__file__).parent):
         for path in sorted(package.rglob("*.py")):
             digest.update(path.read_bytes())
     builds = sorted((path.name, path.stat().st_size) for path in Path(tvm.__file__).parent.glob("**/libtvm*"))

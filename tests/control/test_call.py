@@ -24,7 +24,9 @@ def with_a_function():
     double, name = module(lambda x: x + x, *like(X))["main"], tvm.ir.GlobalVar("double")
     if HAS_RELAY:
         [x] = like(X)
-        return tvm.IRModule({name: double, "main": op.Function([x], op.TupleGetItem(name(op.TupleGetItem(name(x), 0)), 0))})
+        return tvm.IRModule(
+            {name: double, "main": op.Function([x], op.TupleGetItem(name(op.TupleGetItem(name(x), 0)), 0))}
+        )
     builder = tvm.relax.BlockBuilder()
     name = builder.add_func(double.without_attr("global_symbol"), "double")
     with builder.function("main", x := like(X)):

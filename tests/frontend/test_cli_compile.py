@@ -6,10 +6,10 @@ import sys
 import numpy as np
 import pytest
 import tvm
+from test_onnx import X, model, node, onnx, stream, value
 
 import oracle
 from graphs import HAS_RELAY, KEY, relax_only, same
-from test_onnx import X, model, node, onnx, stream, value
 from tvm_random.cli import main
 
 NOISY = [node("RandomUniformLike", "x", "u"), node("Add", "u w")]

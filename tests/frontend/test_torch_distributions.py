@@ -20,7 +20,7 @@ if not HAS_RELAY:
 else:
     LAWS = {}
 
-MANUAL = (Path(__file__).parents[1] / "docs" / "importing.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs" / "importing.md").read_text()
 UNTRACEABLE = {"VonMises", "Wishart"}
 FIXED_SIZES_ONLY = {"Beta", "Binomial", "Dirichlet", "LKJCholesky"}
 ROWS = 4000

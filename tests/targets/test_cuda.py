@@ -27,7 +27,7 @@ else:
     import gpu_jobs
     import sass
 
-BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
+BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 
 
 @relay_only

@@ -5,11 +5,11 @@ import functools
 import numpy as np
 import pytest
 from scipy.special import log_softmax, softmax
+from test_sampling import NAMES, SETTINGS, distribution, some_logits
 
 import tvm_random as tr
 from fit import has_frequencies
 from graphs import KEY, built, module, refused, run, same, symbol, var
-from test_sampling import NAMES, SETTINGS, distribution, some_logits
 
 pytestmark = pytest.mark.numerical
 RNG = np.random.default_rng(0)

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from test_torch import F, export, imported, torch
 
 import tvm_random as tr
 from graphs import KEY, built, relax_only, same
-from test_torch import F, export, imported, torch
 
 pytestmark = relax_only
 

@@ -15,15 +15,15 @@ from tvm import te
 import topi_kernels
 from topi_kernels._tvm import own_dtype, tir, unaligned
 
+from ..compiler import as_target
+from ..core.arrays import aligned_empty, compact
+from ..core.kinds import DrawOp
+from ..core.op import INTEGERS, OPS, Call, Op, Type
+from ..core.options import decode, encode
+from ..core.roles import Role
+from ..hosts import host
+from ..ops.apply import checked_arguments
 from .cache import cached
-from .compiler import as_target
-from .core.arrays import aligned_empty, compact
-from .core.kinds import DrawOp
-from .core.op import INTEGERS, OPS, Call, Op, Type
-from .core.options import decode, encode
-from .core.roles import Role
-from .hosts import host
-from .ops.apply import checked_arguments
 from .process import PROCESS
 
 Form = tuple[str, str, tuple[str | int, ...]]  # An operand's name, its dtype, and its sizes: numbers or names.

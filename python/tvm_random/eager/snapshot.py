@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import tvm
 
-from .core.arrays import as_numpy
+from ..core.arrays import as_numpy
 
 _EXACT = (type(None), bool, int, str, bytes)
 _BY_IDENTITY = (type, types.ModuleType, types.FunctionType, enum.Enum, np.dtype, tvm.runtime.Object)

@@ -1,4 +1,4 @@
-"""tr.scan and tr.while_loop, as one kernel and in the virtual machine, against Python's loops over the oracle's keys."""
+"""scan and while_loop, as one kernel and in the virtual machine, against Python's loops over the oracle's keys."""
 
 import numpy as np
 import pytest
@@ -106,7 +106,10 @@ def test_thinning_with_run_time_counts_and_a_symbolic_shape(target):
     def graph(key, kept, every, x):
         return tr.scan(key, kept, lambda key, i, x: (y := tr.loop(key, every + 0 * i, walk, x)[1], {"x": y}), x)[2]["x"]
 
-    f = built(module(lambda *given: graph(*map(tr.asarray, given)), *like(KEY, 0, 0), var("x", (symbol(),), "float32")), target)
+    f = built(
+        module(lambda *given: graph(*map(tr.asarray, given)), *like(KEY, 0, 0), var("x", (symbol(),), "float32")),
+        target,
+    )
     x, want = np.zeros(7, "float32"), []
     for outer in oracle.split_many(KEY, 4):
         for key in oracle.split_many(outer, 3):
@@ -146,12 +149,18 @@ def test_a_while_loop_is_not_limited_by_the_stack():
 @pytest.mark.parametrize(
     ("message", "graph"),
     [
-        (r"state\['b'\]\[1\] from float32\[\] into bool", lambda k: tr.loop(k, 2, lambda k, i, s: {"b": (1, i > 0)}, {"b": (1, 2.0)})),
+        (
+            r"state\['b'\]\[1\] from float32\[\] into bool",
+            lambda k: tr.loop(k, 2, lambda k, i, s: {"b": (1, i > 0)}, {"b": (1, 2.0)}),
+        ),
         ("scan: body must return a pair", lambda k: tr.scan(k, 2, lambda k, i, s: s, 1.0)),
         ("scan: an output must be a tensor", lambda k: tr.scan(k, 2, lambda k, i, s: (s, "x"), 1.0)),
         ("scan: a count.* 0 or more", lambda k: tr.scan(k, -2, lambda k, i, s: (s, s), 1.0)),
         ("scan: n must be an int", lambda k: tr.scan(k, k, lambda k, i, s: (s, s), 1.0)),
-        (r"cond must return a bool scalar, got bool\[2\]", lambda k: tr.while_loop(k, lambda s: s < 1, lambda k, i, s: s, np.ones(2))),
+        (
+            r"cond must return a bool scalar, got bool\[2\]",
+            lambda k: tr.while_loop(k, lambda s: s < 1, lambda k, i, s: s, np.ones(2)),
+        ),
         ("while_loop: a count", lambda k: tr.while_loop(k, lambda s: s < 1, lambda k, i, s: s, 1.0, -1)),
     ],
 )

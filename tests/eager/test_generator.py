@@ -10,8 +10,8 @@ import pytest
 import oracle
 import tvm_random as tr
 from graphs import refused, run, same
-from tvm_random import eager
 from tvm_random.compat import cinn, torch_cpu, torch_cuda
+from tvm_random.eager import launch
 from tvm_random.ops import DRAWS
 
 X = np.random.default_rng(0).standard_normal((5, 70), "float32")
@@ -57,11 +57,11 @@ def test_each_draw_gives_the_graphs_values(name):
 def test_sizes_and_parameters_compile_nothing():
     generator = tr.Generator([1, 2])
     generator.normal(3)
-    kernels = eager._kernel.cache_info().currsize
+    kernels = launch._kernel.cache_info().currsize
     for shape, mean, scale in (((), 0, 1), ((4, 300), -2.5, 3), ((0, 2), 1, 0.1), ((70_001,), np.float32(1), 2)):
         keys, got = generator.key, generator.normal(shape, mean=mean, scale=scale)
         np.testing.assert_allclose(got, [mean + scale * oracle.normal(key, shape) for key in keys], atol=4e-5)
-    assert eager._kernel.cache_info().currsize == kernels
+    assert launch._kernel.cache_info().currsize == kernels
 
 
 def test_out():
