@@ -61,13 +61,19 @@ def test_gradients_of_parameters(target, draw):
 
 
 def test_a_gradient_that_is_not_known_is_nan_and_not_zero():
-    def loss(key, a, b):
-        return tr.shuffle(key, a)[1] * b
+    def loss(key, rate, x):
+        return tr.dropout(key, x, rate)[1]
 
-    mod, gradients = gradient(loss, *like(KEY, X[0], X[1]))
-    by_x, by_factor = gradients(built(mod)(KEY, X[0], X[1]))
-    assert np.isnan(by_x).all()
-    same(by_factor, values(tr.shuffle, X[0]))
+    mod, gradients = gradient(loss, *like(KEY, np.float32(0.5), X[1]))
+    by_rate, by_x = gradients(built(mod)(KEY, np.float32(0.5), X[1]))
+    assert np.isnan(by_rate)
+    same(by_x, oracle.dropout(KEY, np.ones_like(X[1]), 0.5))
+
+
+def test_the_gradient_of_a_shuffle_undoes_it():
+    mod, gradients = gradient(lambda key, x: tr.shuffle(key, x, 1)[1] * const(X), *like(KEY, X))
+    assert tr.check_keys(mod) == []
+    same(values(tr.shuffle, gradients(built(mod)(KEY, X))[0], 1), X)
 
 
 def at_a_fixed_quantile(law, y, parameters, name):

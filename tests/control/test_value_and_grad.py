@@ -6,7 +6,7 @@ from scipy import stats
 from test_gradients import gradient
 
 import tvm_random as tr
-from graphs import KEY, built, like, refused, run
+from graphs import KEY, built, like, op, refused, run
 
 pytestmark = pytest.mark.filterwarnings("error::tvm_random.KeyReuseWarning")
 X, W = np.random.default_rng(0).uniform(0.1, 0.9, (2, 3, 4))
@@ -48,7 +48,7 @@ def check(fn, *arrays, target=None):
 )
 @pytest.mark.slow_on_relay
 def test_operators(text):
-    check(eval(f"lambda key, x, y: (({text}) * W).sum()"), X, W[::-1].copy())
+    check(eval(f"lambda key, x, y: (({text}) * W).sum()", {"np": np, "op": op, "tr": tr, "W": W}), X, W[::-1].copy())
 
 
 def diffusion(key, start, rate, noise, count=6):

@@ -48,10 +48,10 @@ def test_quickstart(tmp_path):
     [
         "01_keys",
         "02_porting_seeds",
-        pytest.param("03_training", marks=relax_only),
+        "03_training",
         pytest.param("04_text_generation", marks=[relax_only, pytest.mark.download]),
         pytest.param("05_imported_models", marks=relax_only),
-        pytest.param("06_monte_carlo", marks=relax_only),
+        "06_monte_carlo",
         pytest.param("07_speech", marks=[relax_only, pytest.mark.download]),
     ],
 )

@@ -128,7 +128,7 @@ def test_a_sequence_of_keys_is_still_a_batch():
     f = tr.jit(lambda keys: traced.append(1) or tr.uniform(keys, 3)[1])
     for keys in ([KEY, KEY], *[(KEY, KEY)] * 3):
         same(f(keys), np.stack([oracle.uniform(KEY, (3,))] * 2))
-    assert len(traced) == 2  # Once as an array, and once as a tuple, which failed.
+    assert len(traced) == 2  # Once as an array, and once as a tuple.
 
 
 @pytest.mark.slow
@@ -172,7 +172,7 @@ def test_generators_and_loops_run_from_the_cache(cache):
         tr.eager.launch._kernel.cache_clear()
         same(tr.Generator(0).bits(5), oracle.bits(oracle.key(0), (5,)))
         assert tr.jit(lambda key, x: tr.loop(key, 3, lambda key, i, x: x + x, x)[1])(KEY, 1.0) == 8
-    assert (len(list(cache[0].iterdir())), cache[1]) == (2, [1])
+    assert (len(list(cache[0].iterdir())), cache[1]) == (2, [1, 1])
 
 
 def test_the_cache_is_bounded_and_can_be_off_or_unusable(cache, monkeypatch):

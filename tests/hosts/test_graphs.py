@@ -263,7 +263,7 @@ def test_more_than_2_to_the_32_elements():
 @pytest.mark.parametrize("test", [bool, lambda x: not x, lambda x: x == 0, lambda x: op.logical_not(x) and 1])
 def test_python_cannot_branch_on_a_tensor(test):
     f = tr.jit(lambda key, x, training: tr.dropout(key, x, 0.5)[1] if test(training) else x)
-    with pytest.raises(ValueError, match="jit: a tensor of the graph has no value"):
+    with pytest.raises(ValueError, match=r"has no value while its graph is built|Cannot use and / or / not"):
         f(KEY, X, training=False)
 
 

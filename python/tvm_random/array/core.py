@@ -6,7 +6,6 @@ import inspect
 import math
 import operator
 from collections.abc import Callable, Iterator
-from contextvars import ContextVar
 from functools import cached_property
 from typing import Any, NoReturn, TypeVar
 
@@ -23,7 +22,6 @@ from ..hosts import host
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}  # By NumPy's function, or by a ufunc and the name of its method.
-TRACING = ContextVar("tracing", default=False)  # While it is set, every draw gives Arrays.
 
 
 def implements(*originals: Any) -> Callable[[Function], Function]:
@@ -34,9 +32,9 @@ def implements(*originals: Any) -> Callable[[Function], Function]:
     return record
 
 
-def _arrays_in(arguments: Any) -> list[Array]:
+def arrays_in(arguments: Any) -> list[Array]:
     if isinstance(arguments, (tuple, list)):
-        return [x for part in arguments for x in _arrays_in(part)]
+        return [x for part in arguments for x in arrays_in(part)]
     return [arguments] if isinstance(arguments, Array) else []
 
 
@@ -58,7 +56,7 @@ def dispatch(name: str, key: Any, original: Callable[..., Any], *args: Any, **kw
     except TypeError as error:
         raise TypeError(f"{name}: its version for a tr.Array {error}. It takes {_parameters(key)}.") from None
     # TVM's operators often fail on empty tensors. But then the values are known, or there are none.
-    arrays = _arrays_in([args, list(kwargs.values())])
+    arrays = arrays_in([args, list(kwargs.values())])
     if all(extents.known(*x.type.shape) for x in arrays) and any(empty := [x.size == 0 for x in arrays]):
         with np.errstate(all="ignore"):
             result = original(*_zeros_for(args), **{option: _zeros_for(x) for option, x in kwargs.items()})
@@ -76,7 +74,8 @@ def _operator(ufunc: Any, *, swap: bool = False) -> Callable[..., Array]:
         if any(x is None or isinstance(x, str) for x in other):
             return NotImplemented
         operands = (*other, self) if swap else (self, *other)
-        result = ufunc(*operands)
+        is_square = ufunc is np.power and type(operands[1]) is int and operands[1] == 2  # Of bools, that gives int8.
+        result = np.square(self) if is_square else ufunc(*operands)
         stays_weak = all(isinstance(x, Weak) or type(x) in (int, float) for x in operands) and result.dtype != bool
         return wrap(result, Weak) if stays_weak else result
 
@@ -308,7 +307,7 @@ def operand(x: Any) -> Any:
     """An Array, or else a Python number or a NumPy array."""
     if isinstance(x, Array) or type(x) in (bool, int, float):
         return x
-    if isinstance(x, (tuple, list)) and _arrays_in(x):
+    if isinstance(x, (tuple, list)) and arrays_in(x):
         return np.stack([asarray(part) for part in x])
     x = host.unwrap(x)
     if is_expr(x):

@@ -17,7 +17,8 @@ from .shapes import along, concatenate, fixed_size
 
 
 def _axes(a: Array, axis: Any) -> list[int]:
-    return list(range(a.ndim) if axis is None else sorted(normalize_axis_tuple(axis, a.ndim)))
+    """NumPy lets a scalar be reduced along a first axis."""
+    return list(range(a.ndim) if axis is None or (not a.ndim and axis in (0, -1)) else sorted(normalize_axis_tuple(axis, a.ndim)))
 
 
 def _reduced(name: str, a: Array, axis: Any, keepdims: bool) -> Array:
@@ -41,7 +42,7 @@ def _extreme(name: str, a: Array, axis: Any = None, *, keepdims: bool = False, i
 
 
 def _place_of(name: str, a: Array, axis: int | None = None, *, keepdims: bool = False) -> Array:
-    if axis is None:
+    if axis is None or not a.ndim:
         return _place_of(name, a.ravel(), 0).reshape([1] * a.ndim * keepdims)
     return stock(name, a, normalize_axis_index(axis, a.ndim), keepdims=bool(keepdims)).astype("int64")
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from ..core.op import Graph
+from ..core.op import TRACING, Graph
 from ..hosts import host
-from .core import TRACING, Array, wrap
+from .core import Array, wrap
 
 
 class _Arrays(host.Tuple):  # type: ignore[name-defined]

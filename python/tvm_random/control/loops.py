@@ -10,10 +10,10 @@ import numpy as np
 from topi_kernels import extents
 from topi_kernels.streams import keys
 
-from ..array import TRACING, Array, Weak, asarray, like, wrap
+from ..array import Array, Weak, asarray, like, wrap
 from ..core import roles
 from ..core.kinds import KeyOp
-from ..core.op import INTEGERS, Graph
+from ..core.op import INTEGERS, TRACING, Graph
 from ..hosts import host
 from ..ops.apply import apply, checked_arguments, dimensions
 from ..ops.keys import next_key

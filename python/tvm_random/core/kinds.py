@@ -72,7 +72,7 @@ class DrawOp(Op):
 
     def gradient(self, call: Call, arguments: dict[str, Graph], grad: Graph) -> dict[str, Graph | None]:
         if self.derivative:
-            return self.derivative(call, arguments, grad)
+            return {**dict.fromkeys(self.parameters), **self.derivative(call, arguments, grad)}
         return dict.fromkeys(self.parameters) if call.options.get("dtype") in FLOATS else {}
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, Literal, NoReturn, TypeAlias
@@ -29,6 +30,7 @@ DTYPES = (*FLOATS, *INTEGERS, "bool")
 MOST_ELEMENTS = 2**44  # What one GPU launch can cover.
 NEGATIVE_SIZE = "a count, or a dimension of shape, must be 0 or more, but a run-time one is negative."
 
+TRACING = ContextVar("tracing", default=False)  # Whether a function that takes Arrays is being traced.
 OPS: dict[str, Op] = {}
 _REGISTRARS: list[Callable[[Op], None]] = []
 # Graphs store these beside an operator's own constants.

@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 import tvm
 
-from ..array import TRACING, Array, Weak, wrap
+from ..array import Array, Weak, wrap
 from ..compiler import as_target, warn_of_reuse
 from ..control import call
 from ..control.trees import Rebuild, flatten, tuple_like
 from ..core.arrays import NARROW_FLOATS, as_numpy, compact
-from ..core.op import Graph
+from ..core.op import TRACING, Graph
 from ..hosts import host
 from ..ops.apply import INTEGER_LISTS, exact_array
 from ..typing import Target

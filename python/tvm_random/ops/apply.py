@@ -14,7 +14,7 @@ import numpy as np
 from topi_kernels._tvm import is_expr, tir
 from topi_kernels.extents import extent
 
-from ..array import like
+from ..array import arrays_in, asarray, like
 from ..core.arrays import refuse_masked
 from ..core.op import Call, Graph, KeyType, Op
 from ..core.options import is_name
@@ -79,7 +79,7 @@ def _plain(call: Call, name: str, value: Any) -> Any:
 
 def _operand(call: Call, name: str, given: Any) -> dict[str, Graph]:
     """Files a number under the options, and returns anything else as a tensor."""
-    given = host.unwrap(given)
+    given = host.unwrap(asarray(given) if isinstance(given, (list, tuple)) and arrays_in(given) else given)
     if isinstance(given, (tir.IntImm, tir.FloatImm)):
         given = given.value
     role = call.op.operands[name].role

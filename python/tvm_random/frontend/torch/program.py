@@ -23,7 +23,7 @@ from ..errors import UnsupportedModel, blaming, host_importer
 from ..stream import Stream
 from ..symbols import as_operand, bind, checked
 from . import mending
-from .eager.launch import Eager, check_imitated
+from .eager import Eager, check_imitated
 from .graph import (
     NAME,
     add_key,

@@ -39,6 +39,14 @@ def _keep_float8_apart(function: Any, *_: Any) -> Any:
     return function.with_attr("op_pattern", OPAQUE) if narrow else function
 
 
+@tvm.tirx.transform.prim_func_pass(opt_level=0, name="tvm_random.KeepCompoundSizesApart")
+def _keep_compound_sizes_apart(function: Any, *_: Any) -> Any:
+    """For the functions that a module comes with. FuseTIR fails if one has `1 + n` where its neighbour has `n + 1`."""
+    sizes = [size for parameter in function.params for size in getattr(parameter, "shape", ())]
+    is_plain = all(isinstance(size, (tvm.tirx.IntImm, tvm.tirx.Var)) for size in sizes)
+    return function if is_plain or "op_pattern" in function.attrs else function.with_attr("op_pattern", OPAQUE)
+
+
 def _backend(target: Any) -> Any:
     return (cuda if target.kind.name == "cuda" else gpu_generic if "gpu" in target.keys else cpu_generic).pipeline
 
@@ -49,6 +57,7 @@ def lower(target: Any, *, tunable: bool) -> Any:
     views = transform.RewriteDataflowReshape()  # Before our forms, on whose symbolic sizes its analysis can fail.
     on_the_web = target.kind.name == "webgpu"
     passes = [
+        _keep_compound_sizes_apart,
         expand_loops(target),
         *([rewrite_for_the_web] if on_the_web else []),
         transform.CanonicalizeBindings(),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import tvm
@@ -9,6 +10,7 @@ from tvm import relay
 from tvm.relay.op._tensor import elemwise_shape_func
 from tvm.relay.quantize import QAnnotateKind, _calibrate
 
+from ...core.op import TRACING
 from .ops import parse
 from .rewriting import nodes_of, op_name
 
@@ -17,6 +19,19 @@ def patch_tvm() -> None:
     _complete_shape_functions()
     _keep_erf_in_float64()
     _explain_drawn_weights()
+    _refuse_tests_of_conditions()
+
+
+def _refuse_tests_of_conditions() -> None:
+    """Python takes any of Relay's expressions for true, and so `if relay.sum(x) > y` would always pass."""
+    conditions = re.compile("(not_)?equal|(less|greater)(_equal)?|logical_.*|any|all|is(nan|inf|finite)")
+
+    def is_true(call: Any) -> bool:
+        if TRACING.get() and conditions.fullmatch(op_name(call)):
+            raise ValueError(f"{op_name(call)} has no value while its graph is built. Choose with np.where.")
+        return True
+
+    relay.Call.__bool__ = is_true
 
 
 def _explain_drawn_weights() -> None:
