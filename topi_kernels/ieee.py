@@ -54,8 +54,28 @@ _EXTREMES = {
     node: _intrinsic(name, default=partial(_c_extreme, beats), llvm=partial(_llvm_extreme, node))
     for node, name, beats in ((tir.Max, "maximum", tir.GT), (tir.Min, "minimum", tir.LT))
 }
-INTRINSICS = {f"tvm_random_{name}" for name in ("opaque", "unequal", "maximum", "minimum", "add", "sub", "mul")}
+INTRINSICS = {
+    f"tvm_random_{name}" for name in ("opaque", "not_finite", "unequal", "maximum", "minimum", "add", "sub", "mul")
+}
 _COMPARISONS = (tir.LT, tir.LE, tir.GT, tir.GE, tir.EQ)
+
+
+def _from_bits(call: Expr) -> Expr:
+    """By way of a variable, since WGSL refuses a constant expression that is not finite."""
+    bits, word = int(np.array(call.args[0].value, "float32").view("uint32")), tir.Var("bits", "uint32")
+    number = tir.call_intrin("float32", f"{_tvm.PREFIX}.reinterpret", word)
+    return tir.Let(word, tir.const(bits, "uint32"), tir.Cast(_tvm.dtype_of(call), number))
+
+
+# TVM prints infinity and NaN as names that some of its source languages lack.
+_NOT_FINITE = _intrinsic("not_finite", default=_from_bits, llvm=lambda call: call.args[0])
+
+
+def _printable(x: Expr) -> Expr:
+    dtype = _tvm.dtype_of(x)
+    if math.isfinite(x.value) or dtype not in LARGEST:
+        return x
+    return tir.Cast(dtype, _NOT_FINITE("float32", tir.FloatImm("float32", x.value)))
 
 
 def _opaque(x: Expr) -> Expr:
@@ -104,7 +124,7 @@ def _strict(node: Expr) -> Expr:
 def strict(code: Expr | Stmt) -> Expr | Stmt:
     """The code with IEEE's rules for floats, and integers that wrap. Schedule it first: no schedule knows these."""
     kinds = (*_EXTREMES, *_COMPARISONS, tir.NE, tir.Add, tir.Sub, tir.Mul, tir.Div, tir.Cast)
-    return _tvm.rewrite_nodes(code, dict.fromkeys(kinds, _strict))
+    return _tvm.rewrite_nodes(code, {**dict.fromkeys(kinds, _strict), tir.FloatImm: _printable})
 
 
 def _unbounded(x: Expr) -> Expr:

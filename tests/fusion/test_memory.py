@@ -90,7 +90,7 @@ def test_ragged_tiles_under_valgrind(tmp_path):
     link = [
         "cc",
         "-std=gnu11",
-        f"-DLEGACY={int(HAS_RELAY)}",
+        f"-DHAS_RELAY={int(HAS_RELAY)}",
         "-Wl,--unresolved-symbols=ignore-all,-z,muldefs",
         "-no-pie",
     ]

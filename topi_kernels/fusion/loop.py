@@ -27,7 +27,6 @@ from .reduce import LONGEST_PERIOD, Producer
 
 _FEW = 64  # Elements. A state with more is wide, if its paths are independent.
 _CHUNK = 512  # Paths in a task: a multiple of every engine's period, beside which a step's key costs little.
-_MOST_WIDE = 10  # Tensors. This many chunks of float64 fit in a GPU's shared memory.
 
 
 class _Unsuitable(Exception):
@@ -74,7 +73,7 @@ class _Task(Group):
         super().__init__(dict(zip(map(identity, loop.outside), outside, strict=True)), fill, assume_equal_dims=False)
         self.threads, self.wide, self._outside = threads, wide, set(self._memories)
         self.most = _FEW if wide else 256 if current_machine().gpu else 1 << 14
-        self._windows, self.scope = 0, current().scope
+        self.scope = current().scope
         self.start = (threads.row * _CHUNK).stored()
         self.count = minimum(extents.product(wide or ()) - self.start, _CHUNK).stored()
 
@@ -85,10 +84,11 @@ class _Task(Group):
         shape, dtype = extents.shape_of(tensor), str(tensor.dtype)
         if _size(tensor) <= self.most:
             return replace(Memory.local(_size(tensor), dtype), shape=shape)
-        self._windows += 1
-        if shape != self.wide or (current_machine().gpu and self._windows > _MOST_WIDE):
+        if shape != self.wide:
             raise _Unsuitable
-        return replace(self.threads.array(_CHUNK, dtype), shape=shape, origin=self.start)
+        if current_machine().gpu:  # It stays in the cache. In shared memory, TVM would put barriers inside branches.
+            return Memory.temporary(shape, dtype)
+        return replace(Memory.local(_CHUNK, dtype), shape=shape, origin=self.start)
 
     def keep(self, tensor: Tensor, memory: Memory) -> None:
         self._memories[identity(tensor)] = memory

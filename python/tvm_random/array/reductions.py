@@ -18,7 +18,11 @@ from .shapes import along, concatenate, fixed_size
 
 def _axes(a: Array, axis: Any) -> list[int]:
     """NumPy lets a scalar be reduced along a first axis."""
-    return list(range(a.ndim) if axis is None or (not a.ndim and axis in (0, -1)) else sorted(normalize_axis_tuple(axis, a.ndim)))
+    return list(
+        range(a.ndim)
+        if axis is None or (not a.ndim and axis in (0, -1))
+        else sorted(normalize_axis_tuple(axis, a.ndim))
+    )
 
 
 def _reduced(name: str, a: Array, axis: Any, keepdims: bool) -> Array:

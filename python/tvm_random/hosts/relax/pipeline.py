@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import tvm
+from tvm import tirx
 from tvm.relax import transform
 from tvm.relax.backend import cpu_generic, cuda, gpu_generic
 from tvm.s_tir import dlight, meta_schedule
@@ -32,19 +33,30 @@ def _under(target: Any, name: str, passes: list[Any]) -> Any:
     return run
 
 
-@tvm.tirx.transform.prim_func_pass(opt_level=0, name="tvm_random.KeepFloat8Apart")
+@tirx.transform.prim_func_pass(opt_level=0, name="tvm_random.KeepFloat8Apart")
 def _keep_float8_apart(function: Any, *_: Any) -> Any:
     """TVM rounds to these types only as it stores them, so such an operator must not fuse with any other."""
     narrow = any("float8" in str(getattr(parameter, "dtype", "")) for parameter in function.params[-1:])
     return function.with_attr("op_pattern", OPAQUE) if narrow else function
 
 
-@tvm.tirx.transform.prim_func_pass(opt_level=0, name="tvm_random.KeepCompoundSizesApart")
+@tirx.transform.prim_func_pass(opt_level=0, name="tvm_random.KeepCompoundSizesApart")
 def _keep_compound_sizes_apart(function: Any, *_: Any) -> Any:
     """For the functions that a module comes with. FuseTIR fails if one has `1 + n` where its neighbour has `n + 1`."""
     sizes = [size for parameter in function.params for size in getattr(parameter, "shape", ())]
-    is_plain = all(isinstance(size, (tvm.tirx.IntImm, tvm.tirx.Var)) for size in sizes)
+    is_plain = all(isinstance(size, (tirx.IntImm, tirx.Var)) for size in sizes)
     return function if is_plain or "op_pattern" in function.attrs else function.with_attr("op_pattern", OPAQUE)
+
+
+class _OrDecline(dlight.ScheduleRule):
+    """TVM's rules for a GPU raise on some functions that they do not suit, such as a dot product. The next may suit."""
+
+    def __init__(self, rule: Any) -> None:
+        self._rule = rule
+
+    def apply(self, func: Any, target: Any, tunable: bool) -> Any:
+        with suppress(AssertionError, RuntimeError):
+            return self._rule.apply(func, target, tunable)
 
 
 def _backend(target: Any) -> Any:
@@ -91,7 +103,7 @@ def schedule(target: Any, database: Any) -> Any:
             return transform.MetaScheduleApplyDatabase()(mod) if found else mod
 
     gpu = dlight.gpu
-    rules = [gpu.Matmul(), gpu.GEMV(), gpu.Reduction(), gpu.GeneralReduction(), gpu.Fallback()]
+    rules = [*map(_OrDecline, (gpu.Matmul(), gpu.GEMV(), gpu.Reduction(), gpu.GeneralReduction())), gpu.Fallback()]
     rules = rules if "gpu" in target.keys else [Matmul(), Convolution(), Reduction(), Elementwise()]
     return _under(target, "ApplySchedules", [tuned, dlight.ApplyDefaultSchedule(*rules), *follow_ieee(target)])
 
