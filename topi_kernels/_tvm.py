@@ -183,9 +183,8 @@ def rewrite_nodes(code: Any, rules: Mapping[type, Callable[[Any], Any]]) -> Any:
         return rules[type(node)](node) if type(node) in rules else None
 
     statement = tir.Evaluate(code) if is_expr(code) else code
-    result = tir.stmt_functor.ir_transform(
-        statement, before, after, [f"tir.{kind.__name__}" for kind in (*rules, tir.AttrStmt)]
-    )
+    keys = [kind.__name__ if kind is tir.FloatImm else f"tir.{kind.__name__}" for kind in (*rules, tir.AttrStmt)]
+    result = tir.stmt_functor.ir_transform(statement, before, after, keys)
     return result.value if is_expr(code) else result
 
 

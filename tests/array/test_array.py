@@ -233,6 +233,8 @@ def test_products(dtype):
         ("x[:0].max()", ValueError, "zero-size"),
         ("x.astype('uint8') + 300", OverflowError, "300"),
         ("x.astype(int).__iadd__(0.5)", TypeError, "same_kind"),
+        ("tr.normal(KEY, 2) * 2", TypeError, "unpack it"),
+        ("np.ones(3)[x.argmax()]", TypeError, "tr.asarray"),
         ("x * 1j", TypeError, "complex"),
     ],
 )

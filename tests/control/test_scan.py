@@ -87,6 +87,22 @@ def test_it_is_one_kernel(step, shape):
     assert len(kernels(mod)) == 2  # The other takes the key.
 
 
+@pytest.mark.slow
+def test_every_operator_that_a_kernel_takes():
+    def step(rng, i, state):
+        x, n = abs(state[0]) % 1 / 2 + 0.1, (state[0] * 9).astype("int32")
+        floats = [f(x) for f in (np.exp, np.log, np.sqrt, np.tan, np.tanh, np.arcsin, np.arccos, np.arctan, np.arcsinh)]
+        floats += [np.sinh(x) * np.cosh(x), np.sin(x) / np.cos(x), x**x, np.ceil(x), np.rint(x), np.minimum(x, -x)]
+        floats += [x @ x.T, x[0] @ x, (x[None] @ x[None])[0], x[::-1], np.concatenate([x[1:], x[:1]]), x[n[0] % 3]]
+        floats += [x.prod(0), x.min(1), x.mean(), np.broadcast_to(x[0], (3, 3)), np.isfinite(x), x.ravel()[i]]
+        whole = (n // 2) ^ (n << 1) | ~n & (n >> 1) + ((n > 2) | ~(n <= 3) & (n != 1))
+        return (sum(floats[1:], floats[0]), *state[1:]), (whole, sum(floats[1:], floats[0]))
+
+    mod = module(lambda key, *state: compiled(1, step)(key, state)[1], *like(KEY, *start((3, 3))))
+    assert len(kernels(mod)) <= 3  # With those of the key, and of what is the same at every step.
+    agree(((), built(mod)(KEY, *start((3, 3)))), ((), scanned(KEY, 1, step, start((3, 3)))[1]))
+
+
 def test_the_stock_compiler_and_a_saved_graph():
     def graph(key, *state):
         return tr.loop(key, 2, lambda key, i, state: compiled(3, summed_paths)(key, state)[0], state)[1]

@@ -6,7 +6,7 @@ from scipy import stats
 from test_gradients import gradient
 
 import tvm_random as tr
-from graphs import KEY, built, like, op, refused, run
+from graphs import KEY, built, const, like, op, refused, run
 
 pytestmark = pytest.mark.filterwarnings("error::tvm_random.KeyReuseWarning")
 X, W = np.random.default_rng(0).uniform(0.1, 0.9, (2, 3, 4))
@@ -49,6 +49,15 @@ def check(fn, *arrays, target=None):
 @pytest.mark.slow_on_relay
 def test_operators(text):
     check(eval(f"lambda key, x, y: (({text}) * W).sum()", {"np": np, "op": op, "tr": tr, "W": W}), X, W[::-1].copy())
+
+
+@pytest.mark.slow
+def test_formulas_at_their_special_points():
+    def total(key, x, y):
+        parts = np.logaddexp(x, y), np.log1p(x * 1e-9) * 1e9, np.expm1(y), np.arctan2(x + 1, y + 1), x.cumprod()
+        return (sum(parts[1:], parts[0]) * np.arange(1, 6)).sum()
+
+    check(total, np.array([0.5, 2, 0, -0.5, 0]), np.array([0.5, 0, 0, -0.5, -3]))
 
 
 def diffusion(key, start, rate, noise, count=6):
@@ -107,7 +116,10 @@ def test_the_delta_and_the_vega_of_a_call():
         ("while_loop has none", lambda key, x: tr.while_loop(key, lambda x: x < 5, lambda key, i, x: x * 2, x)[1]),
         ("dropout has none by rate", lambda key, x: tr.dropout(key, X, x)[1].sum()),
         ("uniform has none by maxval", lambda key, x: tr.compat.jax.uniform(np.uint32([0, 0]), (), maxval=x)),
-        ("cumprod has none", lambda key, x: (x * X).cumprod().sum()),
+        (
+            "scatter_elements has none",
+            lambda key, x: op.sum(op.scatter_elements(x * X[0], const([1], "int64"), x * X[0, :1])),
+        ),
         (r"must return a float scalar, got float64\[3, 4\]", lambda key, x: x * X),
     ],
 )

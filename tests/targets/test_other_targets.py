@@ -77,6 +77,20 @@ def test_webgpu_takes_symbolic_sizes(webgpu):
         agree(ours(KEY, x), on_cpu(KEY, x))
 
 
+def test_webgpu_runs_loops(webgpu):
+    def step(key, i, x):
+        x = x + tr.uniform_like(key, x)[1] * i
+        return x, (x, x > 1)
+
+    def graph(key, n, x):
+        key, x, outputs = tr.scan(key, n, step, x)
+        return *outputs, *tr.while_loop(key, lambda x: x.min() < 20, lambda *given: step(*given)[0], x)[1:]
+
+    arguments = KEY, np.int32(4), np.zeros(50, "float32")
+    for got, want in zip(run(graph, *arguments, target=webgpu), run(graph, *arguments), strict=True):
+        np.testing.assert_allclose(got, want, rtol=1e-6, strict=True)
+
+
 def test_webgpu_gets_64_bit_arithmetic_right(webgpu):
     def draws(key, low, high):
         return [tr.randint(key, (6, 99), dtype="int64", low=low, high=high)[1], tr.fold_in(key, low)]

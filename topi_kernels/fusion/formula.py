@@ -6,7 +6,7 @@ from collections.abc import Hashable
 
 from .. import _tvm, ieee
 from .._tvm import Expr, Tensor, tir
-from ..lang import Value, widest
+from ..lang import Value, current, widest
 from ..lang.control import lanewise
 from ..lang.floats import carrier, round_nearest
 from ..vector_math import version_of
@@ -62,7 +62,7 @@ class _Scalars:
         return round_nearest(value, dtype) if dtype == "bfloat16" or "float8" in dtype else value
 
     def with_vector_math(self, call: Expr) -> Expr:
-        """TVM would call the C library for each lane."""
+        """TVM would call the C library for each lane. A scalar takes the same way, and so gets the same value."""
         dtype = _tvm.dtype_of(call)
         function = version_of(call)
         if function is None:
@@ -77,5 +77,4 @@ def formula(term: Term, operands: dict[Hashable, Value]) -> Value:
         return scalars.name(operands[operand_name(term, tensor, indices)], str(tensor.dtype))
 
     body = _tvm.rewrite(ieee.strict(term.tensor.op.body[term.tensor.value_index]), on_load)
-    is_vector = widest(0, *operands.values()) > 1
-    return scalars.evaluate(_tvm.rewrite_calls(body, scalars.with_vector_math) if is_vector else body)
+    return scalars.evaluate(_tvm.rewrite_calls(body, scalars.with_vector_math) if current().backend.llvm else body)

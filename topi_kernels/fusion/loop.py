@@ -24,6 +24,7 @@ from .graph import identity, inputs_of, is_reduction, node_of, postorder
 from .group import Group, Output
 from .plan import Plan
 from .reduce import LONGEST_PERIOD, Producer
+from .reduction import Reduction
 
 _FEW = 64  # Elements. A state with more is wide, if its paths are independent.
 _CHUNK = 512  # Paths in a task: a multiple of every engine's period, beside which a step's key costs little.
@@ -161,7 +162,8 @@ def _step(task: _Task, whole: Loop, state: Sequence[Memory], rows: Sequence[Memo
     early = [tensor for tensor in order if is_known_ahead(tensor, fixed)]
     words = dict(zip(map(identity, early), words_ahead(task, early, whole.state[0]) if early else [], strict=True))
     for tensor in (tensor for tensor in order if not task.is_wide(tensor)):
-        if any(map(task.is_wide, sources(tensor))):
+        terms = [Reduction.of(tensor).terms] if is_reduction(tensor) else []
+        if any(map(task.is_wide, [*sources(tensor), *terms])):
             raise _Unsuitable
         if identity(tensor) in words:
             finish_draw(task, tensor, words[identity(tensor)], room := task.room_for(tensor))

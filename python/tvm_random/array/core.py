@@ -225,7 +225,7 @@ class Array(host.Wrapper):  # type: ignore[name-defined]
         raise NoValueError(
             "A tr.Array has no value while its graph is built, so Python cannot test, convert or count with it. "
             "Choose with np.where, join conditions with & and |, join arrays with np.stack, repeat with tr.loop, "
-            "or list the argument in jit's static."
+            "index a NumPy array as tr.asarray(table)[i], or list the argument in jit's static."
         )
 
     __bool__ = __float__ = __int__ = __index__ = __complex__ = __contains__ = __array__ = _has_no_value

@@ -169,15 +169,23 @@ def _signbit(x: Array) -> Array:
     return (x < 0) | ((x == 0) & (1 / x < 0))
 
 
+# These formulas are also differentiated as they stand. So no branch of a `where` may hold NaN, or hide a slope.
+
+
 def _log1p(x: Array) -> Array:
-    """The rounding of 1 + x cancels in the quotient."""
-    rounded = 1 + x
-    return where((rounded == 1) | (x == math.inf), x, np.log(rounded) * (x / (rounded - 1)))
+    """The second term makes up for the rounding of 1 + x."""
+    near = where(abs(x) < 1, x, 0)
+    return np.log(1 + x) + (near - (1 + near - 1)) / (1 + near)
 
 
 def _expm1(x: Array) -> Array:
-    power = np.exp(x)
-    return where(power == 1, x, where(abs(x) < 1, (power - 1) * (x / np.log(power)), power - 1))
+    """The second term makes up for the rounding of the exponential."""
+    near = where(abs(x) < 1, x, 0)
+    return np.exp(x) - 1 + np.exp(near) * (near - np.log(np.exp(near)))
+
+
+def _logaddexp(a: Array, b: Array) -> Array:
+    return np.maximum(a, b) + np.log1p(np.exp(where(a == b, 0, np.minimum(a, b) - np.maximum(a, b))))
 
 
 def _hypot(a: Array, b: Array) -> Array:
@@ -188,8 +196,10 @@ def _hypot(a: Array, b: Array) -> Array:
 
 
 def _arctan2(y: Array, x: Array) -> Array:
-    angle = np.arctan(where(y == 0, 0, where(abs(x) == abs(y), 1, abs(y / x))))
-    return where(np.isnan(x), x, np.copysign(where(np.signbit(x), math.pi - angle, angle), y))
+    is_steep, is_corner = abs(y) > abs(x), np.isinf(x) & np.isinf(y)
+    rise, run = (where(is_corner, np.sign(v), v) for v in (where(is_steep, x, y), where(is_steep, y, x)))
+    angle, half_turn = np.arctan(rise / where(run == 0, 1, run)), np.copysign(x.dtype.type(math.pi), y)
+    return where(is_steep, half_turn / 2 - angle, where(np.signbit(x), angle + half_turn, angle))
 
 
 def _on_floats(name: str, otherwise: Callable[[Array], Any] = lambda x: x) -> Callable[[Array], Any]:
@@ -231,7 +241,7 @@ _ufunc(np.bitwise_and, "bitwise_and", on_bools="logical_and")
 _ufunc(np.bitwise_or, "bitwise_or", on_bools="logical_or")
 _ufunc(np.bitwise_xor, "bitwise_xor")
 _ufunc(np.invert, "bitwise_not", on_bools="logical_not")
-for _name in ("exp", "log", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh"):
+for _name in ("exp", "log", "sqrt", "sin", "cos", "tan", "cosh", "tanh"):
     _ufunc(getattr(np, _name), _name)
 for _name in ("sin", "cos", "tan", "sinh", "cosh"):
     _ufunc(getattr(np, f"arc{_name}"), f"a{_name}")
@@ -243,7 +253,7 @@ _FORMULAS: dict[Any, Callable[..., Any]] = {
     np.negative: _on_floats("negative", lambda x: 0 - x),
     np.absolute: _on_floats("abs", lambda x: where(x < 0, -x, x) if x.dtype.kind == "i" else x),
     np.fabs: abs,
-    np.sign: lambda x: where(x > 0, 1, where(x < 0, -np.ones((), x.dtype), x)),
+    np.sign: lambda x: where(x > 0, 1, where(x < 0, -np.ones((), x.dtype), x - x)),
     np.floor: _on_floats("floor"),
     np.ceil: _on_floats("ceil"),
     np.trunc: _on_floats("trunc"),
@@ -260,9 +270,10 @@ _FORMULAS: dict[Any, Callable[..., Any]] = {
     np.log2: lambda x: np.log(x.astype("float64")) / math.log(2),
     np.log10: lambda x: np.log(x.astype("float64")) / math.log(10),
     np.log1p: _log1p,
+    np.sinh: lambda x: where(abs(x) < 1, (_expm1(near := x.clip(-2, 2)) - _expm1(-near)) / 2, stock("sinh", x)),
     np.arctanh: lambda x: (_log1p(x) - _log1p(-x)) * 0.5,
     np.expm1: _expm1,
-    np.logaddexp: lambda a, b: where(a == b, a + math.log(2), np.maximum(a, b) + np.log1p(np.exp(-abs(a - b)))),
+    np.logaddexp: _logaddexp,
     np.hypot: _hypot,
     np.arctan2: _arctan2,
     np.deg2rad: lambda x: x * (math.pi / 180),

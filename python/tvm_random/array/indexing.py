@@ -151,7 +151,7 @@ def _take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Array:
 def moved_back(grad: Array, shape: tuple[int, ...], move: Callable[[Array], Any]) -> Array:
     """The gradient of a function that only copies elements, from a tensor of this shape."""
     size = math.prod(shape)
-    places = asarray(move(asarray(np.ones(size, "int32")).cumsum(dtype="int32").reshape(shape) - 1))
+    places = asarray(move(asarray(np.arange(size, dtype="int32").reshape(shape))))
     zeros = np.zeros_like(grad, shape=size)
     return stock("scatter_elements", zeros, places.ravel(), grad.ravel(), 0, "add").reshape(shape)
 

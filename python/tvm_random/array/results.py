@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NoReturn
 
 from ..core.op import TRACING, Graph
 from ..hosts import host
@@ -15,6 +15,12 @@ class _Arrays(host.Tuple):  # type: ignore[name-defined]
 
     def __getitem__(self, index: int) -> Array:
         return wrap(self.fields[index])
+
+    def _is_no_array(self, *_: Any, **__: Any) -> NoReturn:
+        raise TypeError("A draw returns (next_key, values): unpack it.")
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _is_no_array
+    __lt__ = __le__ = __gt__ = __ge__ = __neg__ = __pow__ = __array__ = _is_no_array
 
 
 def like(result: Graph, arguments: Iterable[Any]) -> Graph:

@@ -62,6 +62,8 @@ def _searchsorted(a: Any, v: Any, side: str = "left") -> Array:
 @implements(np.quantile)
 def _quantile(a: Array, q: Any, axis: int | None = None, *, keepdims: bool = False) -> Array:
     """By linear interpolation, for a `q` that is known."""
+    if isinstance(q, Array) or isinstance(axis, tuple):
+        raise TypeError("quantile: q must be known as the graph is built, and axis must be one int or None.")
     x = _sort(a if is_float(a) else a.astype("float64"), axis)
     size, shares = fixed_size("quantile", x, axis or 0), np.asarray(q, "float64")
     if not np.all((shares >= 0) & (shares <= 1)):
@@ -78,5 +80,5 @@ def _quantile(a: Array, q: Any, axis: int | None = None, *, keepdims: bool = Fal
 
 FUNCTIONS[np.median] = lambda a, axis=None, *, keepdims=False: _quantile(a, 0.5, axis, keepdims=keepdims)
 FUNCTIONS[np.percentile] = lambda a, q, axis=None, *, keepdims=False: _quantile(
-    a, q / 100 if isinstance(q, (int, float)) else np.divide(q, 100), axis, keepdims=keepdims
+    a, q / 100 if isinstance(q, (int, float, Array)) else np.divide(q, 100), axis, keepdims=keepdims
 )

@@ -81,6 +81,17 @@ def _reduction(name: str, g: Array, z: Array, x: Array, attrs: Any) -> Array:
     return np.broadcast_to(g / math.prod(x.shape[n] for n in axes) if name == "mean" else g, x.shape)
 
 
+def _running(name: str, g: Array, z: Array, x: Array, axis: int) -> Array:
+    def from_the_end(terms: Array) -> Array:
+        return np.flip(np.flip(terms, axis).cumsum(axis), axis)
+
+    if name == "cumsum":
+        return from_the_end(g)
+    is_first_zero = (x == 0) & ((x == 0).cumsum(axis) == 1)
+    without_it = from_the_end(g * np.where(is_first_zero, 1, x).cumprod(axis))
+    return np.where(is_first_zero, without_it, from_the_end(g * z) / np.where(x == 0, 1, x))
+
+
 def _product(name: str, g: Array, a: Array, b: Array, attrs: Any) -> list[Any]:
     if a.ndim == 1 or b.ndim == 1:
         g = g[..., None] if b.ndim == 1 else g
@@ -113,8 +124,8 @@ def derivative(node: Graph, g: Array) -> list[tuple[Graph, Any]] | None:
         ]
     elif name in ("sum", "mean", "max", "min", "prod"):
         found = [_reduction(name, g, z, arrays[0], node.attrs)]
-    elif name == "cumsum" and node.attrs.axis is not None and not node.attrs.exclusive:
-        found = [np.flip(np.flip(g, axis := int(node.attrs.axis)).cumsum(axis), axis)]
+    elif name in ("cumsum", "cumprod") and not node.attrs.exclusive:
+        found = [_running(name, g, z, arrays[0].reshape(z.shape), int(node.attrs.axis or 0)).reshape(arrays[0].shape)]
     elif name in ("matmul", "nn.dense", "nn.matmul", "nn.batch_matmul"):
         found = _product(name, g, arrays[0], arrays[1], node.attrs)
     elif name in _MOVES and extents.known(*arrays[0].type.shape):

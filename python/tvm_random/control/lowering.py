@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -20,7 +21,7 @@ from topi_kernels.streams import keys
 from ..array import wrap
 from ..core import roles
 from ..core.kinds import KeyOp, RoutineOp
-from ..core.op import INTEGERS, Graph
+from ..core.op import INTEGERS, Graph, Type
 from ..hosts import host
 from ..ops.apply import apply
 from .body import EMPTY, Loop, graphs
@@ -45,89 +46,12 @@ _WRITTEN = RoutineOp(
 )
 
 _KERNEL_DTYPES = ("float32", "float64", "bool", *INTEGERS)
-_IN_KERNELS = {
-    *[
-        "add",
-        "subtract",
-        "multiply",
-        "divide",
-        "power",
-        "mod",
-        "floor_mod",
-        "floor_divide",
-        "maximum",
-        "minimum",
-        "negative",
-        "abs",
-        "sign",
-        "square",
-        "clip",
-    ],
-    *[
-        "exp",
-        "log",
-        "sqrt",
-        "rsqrt",
-        "sigmoid",
-        "erf",
-        "sin",
-        "cos",
-        "tan",
-        "sinh",
-        "cosh",
-        "tanh",
-        "asin",
-        "acos",
-        "atan",
-        "asinh",
-        "acosh",
-        "atanh",
-        "nn.relu",
-    ],
-    *[
-        "floor",
-        "ceil",
-        "trunc",
-        "round",
-        "isnan",
-        "isinf",
-        "isfinite",
-        "where",
-        "cast",
-        "astype",
-        "copy",
-        "left_shift",
-        "right_shift",
-    ],
-    *[
-        "equal",
-        "not_equal",
-        "less",
-        "less_equal",
-        "greater",
-        "greater_equal",
-        "logical_and",
-        "logical_or",
-        "logical_xor",
-        "logical_not",
-    ],
-    *[
-        "bitwise_and",
-        "bitwise_or",
-        "bitwise_xor",
-        "bitwise_not",
-        "zeros_like",
-        "ones_like",
-        "sum",
-        "mean",
-        "prod",
-        "max",
-        "min",
-        "matmul",
-        "take",
-    ],
-    *["broadcast_to", "transpose", "permute_dims", "strided_slice", "concat", "concatenate"],
-}
+_IN_KERNELS = re.compile(
+    "add|subtract|multiply|divide|power|(floor_)?mod|floor_divide|m(ax|in)imum|negative|abs|sign|square|clip|where"
+    "|exp|log|r?sqrt|sigmoid|erf|a?(sin|cos|tan)h?|nn.relu|floor|ceil|trunc|round|is(nan|inf|finite)|cast|astype|copy"
+    "|(not_)?equal|(less|greater)(_equal)?|(logical|bitwise)_(and|or|xor|not)|(left|right)_shift|(zeros|ones)_like"
+    "|sum|mean|prod|max|min|take|broadcast_to|transpose|permute_dims|strided_slice|flip|reverse|concat(enate)?"
+)
 
 
 def expand(text: str, tensors: Sequence[Graph], target: Any, *, for_key_check: bool = False) -> list[Graph] | None:
@@ -224,6 +148,24 @@ def _as_stage(node: Graph, stages: dict[Graph, Tensor]) -> Tensor | None:
     name = graphs.op_name(node)
     if name in ("reshape", "expand_dims", "squeeze"):
         return topi.reshape(stages[graphs.operands(node)[0]], list(map(extents.expr, found.shape)))
-    is_plain = name in _IN_KERNELS and ("float" in found.dtype or name != "mean")
-    is_plain &= found.dtype != "bool" or name not in ("sum", "prod", "max", "min", "matmul")
+    if name in ("matmul", "nn.dense", "nn.batch_matmul"):
+        return _product(stages[node.args[0]], stages[node.args[1]], found, node.attrs, name == "nn.dense")
+    is_plain = _IN_KERNELS.fullmatch(name) and ("float" in found.dtype or name != "mean")
+    is_plain = is_plain and (found.dtype != "bool" or name not in ("sum", "prod", "max", "min"))
     return graphs.as_stage(node, stages) if is_plain else None
+
+
+def _product(a: Tensor, b: Tensor, result: Type, attrs: Any, is_dense: bool) -> Tensor | None:
+    """Of two matrices, or of two stacks of them."""
+    shapes = {extents.shape_of(x)[:-2] for x in (a, b)} | {result.shape[:-2]}
+    if (
+        min(a.ndim, b.ndim) < 2
+        or len(shapes) > 1
+        or {str(a.dtype), str(b.dtype)} != {result.dtype}
+        or getattr(attrs, "transpose_a", False)
+    ):
+        return None
+    k, way = te.reduce_axis((0, a.shape[-1])), -1 if getattr(attrs, "transpose_b", is_dense) else 1
+    return te.compute(
+        list(map(extents.expr, result.shape)), lambda *at: te.sum(a(*at[:-1], k) * b(*at[:-2], *(k, at[-1])[::way]), k)
+    )

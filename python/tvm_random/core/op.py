@@ -175,7 +175,7 @@ class KeyType:
         call.fail(f"{self.label} must be {self.dtypes[0]}[..., {self.width}], got {got}. {self.remedy}", BadKey)
 
 
-NATIVE = KeyType(("uint64",), 10, "Make one with threefry_key(seed) or key_input().")
+NATIVE = KeyType(("uint64",), 10, "Make one with threefry_key(seed) or key_input(), or pass key_data(seed).")
 
 
 def batch_of(call: Call) -> Shape:

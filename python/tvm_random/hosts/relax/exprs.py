@@ -63,7 +63,8 @@ def dimensions(op: str, shape: Any) -> Any:
     if isinstance(shape, relax.Call) and getattr(shape.op, "name", "") == "relax.shape_of":
         shape = getattr(shape.args[0].ty, "shape", None) or shape
     if not isinstance(shape.ty, relax.ShapeType) or shape.ty.values is None:
-        raise TypeError(f"{op}: shape must have named dimensions, got {shape.ty}. Name them with match_cast.")
+        remedy = "Name them with match_cast, or list the argument in jit's static."
+        raise TypeError(f"{op}: shape must have named dimensions, got {shape.ty}. {remedy}")
     return list(shape.ty.values)
 
 

@@ -25,6 +25,7 @@ from .formulas import Formula, Product
 from .kernels import Kernel
 from .webgpu import most_buffers
 
+_NOT_IN_SHADERS = ("bool", "int8", "uint8", "int16", "uint16", "int64", "uint64")
 _NEVER_FORMULAS = ("relax.nn.conv", "relax.nn.attention", "relax.reshape", "relax.take", "relax.ccl")
 
 
@@ -87,14 +88,14 @@ class _Fuser(relax.PyExprMutator):
         formula = Formula.of(functions[value.args[0]])
         return (value, formula) if formula else None
 
-    def _needs_pairs(self, value: Graph) -> bool:
-        """Whether this has 64-bit integers that the target lacks. Only our kernels compute them as pairs of words."""
+    def _needs_words(self, value: Graph) -> bool:
+        """Whether this has bools or integers that a shader lacks. Only our kernels keep those in 32-bit words."""
         if not lacks_int64(self._target) or not isinstance(value, relax.Call):
             return False
-        return any((found := known_type(x.ty)) and found.dtype in ("int64", "uint64") for x in (value, *value.args))
+        return any((found := known_type(x.ty)) and found.dtype in _NOT_IN_SHADERS for x in (value, *value.args))
 
     def _find_formulas(self, bindings: list[Any], products: Collection[Graph]) -> None:
-        """Those that a draw reaches through formulas and `products`, and those that need pairs, but no others."""
+        """Those that a draw reaches through formulas and `products`, and those that need words, but no others."""
         values, neighbours = {binding.var: binding.value for binding in bindings}, defaultdict(list)
         for var, value in values.items():
             for source in filter(values.__contains__, relax.analysis.free_vars(value)):
@@ -112,7 +113,7 @@ class _Fuser(relax.PyExprMutator):
                 else []
             )
 
-        postorder([*draws, *(var for var in values if self._needs_pairs(values[var]))], reached, lambda var: var)
+        postorder([*draws, *(var for var in values if self._needs_words(values[var]))], reached, lambda var: var)
 
     def _step(self, var: Graph, value: Graph) -> Step:
         parsed = parse(value)
@@ -123,7 +124,7 @@ class _Fuser(relax.PyExprMutator):
         reduced = formula.reduced_input if formula else None
         found = known_type((value if reduced is None else call.args[1].fields[reduced]).ty)
         kind = parsed[0].kind if parsed else "other" if not formula else "formula" if reduced is None else "reduction"
-        return Step(var, kind, inputs, found.shape if found else (), bool(formula) and self._needs_pairs(value))
+        return Step(var, kind, inputs, found.shape if found else (), bool(formula) and self._needs_words(value))
 
     def _regrouped(self, bindings: list[Any], uses: Counter[Graph]) -> list[Any]:
         """Without the bindings that a region computes on its way, and with each region after all of its inputs."""

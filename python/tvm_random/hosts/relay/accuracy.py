@@ -16,8 +16,8 @@ import tvm
 from tvm import relay, tir
 from tvm.relay.op.nn import _make
 
-from topi_kernels import accuracy, extents, ieee
-from topi_kernels._tvm import own_dtype, plain_dtype
+from topi_kernels import _tvm, accuracy, extents, ieee
+from topi_kernels._tvm import Expr, own_dtype, plain_dtype
 from topi_kernels.extents import Extent
 from topi_kernels.lang.floats import carrier
 
@@ -210,14 +210,21 @@ def rewrite_for_accuracy(mod: Any, target: Any, *, tuned: bool) -> Any:
     return _applied(mod, rules)
 
 
-@tir.transform.prim_func_pass(opt_level=0, name="tvm_random.FollowIEEE")
-def _strict(function: Any, *_: Any) -> Any:
-    return function.with_body(ieee.strict(ieee.from_infinity(function.body)))
+def _exact_tanh(call: Expr) -> Expr:
+    """For LLVM, TVM 0.19 makes it of exponentials, and so loses all the digits of a small result."""
+    name = {"float32": "tanhf", "float64": "tanh"}.get(call.dtype)
+    return tir.call_pure_extern(call.dtype, name, *call.args) if name and _tvm.called(call) == "tanh" else call
 
 
-def following_ieee() -> Any:
+def following_ieee(target: Any) -> Any:
     """The current PassContext, with a pass that meets each of Relay's kernels before any simplifier does."""
+
+    @tir.transform.prim_func_pass(opt_level=0, name="tvm_random.FollowIEEE")
+    def strict(function: Any, *_: Any) -> Any:
+        body = ieee.strict(ieee.from_infinity(function.body))
+        return function.with_body(_tvm.rewrite_calls(body, _exact_tanh) if target.kind.name == "llvm" else body)
+
     outer, key = tvm.transform.PassContext.current(), "tir.add_lower_pass"
-    config = {**outer.config, key: [(0, _strict), *outer.config.get(key, [])]}
+    config = {**outer.config, key: [(0, strict), *outer.config.get(key, [])]}
     lists = (list(names) for names in (outer.required_pass, outer.disabled_pass, outer.instruments))
     return tvm.transform.PassContext(outer.opt_level, *lists, config)

@@ -59,7 +59,10 @@ def compile(code: Any, target: Any, database: Any = None, *, for_arrays: bool = 
         mod = relay.transform.InferType()(each_function(mod, cut_dynamic_broadcasts))
     mod = each_function(mod, lambda function: cut_long_chains(fuse_regions(function)))
     # With no context of its own, Relay would try to download tuning logs.
-    with tvm.autotvm.utils.EmptyContext() if is_tuning() else tvm.autotvm.apply_history_best([]), following_ieee():
+    with (
+        tvm.autotvm.utils.EmptyContext() if is_tuning() else tvm.autotvm.apply_history_best([]),
+        following_ieee(target),
+    ):
         return build(mod, target=target)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import threading
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -23,7 +24,7 @@ from .rewriting import each_function, nodes_of, op_name, rewritten
 
 _expand: Callable[..., list[Graph] | None]
 gradient: Callable[..., list[Any]]
-_KERNELS: dict[str, tuple[Callable[..., Any], list[Type]]] = {}  # Those of the module that is being compiled.
+_KERNELS = threading.local()  # Those of the module that this thread is compiling, with their results' types, by name.
 _NUMBERS = itertools.count()
 
 
@@ -79,7 +80,7 @@ def _gradient(call: Graph, grad: Graph) -> list[Graph]:
 
 
 def _kernel_stage(name: str, tensors: Any, _: Any, target: Any) -> Any:
-    body, types = _KERNELS[name]
+    body, types = vars(_KERNELS)[name]
     inputs = [_tvm.new_buffer(x.shape, str(x.dtype), "data") for x in tensors]
     outputs = [_tvm.new_buffer(to_relay(found).shape, found.dtype, "out") for found in types]
     statement = body(inputs, outputs, target)
@@ -97,7 +98,7 @@ def register(expand: Callable[..., list[Graph] | None], by_operands: Callable[..
     registry.register_legalize(PREFIX + "repeat", _legalize)
 
     def kernel_type(_: Any, attrs: Any) -> Any:
-        return relay.TupleType(list(map(to_relay, _KERNELS[attrs.mode][1])))
+        return relay.TupleType(list(map(to_relay, vars(_KERNELS)[attrs.mode][1])))
 
     declare("loop_kernel", ["operands"], OpPattern.OPAQUE, kernel_type)
     implement("loop_kernel", _kernel_stage, lambda outputs, _: te.create_schedule(outputs[0].op))
@@ -128,7 +129,7 @@ def expanded(mod: Any, target: Any, **options: Any) -> Any:
         return any(op_name(node) == PREFIX + "repeat" for function in functions for node in nodes_of(function))
 
     changes = [True]
-    _KERNELS.clear()
+    vars(_KERNELS).clear()
     while any(changes) and has_loops():
         changes.clear()
         mod = each_function(relay.transform.InferType()(mod), partial(rewritten, rule=rule))
@@ -144,7 +145,7 @@ def call_kernel(body: Callable[..., Any], tensors: list[Graph], types: list[Type
     buffers = [_tvm.new_buffer([*map(extents.expr, x.shape)], x.dtype, "data") for x in found]
     if body(buffers[: len(tensors)], buffers[len(tensors) :], target) is None:
         return None
-    _KERNELS[name := str(next(_NUMBERS))] = body, types
+    vars(_KERNELS)[name := str(next(_NUMBERS))] = body, types
     whole = make("loop_kernel", [relay.Tuple(tensors)], name)
     return [relay.TupleGetItem(whole, n) for n in range(len(types))]
 
