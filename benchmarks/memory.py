@@ -1,5 +1,6 @@
 """Measures the memory that a compiled draw touches, at one size and at ten times that. It needs Linux."""
 
+import ctypes
 import multiprocessing
 import os
 import re
@@ -28,14 +29,20 @@ def peak():
     return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
+def megabytes(job):
+    """What a call adds to resident memory, at its peak."""
+    ctypes.CDLL(None).malloc_trim(0)  # A block that malloc reused would not show.
+    Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak so far.
+    before = peak()
+    job()
+    return (peak() - before) / 1e6
+
+
 def bytes_an_element(name, size):
     """What the first call adds to resident memory: its result and its temporaries."""
     x = np.random.default_rng(0).normal(size=size).astype("float32")
     job = ours.compiled(lambda key, traced: JOBS[name](key, traced, size)[1], x)
-    Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak so far.
-    before = peak()
-    job()
-    return (peak() - before) / size
+    return megabytes(job) * 1e6 / size
 
 
 def main():

@@ -17,6 +17,7 @@ import numpy as np
 
 import timing
 import tvm_random as tr
+from memory import megabytes
 from timing import Row
 from tvm_random.hosts import host
 
@@ -209,7 +210,7 @@ if __name__ == "__main__":
     parser.add_argument("--only", nargs="+", choices=SECTIONS, default=SECTIONS)
     parser.add_argument("--scale", type=int, default=1, help="multiplies the number of steps")
     options = parser.parse_args()
-    print(timing.HEADER)
+    print(timing.HEADER.replace("|\n", "| ours, MB |\n") + "---:|")
     for section in options.only:
         for row in SECTIONS[section](options.scale):
-            print(timing.line(timing.measure(row, 0.6)), flush=True)
+            print(timing.line(timing.measure(row, 0.6)), f"{megabytes(row.ours):.0f} |", flush=True)

@@ -7,28 +7,17 @@ if __name__ == "__main__":  # Before any library sizes its thread pool.
         "TOPHUB_LOCATION": "NONE"
     }
 
-import ctypes
-from collections.abc import Callable
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 
-import memory
 import ours
 import timing
 import tvm_random as tr
+from memory import megabytes
 from tvm_random.hosts import host
 
 ROWS, DEPTH, COLUMNS, BLOCK = 512, 200_000, 32, 1000
-
-
-def megabytes(job: Callable[[], object]) -> float:
-    """What a call adds to resident memory, at its peak."""
-    ctypes.CDLL(None).malloc_trim(0)  # A block that malloc reused would not show.
-    Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak so far.
-    before = memory.peak()
-    job()
-    return (memory.peak() - before) / 1e6
 
 
 def main() -> None:
@@ -37,16 +26,18 @@ def main() -> None:
 
     # The first call of `tr.jit` compiles too, so memory is measured on a graph that is compiled and has not yet run.
     touched = megabytes(ours.compiled(lambda key, x: host.operators.matmul(tr.normal(key, (ROWS, DEPTH))[1], x), x))
-    jitted = tr.jit(lambda key, x: tr.normal(key, (ROWS, DEPTH))[1] @ x)
+    jitted = tr.jit(lambda key, x, engine: tr.normal(key, (ROWS, DEPTH), engine=engine)[1] @ x, static="engine")
     peers = {
         "NumPy": lambda: rng.standard_normal((ROWS, DEPTH), "float32") @ x,
         "NumPy in blocks": lambda: sum(
             rng.standard_normal((ROWS, BLOCK), "float32") @ x[at : at + BLOCK] for at in range(0, DEPTH, BLOCK)
         ),
     }
-    name = f"normal {ROWS} × {DEPTH:,} @ {DEPTH:,} × {COLUMNS}"
-    row = timing.Row(name, ROWS * DEPTH, lambda: jitted(ours.KEY, x), peers, (("best", 6),))
-    print(timing.HEADER, timing.line(timing.measure(row, 1)), sep="\n")
+    print(timing.HEADER)
+    for engine in ("threefry", "ars"):
+        name = f"normal {ROWS} × {DEPTH:,} @ {DEPTH:,} × {COLUMNS}, {engine}"
+        row = timing.Row(name, ROWS * DEPTH, partial(jitted, ours.KEY, x, engine), peers, (("best", 6),))
+        print(timing.line(timing.measure(row, 1)))
     print(f"\nBeyond its inputs, ours touches {touched:.1f} MB and NumPy {megabytes(peers['NumPy']):.0f} MB.")
 
 

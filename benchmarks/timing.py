@@ -31,6 +31,8 @@ REFERENCES = (
     "fill",
     "scale",
     "graph",
+    "operators",
+    "price",
 )
 
 

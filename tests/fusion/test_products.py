@@ -12,6 +12,8 @@ import tvm_random as tr
 from graphs import KEY, built, const, dense, kernels, like, module, op, run, same, transpose
 from topi_kernels.fusion import fill
 
+pytestmark = pytest.mark.numerical
+
 slow = pytest.mark.slow
 WIDE, TALL = (203, 41411), (41411, 203)  # Ragged, and just large enough in float32.
 
