@@ -67,6 +67,12 @@ def test_every_ufunc_on_edge_values(dtype):
     agree([*texts, "x / y", "np.exp(y)", "x ** 3"], x, y)
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int32"])
+def test_a_division_that_is_guarded_does_not_trap(dtype):
+    x, y = (grid.ravel() for grid in np.meshgrid(*[edge_values(dtype)] * 2))
+    agree(["np.where(y != 0, x // y, 7)", "np.where(y == 0, 7, x % y)", "np.where(y > 0, np.fmod(x, y), x)"], x, y)
+
+
 def test_python_numbers_are_weak():
     texts = [
         "x * 2.0",

@@ -102,6 +102,15 @@ def test_a_product_with_run_time_sizes(rows):
     close(built(mod)(a, b)[0], a @ b.T, "float64")
 
 
+def test_float64_is_rounded_once_to_float16():
+    x = np.array([0.1, -3, 1e-7, 65519.99, 1e300, NAN, 1 + 2**-11, 1 + 2**-11 + 2**-40, -(1 + 3 * 2**-11 - 2**-40)])
+    found = outputs(lambda y: (cast(y, "float16"), cast(const(x, "float64"), "float16")), x)
+    with np.errstate(over="ignore"):
+        same(found, [x.astype("float16")] * 2)
+    draws = run(lambda key: (u := tr.normal(key, 99, "float64")[1], cast(u, "float16")), KEY)
+    same(draws[1], draws[0].astype("float16"))
+
+
 def test_a_sum_of_constants():
     x = noise(2**22, "float32", 1)
     [got] = outputs(lambda y: op.sum(const(x)) + y, np.zeros(1, "float32"))

@@ -107,31 +107,38 @@ def _comparison(ufunc: Any) -> None:
     FUNCTIONS[ufunc] = apply
 
 
-def _is_plain_divisor(b: Array) -> bool:
+def _is_positive(b: Array) -> bool:
     return (value := known(b)) is not None and bool(np.all(value > 0))
 
 
-def _divided(a: Array, b: Array, name: str, by_minus_one: Any) -> Array:
-    """Of integers. The CPU would trap on a divisor of 0, and on the least integer over -1."""
-    if _is_plain_divisor(b):
-        return stock(name, a, b)
-    is_special = (b == 0) | (b == -1)
-    return where(is_special, where(b == 0, 0, by_minus_one), stock(name, a, where(is_special, 1, b)))
+def _safe_divisor(b: Array) -> Array:
+    """1 in place of the integers 0 and -1, on which the CPU may trap."""
+    if is_float(b) or _is_positive(b):
+        return b
+    # Inside `where(b != 0, ...)` TVM would drop a plain test of b, and then compute both branches.
+    return where((b ^ (b >> 8 * b.dtype.itemsize - 1) if b.dtype.kind == "i" else b | (b >> 1)) == 0, 1, b)
+
+
+def _fmod(a: Array, b: Array) -> Array:
+    return stock("mod", a, _safe_divisor(b))
 
 
 def _remainder(a: Array, b: Array) -> Array:
-    if not is_float(a):
-        return _divided(a, b, "floor_mod", np.zeros((), a.dtype))
-    rest = stock("mod", a, b)
-    return where(rest == 0, np.copysign(np.zeros((), a.dtype), b), where((rest < 0) != (b < 0), rest + b, rest))
+    if not is_float(a) and _is_positive(b):
+        return stock("floor_mod", a, b)
+    rest, zero = _fmod(a, b), np.copysign(np.zeros((), a.dtype), b) if is_float(a) else 0
+    return where(rest == 0, zero, where((rest < 0) != (b < 0), rest + b, rest))
 
 
 def _floor_divide(a: Array, b: Array) -> Array:
-    if not is_float(a):
-        return _divided(a, b, "floor_divide", -a)
-    rest = stock("mod", a, b)
-    quotient = (a - rest) / b - ((rest != 0) & ((rest < 0) != (b < 0)))
-    return where(b == 0, a / b, np.rint(quotient))
+    """TVM 0.19 cannot compile its own for vectors of integers, unless it knows the divisor's sign."""
+    if not is_float(a) and _is_positive(b):
+        return stock("floor_divide", a, b)
+    rest = _fmod(a, b)
+    is_above = (rest != 0) & ((rest < 0) != (b < 0))
+    if is_float(a):
+        return where(b == 0, a / b, np.rint((a - rest) / b - is_above))
+    return stock("divide", a, safe := _safe_divisor(b)) * where(safe == 1, b, 1) - is_above
 
 
 def _power(x: Array, y: Array) -> Array:
@@ -260,7 +267,7 @@ _FORMULAS: dict[Any, Callable[..., Any]] = {
     np.rint: _rint,
     np.remainder: _remainder,
     np.floor_divide: _floor_divide,
-    np.fmod: lambda a, b: stock("mod", a, b) if is_float(a) else _divided(a, b, "mod", np.zeros((), a.dtype)),
+    np.fmod: _fmod,
     np.power: _power,
     np.square: lambda x: x * x,
     np.reciprocal: lambda x: 1 / x if is_float(x) else where(abs(x) == 1, x, 0),

@@ -64,7 +64,10 @@ def _computed_in(dtype: str, call: Graph, rebuilt: Graph, *, operands_too: bool 
     if attrs is not None and (typed := {"out_dtype", "dtype"} & set(attrs.keys())):
         fields = {str(name): attrs[name] for name in attrs.keys()} | dict.fromkeys(typed, dtype)  # noqa: SIM118
         attrs = tvm.ir.make_node(f"relay.attrs.{type(attrs).__name__}", **fields)
-    return relay.cast(relay.Call(call.op, list(map(wide, call.args, rebuilt.args)), attrs), own_dtype(_dtype(call)))
+    result = relay.Call(call.op, list(map(wide, call.args, rebuilt.args)), attrs)
+    if op_name(call) == "einsum":  # Its schedule for a GPU gives threads only to the last stage of a kernel.
+        result = relay.annotation.stop_fusion(result)
+    return relay.cast(result, own_dtype(_dtype(call)))
 
 
 def _widened(on_gpu: bool, call: Graph, rebuilt: Graph) -> Graph | None:
@@ -167,6 +170,17 @@ def _kept_apart(call: Graph, rebuilt: Graph) -> Graph | None:
     return relay.Call(call.op, [relay.copy(rebuilt.args[0]), *rebuilt.args[1:]], call.attrs) if is_risky else None
 
 
+def _cast(call: Graph, rebuilt: Graph) -> Graph | None:
+    """TVM 0.19 makes garbage of a float64 that is cast to float16. A float32 that is rounded to odd loses nothing."""
+    if (_dtype(call.args[0]), _dtype(call)) != ("float64", "float16"):
+        return _kept_apart(call, rebuilt) if op_name(call) == "cast" else None
+    x = rebuilt.args[0]
+    nearest = relay.cast(relay.copy(bits := relay.cast(x, "float32")), "float64")
+    bits = relay.reinterpret(bits, "int32") - relay.cast(relay.abs(nearest) > relay.abs(x), "int32")
+    odd = relay.bitwise_or(bits, relay.cast(relay.not_equal(nearest, x), "int32"))
+    return relay.cast(relay.reinterpret(odd, "float32"), "float16")
+
+
 def _has_number(call: Graph) -> bool:
     return any(isinstance(x, relay.Constant) and not x.data.shape for x in call.args)
 
@@ -204,7 +218,8 @@ def rewrite_for_accuracy(mod: Any, target: Any, *, tuned: bool) -> Any:
         **dict.fromkeys(_MATRIX_PRODUCTS, partial(_deep_product, has_float64, not on_gpu and not tuned)),
         **dict.fromkeys(_SOFTMAXES, _softmax),
         **dict.fromkeys(("argmax", "argmin"), _first_extreme),
-        **dict.fromkeys(("cast", "add", "multiply"), _kept_apart),
+        **dict.fromkeys(("add", "multiply"), _kept_apart),
+        **dict.fromkeys(("cast", "cast_like"), _cast),
         "variance": partial(_variance, has_float64),
     }
     return _applied(mod, rules)

@@ -97,7 +97,8 @@ def _gradient(op: Op, expr: Graph, grad: Graph) -> list[Graph]:
     variables = {name: relay.var(name, to_relay(found)) for name, found in types.items()}
     values = {variables[name]: x for name, x in {**arguments, "grad": grad}.items()}
     found = op.gradient(call, {name: variables[name] for name in arguments}, variables["grad"])
-    found = {name: None if x is None else relay.bind(x, values) for name, x in found.items()}
+    known = [name for name, x in found.items() if x is not None]  # Bound together, so that they still share a draw.
+    found |= zip(known, relay.bind(relay.Tuple([found[name] for name in known]), values).fields, strict=True)
 
     def of(name: str) -> Graph:
         if name not in found or name not in call.types or "float" not in call.types[name].dtype:
