@@ -31,6 +31,7 @@ SUITES = dict.fromkeys(
         "test_torch_distributions",
         "test_torch_indexing",
         "test_torch_seeds",
+        "test_torch_suite",
         "test_real_models",
         "test_llm_peers",
         "test_cuda",

@@ -108,7 +108,7 @@ def test_an_unsupported_operator(tmp_path, refused):
 
 
 def test_a_model_that_is_not_consistent(tmp_path, refused):
-    assert "TVM cannot import" in refused(save(tmp_path, shape=[3, 7]))
+    assert "cannot import" in refused(save(tmp_path, shape=[3, 7]))
     assert "nowhere" in refused(save(tmp_path, [node("Neg", "nowhere")]))
 
 

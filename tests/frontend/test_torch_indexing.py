@@ -1,4 +1,4 @@
-"""Indexing, and other operators that TVM's own converters get wrong, against eager torch."""
+"""Indexing, arithmetic and resampling, against eager torch."""
 
 import numpy as np
 import pytest
@@ -177,7 +177,8 @@ def test_resampling():
         return (
             *(F.interpolate(x, size) for size in [(3, 3), (10, 4)]),
             *(F.interpolate(x, scale_factor=1.7, mode=mode) for mode in ("nearest", "bilinear")),
-            F.interpolate(x, (7, 9), mode="bilinear", antialias=True),
+            *(F.interpolate(x, size, mode="bilinear", antialias=True) for size in [(7, 9), (2, 3)]),
+            F.interpolate(x, scale_factor=0.6, mode="bicubic", antialias=True),
             F.grid_sample(x, x.permute(0, 2, 3, 1), align_corners=False),
         )
 
@@ -198,11 +199,11 @@ def test_a_narrow_uniform_is_rounded_once(dtype):
 @pytest.mark.parametrize(
     ("fn", "message"),
     [
-        (lambda x: F.interpolate(x, (2, 2), mode="bilinear", antialias=True), "antialias"),
-        (lambda x: F.max_pool2d(x, 2, return_indices=True), "first result"),
+        (lambda x: F.avg_pool2d(x, 2, divisor_override=3), "divisor_override"),
+        (lambda x: F.max_pool2d(x, 2, return_indices=True), "return_indices"),
     ],
 )
-def test_what_tvm_would_get_wrong_is_refused(fn, message):
+def test_a_rare_option_is_refused_by_name(fn, message):
     with pytest.raises(NotImplementedError, match=f"aten.*{message}"):
         tr.frontend.from_exported_program(export(fn, IMAGE))
 

@@ -85,6 +85,7 @@ def from_exported_program(
     engine: Engine = "threefry",
     torch_cuda: Any = None,
     torch_cpu: bool = False,
+    return_state: bool = False,
     keep_params_as_input: bool = False,
 ) -> Any:
     """Imports a `torch.export` program into Relax, and keeps its random operators random.
@@ -102,6 +103,9 @@ def from_exported_program(
         there.
     torch_cpu
         If true, `main` takes a `compat.torch_cpu` state, and matches a run on a CPU.
+    return_state
+        If true, `main` also takes the buffers that the model changes, after the inputs. It returns the next key or
+        state before the outputs, and the new buffers after them.
     keep_params_as_input
         Makes the weights the last parameters of `main`, so that they can be trained. Their values are in the attribute
         "params": of `main` on Relax, and of the module on Relay.
@@ -126,11 +130,12 @@ def from_exported_program(
     if torch_cuda is not None and torch_cpu:
         raise ValueError("from_exported_program: a run is on one device. Leave out torch_cuda or torch_cpu.")
     from .torch.eager import Eager, OnCpu, OnCuda
-    from .torch.program import convert
+    from .torch.program import Importer
 
     eager: Eager | None = None
     if torch_cpu or torch_cuda is not None:
         eager = OnCpu() if torch_cpu else OnCuda(torch_cuda)
     if eager and engine != "threefry":
         raise ValueError(f"from_exported_program: {eager.option} brings its own generator. Leave out engine.")
-    return convert(program, engine, eager, keep_params_as_input)
+    importer = Importer(program, engine, eager, return_state=return_state)
+    return importer.module(trainable=keep_params_as_input)

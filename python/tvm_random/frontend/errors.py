@@ -42,5 +42,5 @@ def host_importer(place: str, symbolic: Callable[[], bool] = lambda: False) -> I
     except Exception as error:
         remedy = "Export the model with fixed shapes, or" if symbolic() else "Export the model"
         raise UnsupportedModel(
-            f"{place}: TVM cannot import this ({type(error).__name__}: {summary(error)}). {remedy} without it."
+            f"{place}: cannot import this ({type(error).__name__}: {summary(error)}). {remedy} without it."
         ) from error

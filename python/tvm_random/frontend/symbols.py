@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tvm import ir, relax, te, tirx
+from tvm import ir, relax, te, tirx, topi
 
 from topi_kernels import _tvm, extents
 from topi_kernels.extents import Extent
 
-from ..array import Array, wrap
+from ..array.core import Array, stock, wrap
 from ..core.op import Graph
 from ..hosts import host
 from ..hosts.relax.binding import bound
@@ -110,3 +110,24 @@ def window(x: Array, shape: Sequence[Extent], firsts: list[Extent], strides: lis
         )
 
     return kernel(sliced, x, list(shape), firsts, strides)
+
+
+def non_zero(x: Array) -> Array:
+    """The coordinates of such elements, a row for each axis. TVM's own calls back into Python, which a deployed module cannot."""
+    shape = list(x.shape) or [1]
+    size = extents.product(shape)
+    flags = x.astype(bool).reshape([size]).astype("int64")
+    [count] = settled(entries(flags.sum()))
+    # Each element goes to its rank among the chosen, counted from 1, or else to place 0.
+    places = flags.cumsum() * flags
+    packed = stock("scatter_elements", stock("zeros", [size + 1], "int64"), places, stock("arange", 0, size, 1, "int64"))
+
+    def coordinates(packed: Any, shape: list[Extent], count: Extent) -> Any:
+        def along(axis: int) -> Any:
+            return te.compute(
+                [1, count], lambda _, n: packed[n + 1] // extents.product(shape[axis + 1 :]) % shape[axis]
+            )
+
+        return topi.concatenate([along(axis) for axis in range(len(shape))], 0)
+
+    return kernel(coordinates, packed, shape, count)

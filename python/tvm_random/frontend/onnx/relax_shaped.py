@@ -6,13 +6,13 @@ A converter returns None to leave a node to TVM's, with its inputs as it has lef
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 import onnx
-from tvm import relax, te, tirx, topi
+from tvm import relax, te, tirx
 
 from topi_kernels import extents
 from topi_kernels.extents import Extent
@@ -242,27 +242,6 @@ def _tile(node: Node) -> Array | None:
     return symbols.kernel(tiled, node.inputs[0], shape)
 
 
-def _non_zero(node: Node) -> Array:
-    """TVM's own calls back into Python, which a deployed module cannot."""
-    x, shape = node.inputs[0], node.shape() or [1]
-    size = extents.product(shape)
-    flags = x.astype(bool).reshape([size]).astype("int64")
-    [count] = symbols.settled(node.sizes_of(flags.sum()))
-    # Each element goes to its rank among the chosen, counted from 1, or else to place 0.
-    places = flags.cumsum() * flags
-    packed = stock("scatter_elements", stock("zeros", [size + 1], "int64"), places, indices.positions(size))
-
-    def non_zero(packed: Any, shape: list[Extent], count: Extent) -> Any:
-        def along(axis: int) -> Any:
-            return te.compute(
-                [1, count], lambda _, n: packed[n + 1] // extents.product(shape[axis + 1 :]) % shape[axis]
-            )
-
-        return topi.concatenate([along(axis) for axis in range(len(shape))], 0)
-
-    return symbols.kernel(non_zero, packed, shape, count)
-
-
 def _gather(node: Node) -> Array | None:
     """TVM's makes six operators of any index, in case it is negative."""
     if all(known(x) is not None for x in node.inputs):
@@ -279,7 +258,7 @@ def _one_hot(node: Node) -> Array:
 
 
 def _compress(node: Node) -> Array:
-    chosen = _non_zero(replace(node, inputs=node.inputs[1:])).ravel()
+    chosen = symbols.non_zero(node.inputs[1]).ravel()
     return stock("take", node.inputs[0], chosen, node.attributes["axis"])
 
 
@@ -390,7 +369,7 @@ CONVERTERS: dict[str, Callable[[Node], Array | None]] = {
     "Slice": _slice,
     "Pad": _pad,
     "Tile": _tile,
-    "NonZero": _non_zero,
+    "NonZero": lambda node: symbols.non_zero(node.inputs[0]),
     "Gather": _gather,
     "Concat": _concat,
     "ScatterND": _scatter_nd,

@@ -15,12 +15,13 @@ from ..errors import UnsupportedModel
 from ..indices import constant
 from ..stream import widened
 from .graph import NAME, arguments_of, draws_of, op_name, place_of
-from .ops import Use
+from .use import Use
 
 _KINDS = {
     **dict.fromkeys(("rand", "rand_like", "uniform"), "rand"),
     **dict.fromkeys(("randn", "randn_like", "normal_functional"), "randn"),
 }
+_MASKS = ("bernoulli", "native_dropout")
 _STANDARD = {"from": 0, "to": 1, "mean": 0, "std": 1}  # With these, uniform_ is rand and normal_ is randn.
 
 
@@ -32,7 +33,7 @@ class Eager(Protocol):
 
     def imitates(self, name: str, arguments: dict[str, Any]) -> bool: ...
 
-    def draw(self, state: Array, name: str, use: Use) -> tuple[Array, Array]: ...
+    def draw(self, state: Array, name: str, use: Use) -> tuple[Array, Any]: ...
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class OnCuda:
 
 class OnCpu:
     option: ClassVar[str] = "torch_cpu"
-    imitated: ClassVar[str] = "uniform, normal, randint of a fixed range, randperm, or bernoulli of a tensor"
+    imitated: ClassVar[str] = "uniform, normal, randint of a fixed range, randperm, bernoulli or dropout"
 
     def state_input(self, name: str) -> Graph:
         return torch_cpu.state_input(name)
@@ -61,20 +62,19 @@ class OnCpu:
     def imitates(self, name: str, arguments: dict[str, Any]) -> bool:
         if name in ("randint", "randint_like"):
             return all(isinstance(arguments.get(bound, 0), int) for bound in ("low", "high"))
-        if name == "bernoulli":  # For a number, torch calls MKL where it has that.
-            return not isinstance(arguments.get("p"), float)
-        return name in (*_KINDS, "normal", "randperm")
+        return name in (*_KINDS, *_MASKS, "normal", "randperm")
 
-    def draw(self, state: Array, name: str, use: Use) -> tuple[Array, Array]:
+    def draw(self, state: Array, name: str, use: Use) -> tuple[Array, Any]:
         given, whole = use.arguments, use.dtype if use.dtype in INTEGERS else "int64"
+        if name == "native_dropout":
+            state, mask = _mask(state, use, 1 - given["p"])
+            return state, [widened(given["input"]) * mask * (1 / (1 - given["p"]) if given["p"] < 1 else 0), mask]
         if name == "randperm":
             state, x = torch_cpu.randperm(state, given["n"], whole)
         elif name.startswith("randint"):
             state, x = torch_cpu.randint(state, given.get("low", 0), given["high"], use.shape, whole)
         elif name == "bernoulli":
-            p = widened(given.get("p", given["self"]))
-            state, u = torch_cpu.rand(state, use.shape, p.dtype.name)
-            x = u < p
+            state, x = _mask(state, use, given.get("p", given["self"]))
         elif _KINDS.get(name) == "rand":
             low, high = given.get("from", 0.0), given.get("to", 1.0)
             is_narrow = use.dtype.endswith("16") and (low, high) != (0, 1)  # torch scales in float32, then rounds.
@@ -86,6 +86,14 @@ class OnCpu:
             state, x = torch_cpu.randn(state, use.shape, use.dtype)
             x = _moved(x, given.get("mean", 0.0), given.get("std", 1.0))
         return state, x.astype(use.dtype)
+
+
+def _mask(state: Array, use: Use, p: Any) -> tuple[Array, Array]:
+    """torch fills it in the order of its memory. Only a tensor of probabilities is compared in float32."""
+    order = list(range(use.example.ndim) if use.example.is_contiguous() else use.example.dim_order())
+    p = widened(p) if isinstance(p, Array) else p
+    state, u = torch_cpu.rand(state, [use.shape[n] for n in order], p.dtype.name if isinstance(p, Array) else "float64")
+    return state, asarray(u).transpose(np.argsort(order)) < p
 
 
 def _rounds_to(value: float, dtype: str) -> Array:
@@ -112,7 +120,7 @@ def check_imitated(eager: Eager, program: Any, core: Any) -> None:
             raise UnsupportedModel(f"{place_of(node)} is not {eager.imitated}, {remedy}")
         if node.graph is not core.graph:
             raise UnsupportedModel(f"{place_of(node)} is inside a branch, {remedy}")
-        if not filled.meta["val"].is_contiguous():
+        if name not in _MASKS and not filled.meta["val"].is_contiguous():
             raise UnsupportedModel(f"{place_of(node)} fills a tensor that is not contiguous, {remedy}")
         if arguments.get("generator") is not arguments_of(draws[0]).get("generator"):
             raise UnsupportedModel(f"{place_of(node)} has another generator than the first draw, {remedy}")

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import itertools
 import warnings
-from collections.abc import Collection, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import torch
-from torch._decomp import get_decompositions
-from torch.export.graph_signature import InputKind
+from torch._decomp import decomposition_table, get_decompositions
 
-from ..errors import UnsupportedModel
+from ..errors import UnsupportedModel, host_importer
 
 NAME = "from_exported_program"
 _LARGEST_MATRIX = 128
+_ASSERTIONS = ("_assert", "sym_constrain_range", "_linalg_check_errors")
 aten = torch.ops.aten
 
 
@@ -23,6 +21,10 @@ def arguments_of(node: Any) -> dict[str, Any]:
     schema = node.target._schema.arguments
     given = dict(zip((argument.name for argument in schema), node.args, strict=False))
     return {argument.name: argument.default_value for argument in schema} | given | dict(node.kwargs)
+
+
+def is_operator(node: Any) -> bool:
+    return isinstance(node.target, torch._ops.OpOverload)
 
 
 def is_random(node: Any) -> bool:
@@ -39,7 +41,10 @@ def op_name(node: Any) -> str:
 
 
 def place_of(node: Any) -> str:
-    return f"{NAME}: {node.target} (node {node.name!r})"
+    """With the operator that the user wrote, if the node is a part of that."""
+    written = node.meta.get("torch_fn", ("", ""))[1].partition(".")[2].removesuffix(".default")
+    origin = f", from {written}" if written not in str(node.target) else ""
+    return f"{NAME}: {node.target} (node {node.name!r}{origin})"
 
 
 def nodes_of(module: Any) -> Iterator[Any]:
@@ -92,10 +97,13 @@ def _rrelu(
     return torch.where(x > 0, x, x * slope), torch.where(x > 0, 1, slope)
 
 
-def decomposed(
-    program: Any, kept: Collection[str], extra: dict[Any, Any], *, through_uniforms: bool, differentiable: bool
-) -> Any:
-    """A new program, in core operators and the `kept` ones. In it, dropout inside other operators has come out.
+def _geometric(x: Any, p: float, generator: Any = None) -> Any:
+    """torch's own draws its uniforms in the type of the result, even if that holds integers."""
+    return decomposition_table[aten.geometric.default](x if x.is_floating_point() else x.double(), p).to(x.dtype)
+
+
+def decomposed(program: Any, kept: Collection[str], converter_of: Callable[[Any], Any], *, through_uniforms: bool) -> Any:
+    """A new program, in operators that have converters and the `kept` ones. In it, dropout inside other operators has come out.
 
     `through_uniforms` lets torch rewrite a draw as a formula of others, which has its law but not its values.
     """
@@ -109,65 +117,50 @@ def decomposed(
     for op in list(table.keys()):
         if getattr(op, "namespace", None) == "aten" and op.overloadpacket.__name__ in kept:
             table.pop(op)
-    table.update(get_decompositions([aten.masked_scatter, aten.var.dim, aten.sym_numel]) | extra)
+    for op, rule in decomposition_table.items():
+        is_plain = op.namespace == "aten" and torch.Tag.nondeterministic_seeded not in getattr(op, "tags", ())
+        if is_plain and op not in table and not converter_of(op) and not op._schema.is_mutable:
+            table[op] = rule
     table.update({aten.linalg_cholesky.default: _cholesky, aten.linalg_solve_triangular.default: _solve_triangular})
-    if differentiable:  # Relax has no gradients of these.
-        table.update(get_decompositions([aten.clamp, aten.clamp_min, aten.clamp_max]))
     if through_uniforms:
-        table.update(get_decompositions([aten.cauchy, aten.geometric, aten.log_normal]))
+        table.update(get_decompositions([aten.cauchy, aten.log_normal]) | {aten.geometric.default: _geometric})
     if through_uniforms or not any(op_name(node).startswith("rrelu") for node in draws_of(program)):
         table[aten.rrelu_with_noise_functional.default] = _rrelu
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), host_importer(f"{NAME}: decomposing {_uncommon(program)}"):
         warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)  # torch's own use of torch.
-        return program.run_decompositions(table)
+        core = program.run_decompositions(table)
+    for module in core.graph_module.modules():
+        if isinstance(module, torch.fx.GraphModule):
+            for node in [x for x in module.graph.nodes if is_operator(x) and op_name(x).startswith(_ASSERTIONS)]:
+                module.graph.erase_node(node)
+            module.graph.eliminate_dead_code(lambda node: node.op != "call_function" or is_random(node))
+    return core
 
 
-def constant_indices(program: Any, operators: Collection[str]) -> dict[Any, Any]:
-    """The values of the integer tensors that these operators take, where no input, weight or draw affects them."""
-    signature, held = program.graph_signature, {**dict(program.named_buffers()), **program.constants}
-    targets = {**signature.inputs_to_buffers, **signature.inputs_to_lifted_tensor_constants}
-    values: dict[Any, Any] = {
-        node: held[targets[node.name]]
-        for node in program.graph.find_nodes(op="placeholder")
-        if node.name in targets and targets[node.name] not in signature.buffers_to_mutate.values()
-    }
-    found: dict[Any, Any] = {}
-    for node in nodes_of(program.graph_module):
-        if not isinstance(node.target, torch._ops.OpOverload):
-            continue
-        if node.target.__name__ in operators:
-            found |= {x: values[x] for x in node.all_input_nodes if x in values and _is_index(x)}
-        if _is_index(node) and not is_random(node) and all(x in values for x in node.all_input_nodes):
-            args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), values.get)
-            with suppress(IndexError, RuntimeError):  # Its converter names the node.
-                values[node] = node.target(*args, **kwargs)
-    return {node: value.cpu().contiguous().numpy() for node, value in found.items()}
+def _uncommon(program: Any) -> str:
+    ops = [node.target for node in nodes_of(program.graph_module) if is_operator(node)]
+    return ", ".join(dict.fromkeys(str(op) for op in ops if torch.Tag.core not in op.tags))
 
 
-def _is_index(node: Any) -> bool:
-    return getattr(node.meta.get("val"), "dtype", None) in (torch.int32, torch.int64)
+def _read_by(node: Any) -> list[Any]:
+    """The inputs whose values matter to it."""
+    if is_operator(node) and (op_name(node) in ("copy", "fill", "sym_size") or op_name(node).endswith("_like")):
+        return [x for key, x in arguments_of(node).items() if key != "self" and isinstance(x, torch.fx.Node)]
+    return list(node.all_input_nodes)
 
 
-def drop_generators(program: Any) -> None:
-    """The key stands for all of them."""
-    for node in nodes_of(program.graph_module):
-        if node.kwargs.get("generator") is not None:
-            node.update_kwarg("generator", None)
-    for spec in list(program.graph_signature.input_specs):
-        if spec.kind is InputKind.CUSTOM_OBJ and spec.arg.class_fqn == "torch._C.Generator":
-            program.graph_signature.input_specs.remove(spec)
-            program._constants = {name: value for name, value in program.constants.items() if name != spec.target}
-
-
-def add_key(module: Any, holders: dict[Any, Any]) -> None:
-    """Gives the graph a last placeholder, and passes it to every branch. `holders` maps each graph to that node."""
-    graph = module.graph
-    if graph in holders:
-        return
-    with graph.inserting_before(next(node for node in graph.nodes if node.op != "placeholder")):
-        names = (f"rng_{n}" if n else "rng" for n in itertools.count())
-        holders[graph] = graph.placeholder(next(name for name in names if all(n.name != name for n in graph.nodes)))
-    for node in graph.find_nodes(op="call_function", target=torch.ops.higher_order.cond):
-        node.update_arg(3, (*node.args[3], holders[graph]))
-        for branch in node.args[1:3]:
-            add_key(getattr(module, branch.target), holders)
+def check_stateless(program: Any) -> None:
+    signature = program.graph_signature
+    held = {**signature.inputs_to_buffers, **signature.inputs_to_parameters}
+    changed = {*signature.buffers_to_mutate.values(), *signature.parameters_to_mutate.values()}
+    sources: dict[Any, str] = {}
+    for node in program.graph.nodes:
+        if (buffer := held.get(node.name)) not in changed:
+            buffer = next((sources[x] for x in _read_by(node) if x in sources), None)
+        if buffer is not None:
+            sources[node] = buffer
+            if node.name in signature.user_outputs:
+                raise UnsupportedModel(
+                    f"{NAME}: an output depends on the buffer {buffer!r}, which the model changes. "
+                    "Pass return_state=True, and give each call the buffers that the last one returned."
+                )

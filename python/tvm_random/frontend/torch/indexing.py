@@ -1,4 +1,4 @@
-"""torch's indexing operators. TVM's converters neither wrap a negative index nor keep one inside its tensor."""
+"""torch's indexing operators. Each keeps its indices inside its tensor."""
 
 from __future__ import annotations
 
@@ -16,18 +16,13 @@ from ...array.core import Array, asarray, known, stock
 from ...hosts import host
 from .. import indices, symbols
 from ..symbols import simplified
-from .ops import Use
-
-
-def _size(value: Any) -> Extent:
-    """TVM's importer holds a fixed size as a constant tensor."""
-    return extents.extent(known(value).item() if isinstance(value, Array) else value)
+from .use import Use
 
 
 def _operand(use: Use) -> tuple[Array, int]:
     """The tensor and its axis. torch indexes a scalar as a vector of one element."""
-    x = np.atleast_1d(use.arguments["self"])
-    return x, indices.axis_of(use.arguments["dim"], x.ndim)
+    x = np.atleast_1d(use["self"])
+    return x, indices.axis_of(use["dim"], x.ndim)
 
 
 def _taken(x: Array, index: Array, axis: int, *, wraps: bool) -> Array:
@@ -36,28 +31,28 @@ def _taken(x: Array, index: Array, axis: int, *, wraps: bool) -> Array:
 
 def _select(use: Use) -> Array:
     x, axis = _operand(use)
-    return _taken(x, asarray(_size(use.arguments["index"])), axis, wraps=True)
+    return _taken(x, asarray(use["index"]), axis, wraps=True)
 
 
 def _index_select(use: Use) -> Array:
     x, axis = _operand(use)
-    result = _taken(x, np.atleast_1d(use.arguments["index"]), axis, wraps=False)
-    return result if use.arguments["self"].ndim else result.reshape(())
+    result = _taken(x, np.atleast_1d(use["index"]), axis, wraps=False)
+    return result if use["self"].ndim else result.reshape(())
 
 
 def _embedding(use: Use) -> Array:
-    weight, index = use.arguments["weight"], use.arguments["indices"]
+    weight, index = use["weight"], use["indices"]
     index = indices.inside(index, weight.shape[:1], wraps=False)
     rows = stock("take", weight, index.ravel(), 0)  # Relax's gradient needs an index of one axis.
     return rows.reshape([*index.shape, weight.shape[1]])
 
 
 def _take(use: Use) -> Array:
-    return _taken(use.arguments["self"].ravel(), use.arguments["index"], 0, wraps=True)
+    return _taken(use["self"].ravel(), use["index"], 0, wraps=True)
 
 
 def _gather(use: Use) -> Array:
-    (x, axis), given = _operand(use), use.arguments["index"]
+    (x, axis), given = _operand(use), use["index"]
     index = indices.along(x, np.atleast_1d(given), axis, wraps=False)
     result = stock("gather_elements", x, index, axis)
     return result if given.ndim else result.reshape(())
@@ -79,7 +74,7 @@ def _scatter(reduction: str, use: Use) -> Array:
 
 def _bound(index: Any, default: Extent, size: Extent) -> Extent:
     """One end of a slice, as Python places it."""
-    if index is None or extents.same(index := _size(index), default):
+    if index is None or extents.same(index, default):
         return default
     if extents.known(index) and abs(index) >= 2**62:
         return size if index > 0 else 0
@@ -87,10 +82,9 @@ def _bound(index: Any, default: Extent, size: Extent) -> Extent:
     return simplified(extents.smaller(extents.larger(from_start, 0), size))
 
 
-def _slice(use: Use) -> Array:
-    (x, axis), step = _operand(use), _size(use.arguments["step"])
+def sliced(x: Array, axis: int, start: Any, end: Any, step: Extent) -> Array:
     shape = list(x.shape)
-    start, end = _bound(use.arguments["start"], 0, shape[axis]), _bound(use.arguments["end"], shape[axis], shape[axis])
+    start, end = _bound(start, 0, shape[axis]), _bound(end, shape[axis], shape[axis])
     count = simplified(extents.larger((end - start + (step - 1)) // step, 0))
     if extents.same(count, shape[axis]):
         return x
@@ -125,18 +119,28 @@ def _is_mask(index: Array | None) -> bool:
     return index is not None and index.dtype.name in ("bool", "uint8")
 
 
+def _unmasked(index: Array | None) -> list[Array | None]:
+    """A mask stands for the coordinates of its true elements."""
+    if not _is_mask(index):
+        return [index]
+    return list(symbols.non_zero(index) if known(index) is None else map(indices.constant, np.nonzero(known(index))))
+
+
+def _masked_select(use: Use) -> Array:
+    x, mask = (part.ravel() for part in np.broadcast_arrays(*use))
+    return stock("take", x, symbols.non_zero(mask)[0], 0)
+
+
 def _advanced(use: Use) -> tuple[dict[int, Array], int]:
     """The index of each axis that has one, and the axis of the result at which their common shape starts."""
-    sizes, given = use.arguments["self"].shape, use.arguments["indices"]
-    if any(_is_mask(index) for index in given):
-        raise NotImplementedError("a mask selects a number of elements that depends on the data; torch.where does not")
+    sizes, given = use["self"].shape, [x for index in use["indices"] for x in _unmasked(index)]
     found = {n: indices.inside(index, [sizes[n]]) for n, index in enumerate(given) if index is not None}
     are_adjacent = max(found) - min(found) == len(found) - 1
     return found, min(found) if are_adjacent else 0
 
 
 def _index(use: Use) -> Array:
-    x, (found, place) = use.arguments["self"], _advanced(use)
+    x, (found, place) = use["self"], _advanced(use)
     sizes = x.shape
     if len(found) > 1:  # The indexed axes are merged into one.
         others = [n for n in range(len(sizes)) if n not in found]
@@ -148,21 +152,21 @@ def _index(use: Use) -> Array:
 
 def _masked_put(use: Use) -> Array | None:
     """`x[mask] = value`, where all that the mask selects take the same value."""
-    x, values = use.arguments["self"], use.arguments["values"].astype(use.dtype)
-    (axis, mask), *more = [(n, index) for n, index in enumerate(use.arguments["indices"]) if index is not None]
+    x, values = use["self"], use["values"].astype(use.dtype)
+    (axis, mask), *more = [(n, index) for n, index in enumerate(use["indices"]) if index is not None]
     if more or not _is_mask(mask):
         return None
     after = x.ndim - axis - mask.ndim
     if not all(extents.is_exactly(size, 1) for size in values.shape[: max(values.ndim - after, 0)]):
         return None
     mask = mask.astype(bool).reshape([*mask.shape, *[1] * after])
-    return np.where(mask, x + values if use.arguments["accumulate"] else values, x)
+    return np.where(mask, x + values if use["accumulate"] else values, x)
 
 
 def _index_put(use: Use) -> Array:
     if (result := _masked_put(use)) is not None:
         return result
-    x, (found, place) = use.arguments["self"], _advanced(use)
+    x, (found, place) = use["self"], _advanced(use)
     sizes = x.shape
     others = [n for n in range(len(sizes)) if n not in found]
     common, after = indices.offsets([*found.values()], [1] * len(found)).shape, len(others) - place
@@ -171,17 +175,19 @@ def _index_put(use: Use) -> Array:
         coordinates[n] = indices.positions(sizes[n], len(others) - at - 1 + len(common) * (at < place))
     ordered = [np.atleast_1d(coordinates[n]) for n in range(len(sizes))]
     shape = [*(sizes[n] for n in others[:place]), *common, *(sizes[n] for n in others[place:])] or [1]
-    values = use.arguments["values"].astype(use.dtype)
+    values = use["values"].astype(use.dtype)
     values = np.broadcast_to(values.reshape(values.shape[-len(shape) :]), shape)
-    if not use.arguments["accumulate"] and extents.known(*shape):
+    if not use["accumulate"] and extents.known(*shape):
         return stock("index_put", x, relax.Tuple(list(map(host.unwrap, ordered))), values)
     # TVM's index_put broadcasts no symbolic sizes, and its threads race to add to a repeated index.
-    return indices.scattered_at(x, ordered, values, "add" if use.arguments["accumulate"] else "update")
+    return indices.scattered_at(x, ordered, values, "add" if use["accumulate"] else "update")
 
 
 INDEXING: dict[str, Callable[[Use], Array]] = {
     "select.int": _select,
-    "slice.Tensor": _slice,
+    "slice.Tensor": lambda use: sliced(*_operand(use), use["start"], use["end"], use["step"]),
+    "nonzero.default": lambda use: symbols.non_zero(use["self"]).T,
+    "masked_select.default": _masked_select,
     "index_select.default": _index_select,
     "embedding.default": _embedding,
     "take.default": _take,

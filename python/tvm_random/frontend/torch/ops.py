@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import ml_dtypes
@@ -16,23 +16,7 @@ from ...hosts import host
 from ...ops import continuous, counts, orders, sampling, uniform
 from ..indices import constant
 from ..stream import Stream, widened
-
-
-@dataclass(frozen=True)
-class Use:
-    """One random node."""
-
-    arguments: dict[str, Any]  # By their names in the operator's schema, defaults included.
-    dtype: str  # Of the first result.
-    results: int  # One past the last result that is used.
-
-    @property
-    def shape(self) -> Any:
-        if "size" in self.arguments:
-            return self.arguments["size"]
-        if "self" in self.arguments:
-            return self.arguments["self"].shape
-        return np.broadcast_arrays(*filter(host.is_graph, self.arguments.values()))[0].shape
+from .use import Use
 
 
 def _uniform(use: Use, stream: Stream) -> Array:
@@ -47,14 +31,14 @@ def _normal(use: Use, stream: Stream) -> Array:
 
 def _exponential(use: Use, stream: Stream) -> Array:
     """Never 0, as in torch, whose callers divide by it or take its logarithm. The floor is that of torch's own."""
-    rate, wide = use.arguments["lambd"], "float64" if use.dtype == "float64" else "float32"
+    rate, wide = use["lambd"], "float64" if use.dtype == "float64" else "float32"
     least = max(float(np.finfo(wide).eps) / 2 / rate, float(ml_dtypes.finfo(use.dtype).smallest_subnormal))
     x = stream.draw(continuous.exponential, use.shape, use.dtype, rate=rate)
     return np.maximum(x, constant(least, use.dtype))
 
 
 def _randint(use: Use, stream: Stream) -> Array:
-    low, high = use.arguments.get("low", 0), use.arguments["high"]
+    low, high = use.arguments.get("low", 0), use["high"]
     dtype = use.dtype if use.dtype in INTEGERS else "int64"
     return stream.draw(uniform.randint, use.shape, dtype, low=low, high=high).astype(use.dtype)
 
@@ -67,45 +51,45 @@ def _random(use: Use, stream: Stream) -> Array:
         end = 2 if use.dtype == "bool" else np.iinfo(use.dtype).max + 1
     bounds = {
         "low": use.arguments.get("from", 0),
-        "high": end if use.arguments.get("to") is None else use.arguments["to"],
+        "high": end if use.arguments.get("to") is None else use["to"],
     }
     return _randint(replace(use, arguments=use.arguments | bounds), stream)
 
 
 def _gamma(use: Use, stream: Stream) -> Array:
     """Never 0, as in torch."""
-    x = stream.draw(continuous.gamma, use.shape, use.dtype, alpha=use.arguments["self"])
+    x = stream.draw(continuous.gamma, use.shape, use.dtype, alpha=use["self"])
     return np.maximum(x, ml_dtypes.finfo(use.dtype).tiny)
 
 
 def _dirichlet(use: Use, stream: Stream) -> Array:
     """Never 0 or 1, as in torch."""
     limits = ml_dtypes.finfo(use.dtype)
-    x = stream.draw(sampling.dirichlet, use.shape[:-1], use.dtype, alpha=use.arguments["self"])
+    x = stream.draw(sampling.dirichlet, use.shape[:-1], use.dtype, alpha=use["self"])
     return x.clip(limits.tiny, constant(1 - limits.epsneg, use.dtype))
 
 
 def _poisson(use: Use, stream: Stream) -> Array:
-    x = stream.draw(counts.poisson, use.shape, "int64", rate=use.arguments["self"])
+    x = stream.draw(counts.poisson, use.shape, "int64", rate=use["self"])
     return x.astype(use.dtype)
 
 
 def _binomial(use: Use, stream: Stream) -> Array:
-    n, p = use.arguments["count"], use.arguments["prob"]
+    n, p = use["count"], use["prob"]
     return stream.draw(counts.binomial, use.shape, "int64", n=n, p=p).astype(use.dtype)
 
 
 def _bernoulli(use: Use, stream: Stream) -> Array:
-    return stream.bernoulli(use.arguments["self"], use.dtype, use.arguments.get("p", use.arguments["self"]))
+    return stream.bernoulli(use["self"], use.dtype, use.arguments.get("p", use["self"]))
 
 
 def _randperm(use: Use, stream: Stream) -> Array:
-    return stream.draw(orders.permutation, use.arguments["n"]).astype(use.dtype)
+    return stream.draw(orders.permutation, use["n"]).astype(use.dtype)
 
 
 def _multinomial(use: Use, stream: Stream) -> Array:
-    weights, count = use.arguments["self"], use.arguments["num_samples"]
-    if use.arguments["replacement"] or (isinstance(count, int) and count == 1):
+    weights, count = use["self"], use["num_samples"]
+    if use["replacement"] or (isinstance(count, int) and count == 1):
         return stream.draw(sampling.multinomial, weights, count).astype(use.dtype)
     if not isinstance(count, int):
         raise ValueError("without replacement, num_samples must be a constant. Export it as a fixed size.")
@@ -124,7 +108,7 @@ def _multinomial(use: Use, stream: Stream) -> Array:
 
 
 def _dropout(use: Use, stream: Stream) -> list[Array]:
-    return stream.dropout(use.arguments["input"], use.arguments["p"], with_mask=use.results == 2)
+    return stream.dropout(use["input"], use["p"], with_mask=use.needs(1))
 
 
 CONVERTERS: dict[str, Callable[[Use, Stream], Any]] = {

@@ -1,191 +1,220 @@
-"""Relax's importer for `torch.export`, with a key and the random operators."""
+"""Converts a decomposed program to a Relax module, node by node."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import itertools
+import math
+import operator
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial, reduce
-from math import prod
-from operator import add, floordiv, mod, mul
 from typing import Any
 
 import numpy as np
 import torch
-from tvm import relax, tirx
-from tvm.relax.frontend.torch.exported_program_translator import ExportedProgramImporter
+import tvm
+from torch.export.graph_signature import InputKind, OutputKind
+from tvm import relax
 
-from topi_kernels import extents
+from topi_kernels import _tvm, extents
 
-from ...array import Array
+from ...array.core import Array, Weak, asarray, wrap
+from ...core.arrays import as_numpy
 from ...hosts import host
 from ...ops import keys
+from .. import symbols
 from ..errors import UnsupportedModel, blaming, host_importer
 from ..stream import Stream
-from ..symbols import as_operand, bind, checked
-from . import mending
 from .eager import Eager, check_imitated
-from .graph import (
-    NAME,
-    add_key,
-    arguments_of,
-    constant_indices,
-    decomposed,
-    draws_of,
-    drop_generators,
-    nodes_of,
-    op_name,
-    place_of,
-)
+from .graph import NAME, arguments_of, check_stateless, decomposed, draws_of, is_operator, is_random, op_name, place_of
 from .indexing import INDEXING
-from .ops import CONVERTERS, Use
-from .stock import STOCK
+from .layers import LAYERS
+from .ops import CONVERTERS
+from .pointwise import POINTWISE
+from .reductions import REDUCTIONS
+from .shapes import SHAPES
+from .sizes import Sizes
+from .use import Use, dtype_name
 
-_ARITHMETIC = {"Add": add, "Mul": mul, "FloorDiv": floordiv, "Mod": mod, "Min": extents.smaller, "Max": extents.larger}
+OPERATORS = POINTWISE | REDUCTIONS | LAYERS | SHAPES | INDEXING  # By an operator's name, or by that of one overload.
+_LARGEST_NEW_CONSTANT = 2**16
+# For numbers that torch.export could not fix. The functions of `operator` apply as they are.
+_ON_NUMBERS: dict[Any, Callable[..., Any]] = {
+    **{math.floor: np.floor, math.ceil: np.ceil, math.trunc: np.trunc, torch.sym_int: np.trunc, round: np.round},
+    **{torch.sym_max: np.maximum, torch.sym_min: np.minimum, torch.sym_not: np.logical_not, torch.sym_ite: np.where},
+    **{torch.sym_float: lambda x: x * 1.0, torch._sym_sqrt: np.sqrt},
+}
+
+
+def converter_of(op: Any) -> Callable[[Use], Any] | None:
+    name = str(op).removeprefix("aten.")
+    return OPERATORS.get(name) or OPERATORS.get(name.rpartition(".")[0])
+
+
+def as_array(tensor: Any) -> np.ndarray:
+    return np.ascontiguousarray(as_numpy(NAME, "a tensor", tensor.detach().cpu())).reshape(tensor.shape)
+
+
+def _leaves(tree: Any) -> list[Any]:
+    return torch.utils._pytree.tree_leaves(tree)
+
+
+def _is_fixed(value: Any) -> bool:
+    return all(torch.is_tensor(x) and all(isinstance(n, int) for n in x.shape) for x in _leaves(value))
 
 
 def _has_symbolic_sizes(node: Any) -> bool:
-    values = [other.meta.get("val") for other in (node, *node.all_input_nodes)]
-    return any(isinstance(size, torch.SymInt) for value in values for size in getattr(value, "shape", [value]))
+    return not all(_is_fixed(other.meta.get("val")) for other in (node, *node.all_input_nodes))
 
 
-def _as_extent(size: Any, symbols: dict[str, Any]) -> Any:
-    """From one of torch's sizes."""
-    size = size.node.expr if isinstance(size, torch.SymInt) else size
-    if isinstance(size, int) or size.is_Integer:
-        return int(size)
-    if size.is_Symbol:
-        return symbols[size.name]
-    return reduce(_ARITHMETIC[type(size).__name__], (_as_extent(part, symbols) for part in size.args))
+class Importer:
+    """A node's value is a tensor of torch's if it is a constant. Else it is an Array, a size, or a list of Arrays."""
 
+    def __init__(self, program: Any, engine: str, eager: Eager | None, *, return_state: bool) -> None:
+        if not isinstance(program, torch.export.ExportedProgram):
+            raise TypeError(
+                f"{NAME}: program must be an ExportedProgram, got {type(program).__name__}. "
+                "Make one with torch.export.export(model, args)."
+            )
+        self.core = decomposed(program, CONVERTERS, converter_of, through_uniforms=eager is None)
+        if eager:
+            check_imitated(eager, program, self.core)
+        if not return_state:
+            check_stateless(self.core)
+        self._engine, self._eager, self._return_state = engine, eager, return_state
+        self._numbers = {node: n for n, node in enumerate(draws_of(self.core))}
+        self._values: dict[Any, Any] = {}
+        self._constants: dict[int, tuple[Any, Array]] = {}
 
-def _bound(result: Any) -> Any:
-    """A converter's results, with no Array among them: TVM's importer tests and compares what it holds."""
-    if isinstance(result, list):
-        return list(map(_bound, result))
-    return bind(result) if isinstance(result, Array) else result
+    def module(self, *, trainable: bool = False, watched: Sequence[Any] = ()) -> Any:
+        """The values of the `watched` nodes follow the outputs."""
+        self._builder, self._sizes = relax.BlockBuilder(), Sizes()
+        program, builder, return_state = self.core, self._builder, self._return_state
+        nodes = dict(zip(program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True))
+        results = list(zip(program.graph.output_node().args[0], program.graph_signature.output_specs, strict=True))
+        mutations = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
+        changed = {spec.target: x for x, spec in results if return_state and spec.kind in mutations}
+        inputs = [x for x, spec in nodes.items() if spec.kind is InputKind.USER_INPUT and not hasattr(spec.arg, "value")]
+        state = [x for x, spec in nodes.items() if spec.target in changed]
+        weights = [x for x, spec in nodes.items() if trainable and spec.kind is InputKind.PARAMETER and x not in state]
+        held = {**program.state_dict, **program.constants}
+        self._values = {x: held.get(spec.target, getattr(spec.arg, "value", None)) for x, spec in nodes.items()}
+        initial = [tvm.runtime.tensor(as_array(self._values[x])) for x in weights]
+        outputs = [x for x, spec in results if spec.kind is OutputKind.USER_OUTPUT and x is not None]
+        outputs += [*(changed[nodes[x].target] for x in state), *watched]
 
+        variables = self._variables([*inputs, *state, *weights])
+        names = (f"rng_{n}" if n else "rng" for n in itertools.count())
+        name = next(name for name in names if all(x.name != name for x in nodes))
+        self._key = host.unwrap((self._eager.state_input if self._eager else keys.key_input)(name))
+        attributes = {"num_input": 1 + len(inputs) + len(state), "params": initial} if trainable else {}
+        with builder.function("main", [self._key, *variables.values()], attributes):
+            self._values |= {x: self._as_in_torch(wrap(v), x.meta["val"]) for x, v in variables.items()}
+            found = self._run(program.graph_module, outputs)
+            if return_state:
+                found.insert(0, symbols.bind(self._key if self._eager else keys.next_key(self._key)))
+            builder.emit_func_output(found)
+        return relax.transform.DeadCodeElimination()(relax.transform.ConvertToDataflow(1)(builder.get()))
 
-class _Importer(ExportedProgramImporter):
-    convert_map: dict[str, Any]
+    def _variables(self, nodes: list[Any]) -> dict[Any, Any]:
+        if odd := [x.name for x in nodes if not torch.is_tensor(x.meta["val"]) or x.meta["val"].is_sparse]:
+            raise UnsupportedModel(f"{NAME}: the input {odd[0]!r} is not a dense tensor. Pass one, or fix its value.")
+        shapes = self._sizes.declared([x.meta["val"].shape for x in nodes])
+        return {x: host.variable(x.name, n, dtype_name(x.meta["val"].dtype)) for x, n in zip(nodes, shapes, strict=True)}
 
-    def __init__(self, program: Any, engine: str, eager: Eager | None, *, weights_are_fixed: bool) -> None:
-        super().__init__()
-        self._engine, self._eager, self._main = engine, eager, program.graph_module
-        self._numbers = {node: n for n, node in enumerate(draws_of(program))}
-        self._indices = constant_indices(program, INDEXING) if weights_are_fixed else {}
-        self._holders: dict[Any, Any] = {}
-        add_key(program.graph_module, self._holders)
-        self.convert_map |= {name: partial(self._convert_stock, self.convert_map.get(name)) for name in STOCK}
-        self.convert_map |= dict.fromkeys(INDEXING, self._convert_indexing)
-        self.convert_map["native_dropout.default"] = self._convert_random
-        for node in self._numbers:
-            if op_name(node) not in CONVERTERS:
-                raise UnsupportedModel(
-                    f"{place_of(node)} is random, and has no converter. Use rand or randn, or pass it as input."
-                )
-            self.convert_map[node.target.__name__] = self._convert_random
-        for node in nodes_of(program.graph_module):
-            if node.op == "call_function" and node.target.__name__ not in self.convert_map:
-                raise UnsupportedModel(f"{place_of(node)} has no converter in TVM. Write it with other operators.")
-        self.convert_map = {name: partial(self._convert, converter) for name, converter in self.convert_map.items()}
+    def _run(self, module: Any, outputs: Sequence[Any]) -> list[Any]:
+        for node in module.graph.nodes:
+            if node.op == "get_attr":
+                self._values[node] = operator.attrgetter(node.target)(module)
+            elif node.op == "call_function":
+                with host_importer(place_of(node), lambda node=node: _has_symbolic_sizes(node)):  # type: ignore[misc]
+                    self._values[node] = self._as_in_torch(self._converted(node), node.meta.get("val"))
+        return [symbols.bind(asarray(self._operand(self._values.get(x, x)))) for x in outputs]
 
-    def create_input_vars(self, program: Any) -> tuple[Any, Any, Any]:
-        weights, inputs, ranges = super().create_input_vars(program)
-        name, sizes = self._holders[program.graph].name, [n for x in inputs.values() for n in x.ty.shape.values]
-        self._symbols = {size.name: size for size in sizes if isinstance(size, tirx.Var)}
-        return weights, {name: (self._eager.state_input if self._eager else keys.key_input)(name), **inputs}, ranges
+    def _operand(self, value: Any) -> Any:
+        if isinstance(value, (list, tuple)):
+            return list(map(self._operand, value))
+        if torch.is_tensor(value) and id(value) not in self._constants:
+            self._constants[id(value)] = value, wrap(host.constant(as_array(value)))
+        return self._constants[id(value)][1] if torch.is_tensor(value) else value
 
-    def _use(self, node: Any) -> Use:
-        value, arguments = node.meta["val"], self._retrieve_args(arguments_of(node))
-        several = isinstance(value, (tuple, list))
-        return Use(
-            {
-                name: list(map(as_operand, x)) if name == "indices" and isinstance(x, list | tuple) else as_operand(x)
-                for name, x in arguments.items()
-            },
-            self._convert_data_type(getattr(value[0] if several else value, "dtype", torch.int64)),
-            1 + max((user.args[1] for user in node.users if several), default=0),
-        )
-
-    def _convert(self, converter: Callable[[Any], Any], node: Any) -> Any:
-        with host_importer(place_of(node), symbolic=lambda: _has_symbolic_sizes(node)):
-            result = _bound(converter(node))
-            if not isinstance(getattr(result, "ty", None), relax.TensorType):
-                return result
-            if result.ty.shape is not None:
-                return self._as_in_torch(result, node.meta.get("val"))
-            # TVM cannot prove that the operands' sizes agree. torch has, from the ranges of the symbols.
-            for operand in node.all_input_nodes:
-                if isinstance(value := operand.meta.get("val"), torch.Tensor):
-                    with suppress(KeyError):  # It depends on data.
-                        shape = [_as_extent(size, self._symbols) for size in value.shape]
-                        self.env[operand] = bind(checked(as_operand(self.env[operand]), shape))
-            return _bound(converter(node))
-
-    def _as_in_torch(self, result: Any, value: Any) -> Any:
-        """With torch's dtype. A size other than torch's shows that TVM's converter has misread the node."""
-        if not isinstance(value, torch.Tensor):
-            return result
-        result = as_operand(result)
-        ours, theirs = list(result.shape), list(value.shape)
-        if extents.known(*ours, *theirs) and prod(ours) != prod(theirs):
-            raise ValueError(f"its result has the shape {ours}, not {theirs}")
-        return bind(result.astype(str(value.dtype).removeprefix("torch.")))
-
-    def _convert_stock(self, otherwise: Any, node: Any) -> Any:
-        result = STOCK[node.target.__name__](self._use(node))
-        return otherwise(node) if result is None else result
-
-    def _convert_indexing(self, node: Any) -> Any:
-        self.env |= {x: host.constant(self._indices[x]) for x in node.all_input_nodes if x in self._indices}
+    def _converted(self, node: Any) -> Any:
+        args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), self._values.get)
+        example = node.meta.get("val")
+        if node.target is operator.getitem:
+            return args[0][args[1]]
+        if node.target is torch.ops.higher_order.cond:
+            return self._either(*args)
+        if isinstance(example, (int, torch.SymInt)):
+            with suppress(KeyError):
+                return example if isinstance(example, int) else self._sizes[example]
+        if not is_operator(node):
+            return _ON_NUMBERS.get(node.target, node.target)(*map(_as_number, args))
+        if (constant := self._folded(node, args, kwargs)) is not None:
+            return constant
+        given = torch.fx.node.map_arg(arguments_of(node), self._values.get)
+        use = Use(node, {name: self._operand(x) for name, x in given.items()}, self._sizes)
+        if node in self._numbers:
+            return self._drawn(use)
+        if op_name(node) == "native_dropout":  # It is switched off.
+            return [use["input"], np.ones_like(use["input"], bool)]
+        if (converter := converter_of(node.target)) is None:
+            raise UnsupportedModel(f"{place_of(node)} has no converter. Write it with other operators.")
+        if converter not in INDEXING.values():
+            return converter(use)
         with blaming(place_of(node)):
-            result = INDEXING[node.target.__name__](self._use(node))
-        if node.target.__name__ == "slice.Tensor":
-            # torch knows a simpler length, from the ranges of the symbols, and later operators count on that one.
-            with suppress(KeyError):  # It depends on data.
-                if node.graph.owning_module is self._main:
-                    return checked(result, [_as_extent(n, self._symbols) for n in node.meta["val"].shape])
-        return result
+            return converter(use)
 
-    def _convert_random(self, node: Any) -> Any:
-        holder = self._holders[node.graph]
-        if node not in self._numbers:  # A dropout that is switched off.
-            x = self.env[node.args[0]]
-            return [x, np.ones_like(as_operand(x), bool)]
+    def _folded(self, node: Any, args: Any, kwargs: Any) -> Any:
+        """torch itself computes what no input or draw affects, unless that would make the module much larger."""
+        example, given = node.meta.get("val"), _leaves((args, kwargs))
+        if not _is_fixed(example) or is_random(node) or op_name(node).startswith("empty"):
+            return None
+        if torch.is_tensor(example) and not example.numel():
+            return torch.empty(example.shape, dtype=example.dtype)
+        if any(isinstance(x, Array) or _tvm.is_expr(x) for x in given):
+            return None
+        made, read = (sum(x.numel() for x in _leaves(tree) if torch.is_tensor(x)) for tree in (example, given))
+        if made <= max(read, _LARGEST_NEW_CONSTANT) or converter_of(node.target) is None:
+            with torch.no_grad(), suppress(IndexError, RuntimeError):  # Its converter then says what is wrong.
+                return node.target(*args, **kwargs)
+        return None
+
+    def _drawn(self, use: Use) -> Any:
+        node = use.node
+        if op_name(node) not in CONVERTERS:
+            raise UnsupportedModel(
+                f"{place_of(node)} is random, and has no converter. Use rand or randn, or pass it as input."
+            )
         with blaming(place_of(node)):
-            use = self._use(node)
             if self._eager is None:
-                key = keys.fold_in(self.env[holder], self._numbers[node])
-                return CONVERTERS[op_name(node)](use, Stream(key, self._engine))
-            state, values = self._eager.draw(as_operand(self.env[holder]), op_name(node), use)
-            self.env[holder] = bind(state)
+                return CONVERTERS[op_name(node)](use, Stream(keys.fold_in(self._key, self._numbers[node]), self._engine))
+            state, values = self._eager.draw(wrap(self._key), op_name(node), use)
+            self._key = symbols.bind(state)
             return values
 
+    def _either(self, condition: Any, first: Any, second: Any, operands: Sequence[Any]) -> list[Array]:
+        condition, branches = symbols.bind(asarray(self._operand(condition), bool).reshape(())), []
+        for module in (first, second):
+            self._values |= zip(module.graph.find_nodes(op="placeholder"), operands, strict=True)
+            self._builder._begin_binding_block()
+            results = self._run(module, module.graph.output_node().args[0])
+            branches.append(relax.SeqExpr([self._builder._end_block()], relax.Tuple(results)))
+        return list(map(symbols.as_operand, host.fields(self._builder.emit(relax.If(condition, *branches)))))
 
-def convert(program: Any, engine: str, eager: Eager | None, keep_params_as_input: bool) -> Any:
-    if not isinstance(program, torch.export.ExportedProgram):
-        raise TypeError(
-            f"{NAME}: program must be an ExportedProgram, got {type(program).__name__}. "
-            "Make one with torch.export.export(model, args)."
-        )
-    core = decomposed(
-        program,
-        CONVERTERS,
-        mending.DECOMPOSITIONS,
-        through_uniforms=eager is None,
-        differentiable=keep_params_as_input,
-    )
-    if eager:
-        check_imitated(eager, program, core)
-    mending.check(core)
-    mending.promote(core)
-    drop_generators(core)
-    importer = _Importer(core, engine, eager, weights_are_fixed=not keep_params_as_input)
-    with host_importer(NAME):
-        return importer.from_exported_program(
-            core,
-            keep_params_as_input=keep_params_as_input,
-            unwrap_unit_return_tuple=False,
-            no_bind_return_tuple=keep_params_as_input,  # Which relax.transform.Gradient needs.
-            custom_convert_map=None,
-        )
+    def _as_in_torch(self, result: Any, example: Any) -> Any:
+        """Bound to a variable, with torch's dtype and shape. Another size shows that the node has been misread."""
+        if not isinstance(result, Array):
+            return result
+        if isinstance(example, torch.SymInt):
+            return self._sizes.of(example, symbols.entries(result)[0])
+        if not torch.is_tensor(example):
+            return wrap(symbols.bind(result), type(result))
+        result = symbols.as_operand(result)
+        shape = [self._sizes.of(theirs, ours) for theirs, ours in zip(example.shape, result.shape, strict=True)]
+        if any(extents.known(a, b) and a != b for a, b in zip(shape, result.shape, strict=True)):
+            raise NotImplementedError(f"its result would have the shape {list(result.shape)}, not {shape}")
+        return symbols.as_operand(symbols.checked(result, shape).astype(dtype_name(example.dtype)))
+
+
+def _as_number(x: Any) -> Any:
+    return wrap(asarray(x), Weak) if _tvm.is_expr(x) else x

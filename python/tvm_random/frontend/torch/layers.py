@@ -1,0 +1,119 @@
+"""torch's products, convolutions, pools and resampling. Its decompositions give the norms and the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from tvm import relax
+
+from ...array.core import Array, stock, wrap
+from ...hosts import host
+from .. import indices
+from ..stream import widened
+from .use import Use
+
+
+def _layer(name: str, *arguments: Any, **options: Any) -> Array:
+    return wrap(getattr(relax.op.nn, name)(*map(host.unwrap, arguments), **options))
+
+
+def _each_axis(values: list[int], rank: int) -> list[int]:
+    return list(values) * (rank // len(values))
+
+
+def _float(x: Array) -> Array:
+    return widened(x) if "float" in x.dtype.name else x
+
+
+def _addmm(use: Use) -> Array:
+    """A `beta` of 0 ignores even NaN."""
+    bias, a, b, beta, alpha = use
+    product = _float(a) @ _float(b)
+    product = product if alpha == 1 else product * np.asarray(alpha).astype(product.dtype)
+    if beta == 0:
+        return product
+    return product + (bias if beta == 1 else bias * np.asarray(beta).astype(product.dtype))
+
+
+def _convolution(use: Use) -> Array:
+    x, weight, bias, strides, padding, dilation, transposed, output_padding, groups = use
+    rank = x.ndim - 2
+    options = {"strides": strides, "padding": padding, "dilation": dilation}
+    options |= {"output_padding": output_padding} if transposed else {}
+    options = {name: _each_axis(values, rank) for name, values in options.items()}
+    y = _layer(f"conv{rank}d{'_transpose' * transposed}", x, weight, groups=groups, **options)
+    return y if bias is None else y + bias.reshape(-1, *[1] * rank)
+
+
+def _in_batch(name: str, rank: int, x: Array, *arguments: Any, **options: Any) -> Array:
+    return _layer(name, x, *arguments, **options) if x.ndim == rank + 2 else _layer(name, x[None], *arguments, **options)[0]
+
+
+def _pool(kind: str, rank: int, use: Use) -> Any:
+    given = use.arguments
+    if given.get("divisor_override") or (kind == "max" and use.needs(1)):
+        raise NotImplementedError("it has no return_indices" if kind == "max" else "it has no divisor_override")
+    window, strides, padding, dilation = (
+        _each_axis(values, rank)
+        for values in (use["kernel_size"], use["stride"] or use["kernel_size"], use["padding"], given.get("dilation", [1]))
+    )
+    options = {"ceil_mode": use["ceil_mode"], "count_include_pad": given.get("count_include_pad", False)}
+    y = _in_batch(f"{kind}_pool{rank}d", rank, _float(use["self"]), window, strides, padding, dilation, **options)
+    return [y] if kind == "max" else y
+
+
+def _antialiased(use: Use) -> Array:
+    """It is linear along each axis, so torch gives the weights as the image of an identity matrix."""
+    x, new, align_corners, *scales = use
+    if "float" not in x.dtype.name or not all(isinstance(n, int) for n in (*x.shape[2:], *new)):
+        raise NotImplementedError("antialias needs floats, and a fixed height and width")
+    for axis in (2, 3):
+        identity = torch.eye(old := x.shape[axis], dtype=torch.float64)[None, None]
+        matrix = use.node.target(identity, [old, new[axis - 2]], align_corners, None, scales[axis - 2])[0, 0].numpy()
+        places = np.argsort(matrix == 0, 0, stable=True)[: (matrix != 0).sum(0).max()]
+        weights = np.take_along_axis(matrix, places, 0).reshape(*places.shape, *[1] * (3 - axis))
+        taps = np.take(x := widened(x), places, axis)
+        x = np.where(weights != 0, taps * weights.astype(x.dtype), 0).sum(axis)
+    return x
+
+
+def _roi_align(use: Use) -> Array:
+    x, regions, scale, height, width, samples, aligned = use
+    images = indices.inside(regions[:, :1], x.shape[:1], wraps=False).astype(regions.dtype)
+    regions = np.concatenate([images, regions[:, 1:] - aligned * 0.5 / scale], 1)
+    return wrap(relax.op.vision.roi_align(*map(host.unwrap, (x, regions)), (height, width), scale, samples, aligned))
+
+
+def _pad(use: Use) -> Array:
+    """A negative amount crops."""
+    x, amounts, value = use
+    sides = [(0, 0)] * (x.ndim - len(amounts) // 2) + list(zip(amounts[::2], amounts[1::2], strict=True))[::-1]
+    if all(isinstance(n, int) and n >= 0 for n in amounts) and x.dtype == "float32" and x.size != 0:
+        return _layer("pad", x, [n for side in sides for n in side], "constant", float(value))
+    for axis, (before, after) in enumerate(sides):
+        if not indices.same(before, 0) or not indices.same(after, 0):
+            size, places = x.shape[axis], indices.positions(use.shape[axis]) - indices.vector([before])
+            is_inside = ((places >= 0) & (places < indices.vector([size]))).reshape(-1, *[1] * (x.ndim - axis - 1))
+            taken = stock("take", x, indices.inside(indices.clamped(places, 0, size - 1), [size]), axis)
+            x = np.where(is_inside, taken, np.asarray(value).astype(x.dtype))
+    return x
+
+
+LAYERS: dict[str, Callable[[Use], Any]] = {
+    **dict.fromkeys(("mm", "bmm"), lambda use: use["self"] @ use["mat2"]),
+    "addmm": _addmm,
+    "convolution": _convolution,
+    **{f"avg_pool{rank}d": partial(_pool, "avg", rank) for rank in (2, 3)},
+    **{f"max_pool{rank}d_with_indices": partial(_pool, "max", rank) for rank in (2, 3)},
+    **{
+        f"_adaptive_avg_pool{rank}d": lambda use, rank=rank: _in_batch(f"adaptive_avg_pool{rank}d", rank, *use)
+        for rank in (2, 3)
+    },
+    **dict.fromkeys(("_upsample_bilinear2d_aa.default", "_upsample_bicubic2d_aa.default"), _antialiased),
+    "torchvision.roi_align.default": _roi_align,
+    "constant_pad_nd": _pad,
+}
