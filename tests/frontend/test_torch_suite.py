@@ -41,7 +41,9 @@ def exported(info, chosen):
 
     inputs = [x for x in leaves if torch.is_tensor(x)]
     try:
-        arrays, wanted = ([x.detach().numpy().copy() for x in xs] for xs in (inputs, Model()(*map(torch.clone, inputs))))
+        arrays, wanted = (
+            [x.detach().numpy().copy() for x in xs] for xs in (inputs, Model()(*map(torch.clone, inputs)))
+        )
         program = torch.export.export(Model(), tuple(map(torch.clone, inputs)))
     except Exception:
         return None
@@ -51,7 +53,9 @@ def exported(info, chosen):
 def outcomes(info, chosen):
     """Each sample's. They are tried together first, since importing a program takes much longer than a sample."""
     found = exported(info, chosen.values()) if chosen else None
-    result = found and suites.outcome(lambda: tr.frontend.from_exported_program(found[0]), *found[1:], ["aten.", "prims."])
+    result = found and suites.outcome(
+        lambda: tr.frontend.from_exported_program(found[0]), *found[1:], ["aten.", "prims."]
+    )
     lacking = [node for node in found[0].graph.nodes if f"{node.target} (" in result] if found else []
     if result == "right" or len(chosen) < 2 or (len(lacking) == len(chosen) and "has no converter" in result):
         return dict.fromkeys(chosen, result) if result else {}

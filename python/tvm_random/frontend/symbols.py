@@ -120,7 +120,9 @@ def non_zero(x: Array) -> Array:
     [count] = settled(entries(flags.sum()))
     # Each element goes to its rank among the chosen, counted from 1, or else to place 0.
     places = flags.cumsum() * flags
-    packed = stock("scatter_elements", stock("zeros", [size + 1], "int64"), places, stock("arange", 0, size, 1, "int64"))
+    packed = stock(
+        "scatter_elements", stock("zeros", [size + 1], "int64"), places, stock("arange", 0, size, 1, "int64")
+    )
 
     def coordinates(packed: Any, shape: list[Extent], count: Extent) -> Any:
         def along(axis: int) -> Any:

@@ -102,7 +102,9 @@ def _geometric(x: Any, p: float, generator: Any = None) -> Any:
     return decomposition_table[aten.geometric.default](x if x.is_floating_point() else x.double(), p).to(x.dtype)
 
 
-def decomposed(program: Any, kept: Collection[str], converter_of: Callable[[Any], Any], *, through_uniforms: bool) -> Any:
+def decomposed(
+    program: Any, kept: Collection[str], converter_of: Callable[[Any], Any], *, through_uniforms: bool
+) -> Any:
     """A new program, in operators that have converters and the `kept` ones. In it, dropout inside other operators has come out.
 
     `through_uniforms` lets torch rewrite a draw as a formula of others, which has its law but not its values.

@@ -50,7 +50,11 @@ def _convolution(use: Use) -> Array:
 
 
 def _in_batch(name: str, rank: int, x: Array, *arguments: Any, **options: Any) -> Array:
-    return _layer(name, x, *arguments, **options) if x.ndim == rank + 2 else _layer(name, x[None], *arguments, **options)[0]
+    return (
+        _layer(name, x, *arguments, **options)
+        if x.ndim == rank + 2
+        else _layer(name, x[None], *arguments, **options)[0]
+    )
 
 
 def _pool(kind: str, rank: int, use: Use) -> Any:
@@ -59,7 +63,12 @@ def _pool(kind: str, rank: int, use: Use) -> Any:
         raise NotImplementedError("it has no return_indices" if kind == "max" else "it has no divisor_override")
     window, strides, padding, dilation = (
         _each_axis(values, rank)
-        for values in (use["kernel_size"], use["stride"] or use["kernel_size"], use["padding"], given.get("dilation", [1]))
+        for values in (
+            use["kernel_size"],
+            use["stride"] or use["kernel_size"],
+            use["padding"],
+            given.get("dilation", [1]),
+        )
     )
     options = {"ceil_mode": use["ceil_mode"], "count_include_pad": given.get("count_include_pad", False)}
     y = _in_batch(f"{kind}_pool{rank}d", rank, _float(use["self"]), window, strides, padding, dilation, **options)

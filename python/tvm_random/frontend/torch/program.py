@@ -93,7 +93,9 @@ class Importer:
         results = list(zip(program.graph.output_node().args[0], program.graph_signature.output_specs, strict=True))
         mutations = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
         changed = {spec.target: x for x, spec in results if return_state and spec.kind in mutations}
-        inputs = [x for x, spec in nodes.items() if spec.kind is InputKind.USER_INPUT and not hasattr(spec.arg, "value")]
+        inputs = [
+            x for x, spec in nodes.items() if spec.kind is InputKind.USER_INPUT and not hasattr(spec.arg, "value")
+        ]
         state = [x for x, spec in nodes.items() if spec.target in changed]
         weights = [x for x, spec in nodes.items() if trainable and spec.kind is InputKind.PARAMETER and x not in state]
         held = {**program.state_dict, **program.constants}
@@ -119,7 +121,9 @@ class Importer:
         if odd := [x.name for x in nodes if not torch.is_tensor(x.meta["val"]) or x.meta["val"].is_sparse]:
             raise UnsupportedModel(f"{NAME}: the input {odd[0]!r} is not a dense tensor. Pass one, or fix its value.")
         shapes = self._sizes.declared([x.meta["val"].shape for x in nodes])
-        return {x: host.variable(x.name, n, dtype_name(x.meta["val"].dtype)) for x, n in zip(nodes, shapes, strict=True)}
+        return {
+            x: host.variable(x.name, n, dtype_name(x.meta["val"].dtype)) for x, n in zip(nodes, shapes, strict=True)
+        }
 
     def _run(self, module: Any, outputs: Sequence[Any]) -> list[Any]:
         for node in module.graph.nodes:
@@ -187,7 +191,9 @@ class Importer:
             )
         with blaming(place_of(node)):
             if self._eager is None:
-                return CONVERTERS[op_name(node)](use, Stream(keys.fold_in(self._key, self._numbers[node]), self._engine))
+                return CONVERTERS[op_name(node)](
+                    use, Stream(keys.fold_in(self._key, self._numbers[node]), self._engine)
+                )
             state, values = self._eager.draw(wrap(self._key), op_name(node), use)
             self._key = symbols.bind(state)
             return values

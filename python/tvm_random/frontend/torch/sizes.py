@@ -44,7 +44,9 @@ class Sizes:
     def declared(self, shapes: Sequence[Sequence[Any]]) -> list[list[Extent]]:
         """Those of the inputs. Relax binds only a bare symbol, so a size such as 2 n + 1 gets one of its own."""
         given = [size.node.expr for shape in shapes for size in shape if isinstance(size, torch.SymInt)]
-        symbols = {size: tirx.Var(str(size) if size.is_Symbol else "size", "int64") for size in given if size.free_symbols}
+        symbols = {
+            size: tirx.Var(str(size) if size.is_Symbol else "size", "int64") for size in given if size.free_symbols
+        }
         self._known |= {size: symbol for size, symbol in symbols.items() if size.is_Symbol}
         for size, symbol in symbols.items():
             if size.free_symbols - self._known.keys():
