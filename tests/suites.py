@@ -14,16 +14,16 @@ def is_in_share(name, one_in):
     return zlib.crc32(name.encode()) % one_in == 0
 
 
-def check(got, want):
+def check(got, want, tolerance):
     assert (got.dtype, got.shape) == (want.dtype, want.shape), f"{got.dtype}{got.shape}, not {want.dtype}{want.shape}"
     if "float" not in want.dtype.name:
         return np.testing.assert_array_equal(got, want)
-    tolerance, want = TOLERANCES.get(want.dtype.name, 1e-4), want.astype("float64")
+    tolerance, want = TOLERANCES.get(want.dtype.name, tolerance), want.astype("float64")
     scale = np.median(abs(want[np.isfinite(want)])) if np.isfinite(want).any() else 0
     return np.testing.assert_allclose(got.astype("float64"), want, tolerance, tolerance * max(scale, 0.1))
 
 
-def outcome(importer, inputs, wanted, names):
+def outcome(importer, inputs, wanted, names, tolerance=1e-4):
     """The word "right", or "refused" and why, or what went wrong. A refusal must have one of the `names` in it."""
     try:
         mod = importer()
@@ -33,7 +33,7 @@ def outcome(importer, inputs, wanted, names):
         return f"import: {error!r}"
     try:
         for got, want in zip(built(mod)(KEY, *inputs), wanted, strict=True):
-            check(got, want)
+            check(got, want, tolerance)
     except AssertionError as error:
         return f"wrong: {error}"
     except Exception as error:

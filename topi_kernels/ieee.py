@@ -17,7 +17,7 @@ import tvm
 
 from . import _tvm
 from ._tvm import Expr, Stmt, tir
-from .lang.floats import LARGEST
+from .lang.floats import FLOAT8, LARGEST, float8_value
 from .lang.value import WRAPPING
 
 
@@ -121,10 +121,38 @@ def _strict(node: Expr) -> Expr:
     return kind(_opaque(node.a), node.b) if _is_zero(node.a) else node
 
 
+def _float8_byte(x: Expr, dtype: str) -> Expr:
+    """Of the value that is nearest to a float32, ties to even."""
+    fraction_bits, smallest, _ = FLOAT8[dtype]
+    bits, dropped, word = tir.reinterpret("uint32", x), 23 - fraction_bits, partial(tir.const, dtype="uint32")
+    size, least = bits & word(0x7FFFFFFF), int(np.float32(smallest).view("uint32"))
+    normal = (size + word(2 ** (dropped - 1) - 1) + (size >> word(dropped) & word(1))) >> word(dropped)
+    normal = tir.min(
+        tir.max(normal, word(least >> dropped)) - word(least - 2**23 >> dropped),
+        word(0x7F if "e4m3" in dtype else 0x7C),
+    )
+    subnormal = tir.nearbyint(tir.reinterpret("float32", tir.min(size, word(least))) * (2**fraction_bits / smallest))
+    code = tir.Select(
+        size > word(0x7F800000), word(0x7F), tir.Select(size < word(least), subnormal.astype("uint32"), normal)
+    )
+    return (code | bits >> word(24) & word(0x80)).astype("uint8")
+
+
+def _exact_cast(cast: Expr) -> Expr:
+    """TVM's casts to and from float8 are wrong for 0, for subnormal numbers and for NaN."""
+    x, dtype = cast.value, _tvm.dtype_of(cast)
+    old, new = _tvm.plain_dtype(_tvm.dtype_of(x)), _tvm.plain_dtype(dtype)
+    if old in FLOAT8:
+        x = float8_value(tir.reinterpret("uint8", x).astype("uint32"), old, 1)
+    if new in FLOAT8:
+        return tir.reinterpret(dtype, _float8_byte(x.astype("float32"), new))
+    return x.astype(dtype) if old in FLOAT8 else _strict(cast)
+
+
 def strict(code: Expr | Stmt) -> Expr | Stmt:
     """The code with IEEE's rules for floats, and integers that wrap. Schedule it first: no schedule knows these."""
-    kinds = (*_EXTREMES, *_COMPARISONS, tir.NE, tir.Add, tir.Sub, tir.Mul, tir.Div, tir.Cast)
-    return _tvm.rewrite_nodes(code, {**dict.fromkeys(kinds, _strict), tir.FloatImm: _printable})
+    kinds = (*_EXTREMES, *_COMPARISONS, tir.NE, tir.Add, tir.Sub, tir.Mul, tir.Div)
+    return _tvm.rewrite_nodes(code, {**dict.fromkeys(kinds, _strict), tir.Cast: _exact_cast, tir.FloatImm: _printable})
 
 
 def _unbounded(x: Expr) -> Expr:

@@ -2,7 +2,7 @@
 
 from topi_kernels._tvm import HAS_RELAY as _HAS_RELAY
 
-from . import compat, frontend, init, llm, typing
+from . import compat, frontend, init, llm, transform, typing
 from .array import Array, asarray
 from .compiler import check_keys, compile
 from .control import call, loop, scan, value_and_grad, while_loop
@@ -45,6 +45,7 @@ __all__ = [
     "split_many",
     "threefry_key",
     "threefry_split",
+    "transform",
     "typing",
     "value_and_grad",
     "while_loop",
@@ -54,4 +55,3 @@ __all__ += list(_DRAWS)
 if not _HAS_RELAY:
     from . import nn as nn
     from . import schedules as schedules
-    from . import transform as transform

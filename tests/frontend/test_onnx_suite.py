@@ -1,17 +1,19 @@
 """ONNX's node tests, from the installed package: those of one operator in eight, or with --in-depth all."""
 
+import copy
 import importlib
 import pkgutil
 import warnings
+from functools import partial
 
 import numpy as np
 import pytest
 
 import suites
 import tvm_random as tr
-from graphs import HAS_RELAY
 
 onnx = pytest.importorskip("onnx")
+nodes = pytest.importorskip("tvm_random.frontend.onnx.model").nodes
 
 
 def cases(one_in):
@@ -25,7 +27,8 @@ def cases(one_in):
             if suites.is_in_share(name, one_in) and not name.endswith(("bernoulli", "dropout")):
                 importlib.import_module(name)
     found = registry._NodeTestCases[before:]
-    return [case for case in found if not any(node.op_type.startswith("Random") for node in case.model.graph.node)]
+    found = [case for case in found if not any(node.op_type.startswith("Random") for node in case.model.graph.node)]
+    return [case for case in found if all(x is not None for x in case.data_sets[0][0])]  # None cannot be passed.
 
 
 def flat(values):
@@ -35,15 +38,31 @@ def flat(values):
     return [onnx.numpy_helper.to_array(values) if isinstance(values, onnx.TensorProto) else np.asarray(values)]
 
 
-def outcome(case):
+def with_constants(model, inputs):
+    """The cases take every setting as an input, where an exporter writes a constant. None if it has no such input."""
+    settings = [n for n, x in enumerate(inputs) if n and isinstance(x, (np.ndarray, np.generic)) and x.size <= 8]
+    if not settings or len(model.graph.node) > 1:
+        return None
+    model = copy.deepcopy(model)
+    for n in reversed(settings):
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(inputs[n]), model.graph.input[n].name))
+        del model.graph.input[n]
+    return model, [x for n, x in enumerate(inputs) if n not in settings]
+
+
+def outcomes(case):
     inputs, outputs = case.data_sets[0]
-    names = {node.op_type for node in tr.frontend.onnx.model.nodes(case.model.graph)}
-    return suites.outcome(lambda: tr.frontend.from_onnx(case.model), flat(inputs), flat(outputs), names)
+    names = {node.op_type for node in nodes(case.model.graph)}
+    forms = {case.name: (case.model, inputs), f"{case.name} with constants": with_constants(case.model, inputs)}
+    return {
+        name: suites.outcome(partial(tr.frontend.from_onnx, form[0]), flat(form[1]), flat(outputs), names, case.rtol)
+        for name, form in forms.items()
+        if form
+    }
 
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 def test_each_case_is_right_or_refused(request):
-    importlib.import_module("tvm_random.frontend.onnx.model")
     found = cases(1 if request.config.getoption("--in-depth") else 8)
-    suites.judge({case.name: outcome(case) for case in found}, 0.4 if HAS_RELAY else 0.4)
+    suites.judge({name: text for case in found for name, text in outcomes(case).items()}, 0.4)

@@ -74,7 +74,10 @@ def _operator(ufunc: Any, *, swap: bool = False) -> Callable[..., Array]:
         if any(x is None or isinstance(x, str) for x in other):
             return NotImplemented
         operands = (*other, self) if swap else (self, *other)
-        is_square = ufunc is np.power and type(operands[1]) is int and operands[1] == 2  # Of bools, that gives int8.
+        # As in NumPy, that gives int8 for an array of bools.
+        is_square = (
+            ufunc is np.power and type(operands[1]) is int and operands[1] == 2 and (self.ndim or self.dtype != bool)
+        )
         result = np.square(self) if is_square else ufunc(*operands)
         stays_weak = all(isinstance(x, Weak) or type(x) in (int, float) for x in operands) and result.dtype != bool
         return wrap(result, Weak) if stays_weak else result

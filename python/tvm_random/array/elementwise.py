@@ -111,6 +111,11 @@ def _is_positive(b: Array) -> bool:
     return (value := known(b)) is not None and bool(np.all(value > 0))
 
 
+def _has_plain_sign(b: Array) -> bool:
+    """Whether TVM sees that an integer is positive. If not, TVM 0.19 cannot compile a floor division of vectors."""
+    return not is_float(b) and _is_positive(b) and (b.dtype.kind == "u" or (not b.ndim and b.dtype != "int8"))
+
+
 def _safe_divisor(b: Array) -> Array:
     """1 in place of the integers 0 and -1, on which the CPU may trap."""
     if is_float(b) or _is_positive(b):
@@ -124,15 +129,14 @@ def _fmod(a: Array, b: Array) -> Array:
 
 
 def _remainder(a: Array, b: Array) -> Array:
-    if not is_float(a) and _is_positive(b):
+    if _has_plain_sign(b):
         return stock("floor_mod", a, b)
     rest, zero = _fmod(a, b), np.copysign(np.zeros((), a.dtype), b) if is_float(a) else 0
     return where(rest == 0, zero, where((rest < 0) != (b < 0), rest + b, rest))
 
 
 def _floor_divide(a: Array, b: Array) -> Array:
-    """TVM 0.19 cannot compile its own for vectors of integers, unless it knows the divisor's sign."""
-    if not is_float(a) and _is_positive(b):
+    if _has_plain_sign(b):
         return stock("floor_divide", a, b)
     rest = _fmod(a, b)
     is_above = (rest != 0) & ((rest < 0) != (b < 0))

@@ -6,9 +6,12 @@ import argparse
 import os
 import tempfile
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from .. import compiler
-from ..frontend import data_files, from_onnx
+from ..frontend import compare, data_files, from_onnx
 from ..frontend.errors import summary
 from ..hosts import host
 
@@ -28,6 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--shape", type=_shape, action="append", default=[], metavar="NAME=N,...", help="fix the shape of an input"
     )
     parser.add_argument("--engine", default="threefry", help="threefry (the default), philox or ars")
+    parser.add_argument("--check", action="store_true", help="first compare it with onnxruntime, on this CPU")
+    parser.add_argument("--inputs", type=Path, help="an .npz file of inputs for --check, by name (default: made up)")
 
 
 def _check_output(text: str, model: Path) -> Path:
@@ -42,9 +47,29 @@ def _check_output(text: str, model: Path) -> Path:
     return output
 
 
+def _inputs(mod: Any, path: Path | None) -> list[np.ndarray]:
+    """Those that are made up have 2 for each size that is not fixed, floats in [0.5, 1), and 1 for each integer."""
+    types, rng = dict(list(host.graphs.signature(mod["main"]).items())[1:]), np.random.default_rng(0)
+    if path:
+        with np.load(path) as stored:
+            if set(getattr(stored, "files", ())) != set(types):
+                raise ValueError(f"{path} must have one array for each of {list(types)}. Write it with numpy.savez.")
+            return [stored[name] for name in types]
+    shapes = [[n if isinstance(n, int) else 2 for n in kind.shape] for kind in types.values() if kind]
+    return [
+        (rng.uniform(0.5, 1, shape) if "float" in kind.dtype else np.ones(shape)).astype(kind.dtype)
+        for shape, kind in zip(shapes, filter(None, types.values()), strict=True)
+    ]
+
+
 def run(args: argparse.Namespace) -> int:
     target, output = compiler.as_target(args.target), _check_output(args.output, args.model)
     mod = from_onnx(args.model, dict(args.shape), engine=args.engine)
+    if args.check or args.inputs:
+        comparison = compare(args.model, *_inputs(mod, args.inputs), engine=args.engine)
+        if not comparison:
+            raise ValueError(f"{comparison} Nothing was written.")
+        print(comparison)
     # Beside the output, since only a rename within one file system is atomic.
     with tempfile.TemporaryDirectory(prefix=".tvm-random-", dir=output.parent) as folder:
         draft = Path(folder, Path(args.output).name)

@@ -30,7 +30,7 @@ from ..ops.apply import apply, dimensions, dtype_name, integers, parameter
 from ..typing import DType, Key, Seed, Shape, Size, Tensor
 from . import torch_state
 
-__all__ = ["Generator", "manual_seed", "rand", "randint", "randn", "randperm", "state_data", "state_input"]
+__all__ = ["Generator", "manual_seed", "rand", "randint", "randn", "randperm", "state_data", "state_input", "to_torch"]
 
 _REMEDY = "Make one with torch_cpu.manual_seed(seed) or torch_cpu.state_input()."
 STATE = KeyType(("uint32",), kernels.STATE_WORDS, _REMEDY, "state")
@@ -115,8 +115,8 @@ def state_data(seed: Seed) -> np.ndarray:
     Parameters
     ----------
     seed
-        An integer, or an array of them. As in torch, only its low 32 bits count. The bytes from torch's `get_state()`
-        continue that generator.
+        An integer, or an array of them. As in torch, only its low 32 bits count. A `torch.Generator`, or the bytes
+        of its `get_state()`, continues that generator.
 
     Returns
     -------
@@ -128,7 +128,7 @@ def state_data(seed: Seed) -> np.ndarray:
     >>> tr.compat.torch_cpu.state_data(0).shape
     (629,)
     """
-    if torch_state.is_saved("cpu", seed):
+    if torch_state.is_saved("cpu", seed := torch_state.bytes_of(seed)):
         return np.apply_along_axis(torch_state.converted, -1, np.asarray(seed))
     seeds = integers("torch_cpu", "seed", seed, -(2**63), 2**64, "[-2**63, 2**64)")
     state = np.zeros((*seeds.shape, kernels.STATE_WORDS), "uint32")
@@ -137,14 +137,46 @@ def state_data(seed: Seed) -> np.ndarray:
     return state
 
 
+def to_torch(state: Any, generator: Any = None) -> Any:
+    """Makes a generator of torch's go on from one of our states.
+
+    Parameters
+    ----------
+    state
+        One state, as an array.
+    generator
+        The `torch.Generator` to set, such as torch's default one. None makes a new one.
+
+    Returns
+    -------
+    generator : torch.Generator
+        Its next values are those that the state would give.
+
+    Examples
+    --------
+    >>> import torch
+    >>> ours = tr.compat.torch_cpu.Generator(0)
+    >>> first = ours.rand(1)
+    >>> torch.rand(1, generator=tr.compat.torch_cpu.to_torch(ours.state)).item()
+    0.7682217955589294
+    """
+    return torch_state.restored(
+        "cpu",
+        state,
+        Type((kernels.STATE_WORDS,), "uint32"),
+        generator,
+        lambda ours, theirs: torch_state.as_saved(ours, theirs.initial_seed()),
+    )
+
+
 def manual_seed(seed: Seed) -> Tensor:
     """Makes the state after `torch.manual_seed(seed)` as a constant of the graph.
 
     Parameters
     ----------
     seed
-        An integer, or an array of them. As in torch, only its low 32 bits count. The bytes from torch's `get_state()`
-        continue that generator.
+        An integer, or an array of them. As in torch, only its low 32 bits count. A `torch.Generator`, or the bytes
+        of its `get_state()`, continues that generator.
 
     Returns
     -------
@@ -344,8 +376,8 @@ class Generator(Stateful):
     Parameters
     ----------
     seed
-        An integer, or an array of them. As in torch, only its low 32 bits count. The bytes from torch's `get_state()`
-        continue that generator.
+        An integer, or an array of them. As in torch, only its low 32 bits count. A `torch.Generator`, or the bytes
+        of its `get_state()`, continues that generator.
 
     Examples
     --------

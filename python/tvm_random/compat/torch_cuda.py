@@ -21,7 +21,7 @@ from topi_kernels.kernel import Source
 from ..array import asarray, like, pair
 from ..core import roles
 from ..core.kinds import DrawOp, KeyOp
-from ..core.op import Call, Graph, KeyType
+from ..core.op import Call, Graph, KeyType, Type
 from ..eager.jit import jit
 from ..eager.stateful import Stateful
 from ..hosts import host
@@ -29,7 +29,7 @@ from ..ops.apply import apply, dimensions, dtype_name, integers, parameter
 from ..typing import DType, Key, Seed, Shape, Tensor
 from . import torch_state
 
-__all__ = ["DEVICES", "Device", "Generator", "manual_seed", "rand", "randn", "state_data", "state_input"]
+__all__ = ["DEVICES", "Device", "Generator", "manual_seed", "rand", "randn", "state_data", "state_input", "to_torch"]
 
 STATE = KeyType(("uint64",), 2, "Make one with torch_cuda.manual_seed(seed) or torch_cuda.state_input().", "state")
 _MOST_BYTES = 2**31  # torch halves a larger draw.
@@ -116,7 +116,7 @@ def state_data(seed: Seed, offset: Seed = 0) -> np.ndarray:
     Parameters
     ----------
     seed
-        An integer, or an array of them. The tensor from a CUDA generator's `get_state()` continues that generator.
+        An integer, or an array of them. A CUDA `torch.Generator`, or its `get_state()`, continues that generator.
     offset
         The generator's offset, a multiple of 4.
 
@@ -130,7 +130,7 @@ def state_data(seed: Seed, offset: Seed = 0) -> np.ndarray:
     >>> tr.compat.torch_cuda.state_data(42, 8).tolist()
     [42, 8]
     """
-    if torch_state.is_saved("cuda", seed):
+    if torch_state.is_saved("cuda", seed := torch_state.bytes_of(seed)):
         if np.any(offset):
             raise ValueError("torch_cuda: seed is torch's own state, which has an offset. Leave out offset.")
         seed, offset = np.asarray(seed).copy().view("uint64").tolist()
@@ -141,13 +141,37 @@ def state_data(seed: Seed, offset: Seed = 0) -> np.ndarray:
     return np.stack(np.broadcast_arrays(np.array(seeds % 2**64, "uint64"), offsets.astype("uint64")), -1)
 
 
+def to_torch(state: Any, generator: Any = None) -> Any:
+    """Makes a generator of torch's go on from one of our states.
+
+    Parameters
+    ----------
+    state
+        One state, as an array.
+    generator
+        The `torch.Generator` to set, such as torch's default one. None makes a new one.
+
+    Returns
+    -------
+    generator : torch.Generator
+        Its next values are those that the state would give.
+
+    Examples
+    --------
+    >>> import torch
+    >>> for generator in torch.cuda.default_generators:
+    ...     _ = tr.compat.torch_cuda.to_torch(tr.compat.torch_cuda.state_data(42, 8), generator)
+    """
+    return torch_state.restored("cuda", state, Type((2,), "uint64"), generator, lambda ours, _: ours.view("uint8"))
+
+
 def manual_seed(seed: Seed, offset: Seed = 0) -> Tensor:
     """Makes the state of `state_data` as a constant of the graph.
 
     Parameters
     ----------
     seed
-        An integer, or an array of them. The tensor from a CUDA generator's `get_state()` continues that generator.
+        An integer, or an array of them. A CUDA `torch.Generator`, or its `get_state()`, continues that generator.
     offset
         The generator's offset, a multiple of 4.
 
@@ -283,7 +307,7 @@ class Generator(Stateful):
     Parameters
     ----------
     seed
-        An integer, or an array of them. The tensor from a CUDA generator's `get_state()` continues that generator.
+        An integer, or an array of them. A CUDA `torch.Generator`, or its `get_state()`, continues that generator.
     device
         The GPU to match: a name in `DEVICES`, or a `Device`. None is the simple stream of `randn`, which small draws
         follow on every GPU.

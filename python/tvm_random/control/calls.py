@@ -19,23 +19,26 @@ from .body import graphs, substituted
 from .trees import flatten
 
 
-def _argument(name: str, given: Any, wanted: Type | None, sizes: dict[Any, int]) -> Graph:
+def check_argument(op: str, name: str, found: Type, wanted: Type | None, sizes: dict[Any, int]) -> None:
     """`sizes` has the values that earlier arguments gave to symbolic ones."""
-    if isinstance(given, (tuple, list)) and wanted is None:
-        return host.Tuple([_argument(name, part, None, sizes) for part in given])
-    is_list = isinstance(given, (tuple, list)) or (host.is_graph(given) and host.unwrap(given) in INTEGER_LISTS.get())
-    is_number = isinstance(given, Weak) or type(given) in (int, float)
-    if wanted and (is_list or (is_number and common_dtype(given, np.zeros((), wanted.dtype)) == wanted.dtype)):
-        given = converted(given, wanted.dtype)
-    found = (x := asarray(given)).type
     if wanted:
         pairs = [
             (sizes.setdefault(m, n) if not extents.known(m) else m, n)
             for m, n in zip(wanted.shape, found.shape, strict=False)
             if extents.known(n)
         ]
-        if (found.dtype, x.ndim) != (wanted.dtype, len(wanted.shape)) or any(m != n for m, n in pairs):
-            raise TypeError(f"call: the argument {name} must be {wanted}, got {found}. Cast or reshape it.")
+        if (found.dtype, len(found.shape)) != (wanted.dtype, len(wanted.shape)) or any(m != n for m, n in pairs):
+            raise TypeError(f"{op}: the argument {name} must be {wanted}, got {found}. Cast or reshape it.")
+
+
+def _argument(name: str, given: Any, wanted: Type | None, sizes: dict[Any, int]) -> Graph:
+    if isinstance(given, (tuple, list)) and wanted is None:
+        return host.Tuple([_argument(name, part, None, sizes) for part in given])
+    is_list = isinstance(given, (tuple, list)) or (host.is_graph(given) and host.unwrap(given) in INTEGER_LISTS.get())
+    is_number = isinstance(given, Weak) or type(given) in (int, float)
+    if wanted and (is_list or (is_number and common_dtype(given, np.zeros((), wanted.dtype)) == wanted.dtype)):
+        given = converted(given, wanted.dtype)
+    check_argument("call", name, (x := asarray(given)).type, wanted, sizes)
     return host.unwrap(x)
 
 

@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.util
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from topi_kernels._tvm import HAS_RELAY
 from topi_kernels.streams.engines import ENGINES
 
-from ..typing import Engine
+from ..compiler import as_target
+from ..core.arrays import as_numpy
+from ..ops.keys import key_data
+from ..typing import Engine, Seed, Target
+from .comparison import Comparison, Subject, compared
 
-__all__ = ["from_exported_program", "from_onnx"]
+__all__ = ["Comparison", "compare", "from_exported_program", "from_onnx"]
 
 
 def _check(importer: str, package: str, engine: str) -> None:
@@ -20,6 +28,14 @@ def _check(importer: str, package: str, engine: str) -> None:
         raise ModuleNotFoundError(f"{importer}: the {package} package is not installed. Run: pip install {package}")
     if engine not in ENGINES:
         raise ValueError(f"{importer}: engine must be one of {', '.join(ENGINES)}, got {engine!r}.")
+
+
+def _check_torch(importer: str, engine: str) -> None:
+    if HAS_RELAY:
+        raise NotImplementedError(
+            f"{importer}: Relay cannot import torch.export programs. Export to ONNX and use from_onnx."
+        )
+    _check(importer, "torch", engine)
 
 
 def data_files(model: Path) -> set[Path]:
@@ -122,11 +138,7 @@ def from_exported_program(
     >>> len(tr.frontend.from_exported_program(program)["main"].params)
     2
     """
-    if HAS_RELAY:
-        raise NotImplementedError(
-            "from_exported_program: Relay cannot import torch.export programs. Export to ONNX and use from_onnx."
-        )
-    _check("from_exported_program", "torch", engine)
+    _check_torch("from_exported_program", engine)
     if torch_cuda is not None and torch_cpu:
         raise ValueError("from_exported_program: a run is on one device. Leave out torch_cuda or torch_cpu.")
     from .torch.eager import Eager, OnCpu, OnCuda
@@ -139,3 +151,58 @@ def from_exported_program(
         raise ValueError(f"from_exported_program: {eager.option} brings its own generator. Leave out engine.")
     importer = Importer(program, engine, eager, return_state=return_state)
     return importer.module(trainable=keep_params_as_input)
+
+
+def compare(
+    model: Any,
+    *inputs: Any,
+    seed: Seed = 0,
+    engine: Engine = "threefry",
+    target: Target = None,
+    tolerance: float | None = None,
+) -> Comparison:
+    """Imports and compiles a model, and runs it beside eager torch or onnxruntime, which is given the same noise.
+
+    Parameters
+    ----------
+    model
+        What either importer takes, or a `torch.nn.Module`, which is exported with these inputs.
+    inputs
+        The model's inputs, as arrays or tensors, in order.
+    seed
+        That of the key.
+    engine
+        The hash that makes the bits.
+    target
+        A TVM target that this machine can run. None is this CPU.
+    tolerance
+        The largest difference that floats may have, as a share of the largest value in their tensor. By default it
+        is 1e-6 for float64, 1e-3 for float32, 2e-2 for float16 and 0.1 for bfloat16.
+
+    Returns
+    -------
+    comparison : Comparison
+        It is true if the two agree. If they do not, it names the first node that differs.
+
+    Examples
+    --------
+    >>> import torch
+    >>> network = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.Dropout(0.5))
+    >>> bool(tr.frontend.compare(network, torch.ones(3, 4)))
+    True
+    """
+    arrays = [np.asarray(as_numpy("compare", "an input", x.detach() if hasattr(x, "detach") else x)) for x in inputs]
+    subject: Subject
+    if isinstance(model, (str, os.PathLike)) or hasattr(model, "opset_import"):
+        for package in ("onnx", "onnxruntime"):
+            _check("compare", package, engine)
+        from .onnx.model import read
+        from .onnx.reference import Model
+
+        subject = Model(read(model, {}), arrays, functools.partial(from_onnx, engine=engine))
+    else:
+        _check_torch("compare", engine)
+        from .torch.reference import Program
+
+        subject = Program(model, inputs, arrays, engine)
+    return compared(subject, [key_data(seed), *arrays], as_target(target), tolerance)

@@ -40,6 +40,16 @@ def vector(sizes: Sequence[Size]) -> Array:
     return constant(sizes) if extents.known(*sizes) else asarray([asarray(size) for size in sizes])
 
 
+def is_from_data(size: Size) -> bool:
+    """On Relay, no size that is not fixed can be told from one that is."""
+    return not extents.known(size) if HAS_RELAY else symbols.depends_on_data(size)
+
+
+def settled(size: Size) -> Size:
+    """As the size of a result."""
+    return size if HAS_RELAY else symbols.settled([size])[0]
+
+
 def _folded(size: Size) -> Size:
     return size if not isinstance(size, Array) or known(size) is None else int(known(size))
 
@@ -53,6 +63,11 @@ def positions(size: Size, axes_after: int = 0) -> Array:
     else:
         x = stock("arange", constant(0), size, constant(1), "int64")
     return np.expand_dims(x, tuple(range(1, 1 + axes_after)))
+
+
+def take(x: Array, index: Array, axis: int) -> Array:
+    """`index` must be in range. In its default mode Relax would print a warning."""
+    return stock("take", x, index, axis=axis, mode="clip")
 
 
 def provided(x: Array, size: Size, most: Size, complaint: str) -> Array:

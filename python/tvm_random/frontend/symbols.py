@@ -113,7 +113,7 @@ def window(x: Array, shape: Sequence[Extent], firsts: list[Extent], strides: lis
 
 
 def non_zero(x: Array) -> Array:
-    """The coordinates of such elements, a row for each axis. TVM's own calls back into Python, which a deployed module cannot."""
+    """Their coordinates, a row for each axis. TVM's own calls into Python, which a deployed module cannot."""
     shape = list(x.shape) or [1]
     size = extents.product(shape)
     flags = x.astype(bool).reshape([size]).astype("int64")

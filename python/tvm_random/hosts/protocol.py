@@ -96,9 +96,22 @@ class Loops(Protocol):
         """The state after `count` times `step(outside, state)`. It stops early if `state[flag]` is false."""
 
 
+class Dropouts(Protocol):
+    """The host's own `nn.dropout`."""
+
+    def inlined(self, mod: Any) -> tuple[Any, list[str], list[str]]:
+        """The module with calls inlined, the functions that have dropout, and those that may still run one twice."""
+
+    def replaced(self, function: Any, key: Graph, dropped: Callable[[Graph, float, bool], list[Graph]]) -> Any:
+        """With `key` first, and the fields `dropped(x, rate, whether its mask is used)` in place of each dropout."""
+
+    def updated(self, mod: Any, functions: dict[Any, Any]) -> Any: ...
+
+
 class Host(Protocol):
     SYMBOLIC: str  # Advice on how to give a run-time size.
     Tuple: Any
+    Runner: Any  # Takes what `compile` gives and a target. It is called with a dict of arrays, and returns a flat list.
     Wrapper: Any  # The base of Python classes whose instances are handles of any tensor.
 
     @property
@@ -107,6 +120,8 @@ class Host(Protocol):
     def graphs(self) -> Graphs: ...
     @property
     def loops(self) -> Loops: ...
+    @property
+    def dropouts(self) -> Dropouts: ...
 
     # Our operators
 

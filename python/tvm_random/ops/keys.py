@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -95,6 +97,11 @@ def key_input(name: str = "rng", batch: Shape = ()) -> Tensor:
     >>> key, x = tr.normal(key, (2, 3))
     """
     return parameter("key_input", name, batch, NATIVE)
+
+
+def free_name(taken: Collection[str], stem: str = "rng") -> str:
+    """The first of rng, rng_1, rng_2, ... that is not taken."""
+    return next(name for n in itertools.count() if (name := f"{stem}_{n}" if n else stem) not in taken)
 
 
 def next_key(key: Graph, after: str | None = None) -> Graph:

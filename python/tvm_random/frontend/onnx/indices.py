@@ -13,13 +13,10 @@ from ...hosts import host
 from .. import indices
 from ..errors import blaming
 from ..indices import constant
+from .node import optional
 
 Inputs = list[Array]
 Attributes = dict[str, Any]
-
-
-def optional(inputs: Inputs, n: int) -> Array | None:
-    return inputs[n] if n < len(inputs) else None
 
 
 def reduction_of(attributes: Attributes) -> str:
@@ -65,13 +62,19 @@ def _coordinates(inputs: Inputs, attributes: Attributes) -> None:
         _check_updates(inputs, inputs[2], [*rows, *sizes[depth:]])
 
 
+def _listed_axes(inputs: Inputs, _: Attributes) -> None:
+    """torch writes one axis as a scalar, which TVM does not read."""
+    if (axes := optional(inputs, 1)) is not None and known(axes) is not None:
+        inputs[1] = constant(known(axes).reshape(-1))
+
+
 def _compress(inputs: Inputs, attributes: Attributes) -> None:
     """As in onnxruntime, conditions past the end of the data are ignored."""
     if "axis" not in attributes:
         inputs[0] = inputs[0].ravel()
     size, [length] = inputs[0].shape[_axis(inputs[0], attributes)], inputs[1].shape
     if not indices.same(kept := indices.smaller(length, size), length):
-        inputs[1] = stock("take", inputs[1], indices.positions(kept), 0)
+        inputs[1] = indices.take(inputs[1], indices.positions(kept), 0)
 
 
 def _count(count: Array, most: Any, name: str) -> Array:
@@ -84,6 +87,8 @@ def _count(count: Array, most: Any, name: str) -> Array:
 
 
 def _top_k(inputs: Inputs, attributes: Attributes) -> None:
+    if inputs[0].dtype.name not in ("float16", "float32", "float64", "int32", "int64"):
+        raise NotImplementedError(f"TVM cannot sort {inputs[0].dtype}")
     size = inputs[0].shape[_axis(inputs[0], attributes, -1)]
     k = known(inputs[1]) if len(inputs) > 1 else np.asarray(attributes["k"])
     if k is None:
@@ -197,6 +202,7 @@ _RULES: dict[str, Callable[[Inputs, Attributes], None]] = {
     "Gather": _gather,
     **dict.fromkeys(("GatherElements", "ScatterElements", "Scatter"), _elements),
     **dict.fromkeys(("GatherND", "ScatterND"), _coordinates),
+    **dict.fromkeys(("Squeeze", "Unsqueeze"), _listed_axes),
     "Compress": _compress,
     "TopK": _top_k,
     "Split": _split,
@@ -218,7 +224,7 @@ def normalize(
     """The node's new inputs, as plain expressions. It edits `attributes` in place."""
     if op not in _RULES:
         return list(inputs)
+    arrays = [x if x is None else as_array(x) for x in inputs]
     with blaming(place):
-        arrays = [x if x is None else as_array(x) for x in inputs]
         _RULES[op](arrays, attributes)
     return list(map(host.unwrap, arrays))

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import numbers
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +14,10 @@ import onnx
 import onnx.inliner
 from google.protobuf.message import DecodeError, Message  # type: ignore[import-untyped, unused-ignore]
 
-from topi_kernels._tvm import HAS_RELAY
-
-from ..errors import ModelError, UnsupportedModel, summary
+from ...ops.keys import free_name
+from ..errors import ModelError, summary
 
 STANDARD = ("", "ai.onnx")
-_FIRST_OUTPUT_ONLY = () if HAS_RELAY else ("LayerNormalization", "SkipLayerNormalization", "BatchNormalization")
-_MODES = (("RoiAlign", "mode", b"max"), ("ScatterElements", "reduction", b"mean"), ("SpaceToDepth", "mode", b"CRD"))
 
 
 def read(source: Any, shapes: Mapping[str, Sequence[int]]) -> Any:
@@ -32,18 +30,22 @@ def read(source: Any, shapes: Mapping[str, Sequence[int]]) -> Any:
     else:
         raise TypeError(f"from_onnx: model must be an onnx.ModelProto or a path, got {type(source).__name__}.")
     # A file that is cut off between two fields still parses.
-    if not model.graph.output or not any(entry.domain in STANDARD for entry in model.opset_import):
+    named = {entry.domain or "ai.onnx" for entry in model.opset_import}
+    if (
+        not model.graph.output
+        or not named
+        or ("ai.onnx" not in named and any(node.domain in STANDARD for node in model.graph.node))
+    ):
         raise ModelError(f"from_onnx: {name} has no outputs or names no ONNX opset. If it is truncated, copy it again.")
     if model.functions:
         model = _inlined(model)
     for node in nodes(model.graph):
-        _spell_as_tensor(node)
         for attribute in [
             a for a in node.attribute if a.name == "reduction" and a.s == b"none" and "Scatter" in node.op_type
         ]:
             node.attribute.remove(attribute)  # It is the default, and Relay does not know the word.
-        node.name = node.name or next(iter(node.output), "")
-    _list_axes(model.graph, {})
+    name_nodes(model.graph)
+    _require_optionals(model.graph)
     _fix_shapes(model.graph, shapes)
     return model
 
@@ -69,33 +71,30 @@ def place_of(op: str, name: str) -> str:
     return f"from_onnx: {op} node {name!r}"
 
 
-def _misread(node: Any, used: Collection[str]) -> str | None:
-    """What there is in the node that TVM's converter would take, and get wrong."""
-    op, given = node.op_type, {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}
-    if op in _FIRST_OUTPUT_ONLY and any(name in used for name in node.output[1:] if name):
-        return "outputs after the first"
-    overhangs = given.get("auto_pad", b"").startswith(b"SAME") or (
-        given.get("ceil_mode") and given.get("count_include_pad")
-    )
-    if op == "AveragePool" and overhangs and max(given.get("dilations", [1])) > 1:
-        return "dilations with auto_pad, or with both ceil_mode and count_include_pad"
-    return next(
-        (f"{name}={value.decode()}" for kind, name, value in _MODES if (op, given.get(name)) == (kind, value)), None
-    )
-
-
-def check_supported(graph: Any, supported: Collection[str]) -> None:
-    graphs = [graph, *(inner for node in nodes(graph) for inner in subgraphs(node))]
-    used = {name for node in nodes(graph) for name in node.input} | {y.name for g in graphs for y in g.output}
+def name_nodes(graph: Any) -> None:
+    """Gives each node a name of its own."""
+    taken: set[str] = set()
     for node in nodes(graph):
-        if fault := _misread(node, used):
-            raise UnsupportedModel(f"{place_of(node.op_type, node.name)}: TVM gets {fault} wrong. Export without that.")
-        if node.op_type not in supported:
-            raise UnsupportedModel(f"{place_of(node.op_type, node.name)} has no converter in TVM. Export without it.")
+        node.name = free_name(taken, node.name or next(filter(None, node.output), node.op_type))
+        taken.add(node.name)
 
 
 def opset(model: Any) -> int:
-    return next(entry.version for entry in model.opset_import if entry.domain in STANDARD)
+    """A model that has no standard operator names none."""
+    return next(
+        (entry.version for entry in model.opset_import if entry.domain in STANDARD), onnx.defs.onnx_opset_version()
+    )
+
+
+def graphs_in(graph: Any) -> list[Any]:
+    """Itself too."""
+    return [graph, *(inner for node in nodes(graph) for inner in subgraphs(node))]
+
+
+def used_names(graph: Any) -> set[str]:
+    return {name for node in nodes(graph) for name in node.input if name} | {
+        y.name for g in graphs_in(graph) for y in g.output
+    }
 
 
 def subgraphs(node: Any) -> list[Any]:
@@ -152,31 +151,6 @@ def _inlined(model: Any) -> Any:
         raise ModelError(f"from_onnx: cannot inline the model's functions ({summary(error)}).") from None
 
 
-def _spell_as_tensor(node: Any) -> None:
-    """A function passes an attribute on as `Constant(value_float=...)`, a form that TVM does not read."""
-    dtypes = {"value_float": "float32", "value_floats": "float32", "value_int": "int64", "value_ints": "int64"}
-    for attribute in node.attribute:
-        if node.op_type == "Constant" and attribute.name in dtypes:
-            value = np.array(onnx.helper.get_attribute_value(attribute), dtypes[attribute.name])
-            attribute.CopyFrom(onnx.helper.make_attribute("value", onnx.numpy_helper.from_array(value)))
-
-
-def _list_axes(graph: Any, outer: dict[str, Any]) -> None:
-    """torch writes the one axis of an Unsqueeze as a scalar, which TVM does not read."""
-    constants = outer | {tensor.name: tensor for tensor in graph.initializer}
-    for node in graph.node:
-        if node.op_type == "Constant" and node.attribute and node.attribute[0].HasField("t"):
-            constants[node.output[0]] = node.attribute[0].t
-        axes = constants.get(node.input[1]) if node.op_type in ("Squeeze", "Unsqueeze") and node.input[1:] else None
-        if axes is not None and not axes.dims:
-            node.input[1] = f"{node.output[0]}/axes as a list"
-            graph.initializer.append(
-                onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(axes)[None], node.input[1])
-            )
-        for inner in subgraphs(node):
-            _list_axes(inner, constants)
-
-
 def _fix_shapes(graph: Any, shapes: Mapping[str, Sequence[int]]) -> None:
     weights = {tensor.name for tensor in graph.initializer}
     inputs = {value.name: value.type.tensor_type for value in graph.input if value.name not in weights}
@@ -189,3 +163,10 @@ def _fix_shapes(graph: Any, shapes: Mapping[str, Sequence[int]]) -> None:
             raise ValueError(f"from_onnx: shapes[{name!r}] must have the input's {rank} dimensions, got {shape!r}.")
         fixed = onnx.helper.make_tensor_type_proto(inputs[name].elem_type, [int(n) for n in shape])
         inputs[name].CopyFrom(fixed.tensor_type)
+
+
+def _require_optionals(graph: Any) -> None:
+    """A compiled function has no way to be given nothing, so an optional input is a plain one."""
+    for x in graph.input:
+        if x.type.HasField("optional_type"):
+            x.type.CopyFrom(copy.deepcopy(x.type.optional_type.elem_type))

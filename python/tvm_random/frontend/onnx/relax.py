@@ -1,4 +1,4 @@
-"""Relax's ONNX importer, with the random operators, and with sizes that stay symbolic."""
+"""Relax's ONNX importer, with our conversion of each node, and with sizes that stay symbolic."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnx
 import tvm
-from tvm import relax, tirx
+from tvm import relax
 from tvm.relax.frontend.onnx.onnx_frontend import ONNXGraphImporter, _get_convert_map, onnx_input
 
 from topi_kernels import extents
@@ -22,96 +22,101 @@ from ...hosts.relax.binding import bound
 from ..errors import host_importer
 from ..symbols import as_operand, bind, entries
 from . import relax_shaped, sizes
-from .indices import normalize
-from .model import check_supported, place_of
-from .rewrite import DRAW, Keyed
+from .convert import Converter
+from .node import attributes_of
+from .rewrite import Keyed
 
 
-class _Importer(ONNXGraphImporter):
-    def __init__(self, model: Keyed) -> None:
-        super().__init__({}, {})
-        self._sites = model.sites
-        self._sizes: dict[Graph, np.ndarray] = {}  # The entries of the tensors that hold symbolic sizes.
-        self._broadcasts: list[tuple[Extent, list[Extent]]] = []
+class _Converter(Converter):
+    converters = relax_shaped.CONVERTERS
 
-    def _check_for_unsupported_ops(self, graph: Any) -> None:
-        check_supported(graph, {*_get_convert_map(), DRAW, "If", "Constant"})
+    def __init__(self, model: Keyed, importer: Any) -> None:
+        super().__init__(model, {*_get_convert_map(), "If"})
+        self._importer = importer
+        self.sizes: dict[Graph, np.ndarray] = {}  # The entries of the tensors that hold symbolic sizes.
+        self.broadcasts: list[tuple[Extent, list[Extent]]] = []  # The symbols that they made, with the sizes in each.
 
-    def _parse_attr(self, attributes: Any) -> dict[str, Any]:
-        return {**super()._parse_attr(attributes), "as_written": attributes}
-
-    def _convert_subgraph(self, builder: Any, graph: Any) -> Graph:
-        outer = dict(self._sizes)  # A symbol that a branch defines is not known outside it.
-        try:
-            return super()._convert_subgraph(builder, graph)
-        finally:
-            self._sizes = outer
+    def array(self, x: Graph) -> Array:
+        return as_operand(x)
 
     def _known(self, x: Graph) -> np.ndarray | None:
         is_small = isinstance(x, tvm.ir.GenericConst) and np.prod(x.value.shape) <= sizes.MOST_ELEMENTS
-        return host.constant_value(x) if is_small else self._sizes.get(x)
+        return host.constant_value(x) if is_small else self.sizes.get(x)
 
     def _tensor(self, array: np.ndarray, dtype: str) -> Graph:
         if not sizes.is_symbolic(array):
             return host.constant(array)
         parts = [relax.op.arange(size, size + 1, dtype="int64") for size in map(extents.expr, array.flat)]
         x = bind(wrap(relax.op.concat(parts)).reshape(array.shape).astype(dtype))
-        self._sizes[x] = array
+        self.sizes[x] = array
         return x
 
-    def _sizes_of(self, array: Array) -> list[Extent]:
+    def sizes_of(self, x: Array) -> list[Extent]:
         """Entries that depend on data become new symbols."""
-        if (known := self._known(x := bind(array))) is None:
-            known = self._sizes[x] = sizes.as_array(entries(array)).reshape(array.shape)
-        return [extents.extent(size) for size in known.flat]
+        if (known := self._known(plain := bind(x))) is None:
+            known = self.sizes[plain] = sizes.as_array(entries(x)).reshape(x.shape)
+        return [extents.extent(size) for size in (known.astype("int64") if known.dtype.kind == "f" else known).flat]
 
-    def _folded(self, op: str, inputs: list[Graph], attrs: dict[str, Any], opset: int) -> Graph | None:
+    def folded(self, proto: Any, inputs: list[Graph]) -> Graph | None:
+        op = proto.op_type
         if op in ("Shape", "Size"):
-            shape = sizes.as_array(as_operand(inputs[0]).shape[attrs.get("start") : attrs.get("end")])
+            given = attributes_of(proto)
+            shape = sizes.as_array(as_operand(inputs[0]).shape[given.get("start") : given.get("end")])
             return self._tensor(
                 shape if op == "Shape" else sizes.as_array([extents.product(shape)]).reshape(()), "int64"
             )
         known = [None if x is None else self._known(x) for x in inputs]
         if not inputs or any(x is not None and array is None for x, array in zip(inputs, known, strict=True)):
             return None
-        if (array := sizes.fold(op, attrs["as_written"], known, opset)) is None:
+        if (array := sizes.fold(op, proto.attribute, known, self.opset)) is None:
             return None
         dtype = (
-            onnx.helper.tensor_dtype_to_np_dtype(attrs["to"]).name
+            onnx.helper.tensor_dtype_to_np_dtype(attributes_of(proto)["to"]).name
             if op == "Cast"
             else wrap(inputs[-(op == "Where")]).dtype.name
         )
         is_size = any(x is not None and sizes.is_symbolic(x) for x in known) and array.dtype == "int64"
         return self._tensor(array.astype(dtype) if is_size else array, dtype)
 
-    def _converted(self, op: str, inputs: list[Graph], attrs: dict[str, Any], opset: int) -> Graph:
-        if (result := self._folded(op, inputs, attrs, opset)) is not None:
-            return result
-        if op in relax_shaped.CONVERTERS:
-            node = relax_shaped.Node(list(map(as_operand, inputs)), attrs, self._sizes_of, self._broadcasts)
-            if (result := relax_shaped.CONVERTERS[op](node)) is not None:
-                return host.unwrap(result)
-            inputs = node.inputs
+    def by_tvm(self, op: str, inputs: list[Graph], attributes: dict[str, Any]) -> Any:
         # TVM's converters read the types of their inputs, which a new expression has only once it is bound.
-        inputs = [x if x is None else bound(self.bb, host.unwrap(x)) for x in inputs]
-        return super()._convert_operator(op, onnx_input(inputs), attrs, opset)
+        inputs = [bound(self._importer.bb, x) if host.is_graph(x) else x for x in inputs]
+        result = ONNXGraphImporter._convert_operator(self._importer, op, onnx_input(inputs), attributes, self.opset)
+        is_sequence = any(word in op for word in ("Sequence", "Optional", "Identity"))
+        return result if is_sequence else host.fields(result) or result
+
+    def finished(self, result: Any) -> list[Graph]:
+        parts = map(host.unwrap, result if isinstance(result, list) else [result])
+        parts = (bound(self._importer.bb, x) if isinstance(x, relax.Expr) else x for x in parts)
+        return [
+            bind(x) if isinstance(getattr(x, "ty", None), relax.TensorType) and x.ty.ndim >= 0 else x for x in parts
+        ]
+
+
+class _Importer(ONNXGraphImporter):
+    def __init__(self, model: Keyed) -> None:
+        super().__init__({}, {})
+        self._converter = _Converter(model, self)
+
+    def _check_for_unsupported_ops(self, graph: Any) -> None:
+        """The converter has."""
+
+    def _parse_attr(self, attributes: Any) -> dict[str, Any]:
+        """The converter reads the others."""
+        return {attribute.name: attribute.g for attribute in attributes if attribute.HasField("g")}
+
+    def _convert_subgraph(self, builder: Any, graph: Any) -> Graph:
+        outer = dict(self._converter.sizes)  # A symbol that a branch defines is not known outside it.
+        try:
+            with host_importer(f"from_onnx: the branch {graph.name!r} of an If node"):
+                return super()._convert_subgraph(builder, graph)
+        finally:
+            self._converter.sizes = outer
 
     def _convert_operator(self, op_name: str, inputs: list[Graph], attrs: dict[str, Any], opset: int) -> Graph:
-        def is_symbolic() -> bool:
-            shapes = [getattr(x.ty, "shape", None) for x in inputs if x is not None]
-            return not all(isinstance(size, tirx.IntImm) for shape in shapes for size in getattr(shape, "values", [0]))
-
-        if op_name == DRAW:
-            outputs = list(map(bind, self._sites[attrs["site"]].build(inputs, as_operand)))
-            return outputs[0] if len(outputs) == 1 else relax.Tuple(outputs)
-        place = place_of(op_name, attrs["tvm_custom"]["name"])
-        with host_importer(place, is_symbolic):
-            operands = normalize(op_name, place, inputs, attrs, as_operand)
-            result = bound(self.bb, self._converted(op_name, operands, attrs, opset))
-            if (wanted := attrs.get("output_shape")) and as_operand(result).shape[-len(wanted) :] != tuple(wanted):
-                raise NotImplementedError("it ignores output_shape")
-            is_ranked = isinstance(result.ty, relax.TensorType) and result.ty.ndim >= 0
-            return bind(result) if is_ranked else result
+        inputs = self._converter.finished(list(inputs))  # The result of an If may have no shape yet.
+        outputs = self._converter(attrs["tvm_custom"]["name"], inputs)
+        return outputs[0] if len(outputs) == 1 else relax.Tuple(outputs)
 
 
 def convert(model: Keyed, weights: dict[str, np.ndarray]) -> Any:

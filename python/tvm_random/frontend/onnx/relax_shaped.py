@@ -6,41 +6,24 @@ A converter returns None to leave a node to TVM's, with its inputs as it has lef
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 import onnx
-from tvm import relax, te, tirx
+from tvm import te, tirx
 
 from topi_kernels import extents
 from topi_kernels.extents import Extent
 
-from ...array.core import Array, asarray, known, stock, wrap
-from ...hosts import host
+from ...array.core import Array, asarray, known, stock
 from .. import indices, symbols
 from ..indices import constant
-from ..stream import widened
 from ..symbols import depends_on_data, simplified
-from .indices import optional, reduction_of
+from .node import Node, optional
 from .sizes import quotient
 
 _TO_THE_END = 2**31 - 1  # Exporters write this, or more, for a slice with no end.
-
-
-@dataclass(frozen=True)
-class Node:
-    inputs: list[Array]
-    attributes: dict[str, Any]
-    sizes_of: Callable[[Array], list[Extent]]  # The entries of an integer tensor.
-    broadcasts: list[tuple[Extent, list[Extent]]]  # The symbols that broadcasts have made, each with the sizes in it.
-
-    def sizes(self, n: int, default: Any = None) -> list[Extent]:
-        return default if optional(self.inputs, n) is None else self.sizes_of(self.inputs[n])
-
-    def shape(self, n: int = 0) -> list[Extent]:
-        return list(self.inputs[n].type.shape)
 
 
 def _if_equal(a: Extent, b: Extent, yes: Extent, no: Extent) -> Extent:
@@ -86,13 +69,13 @@ def _common_size(node: Node, sizes: Sequence[Extent]) -> Extent:
         return fixed[0]
 
     def parts(size: Extent) -> list[Extent]:
-        return next(([size, *within] for symbol, within in node.broadcasts if symbol.same_as(size)), [size])
+        return next(([size, *within] for symbol, within in node.converter.broadcasts if symbol.same_as(size)), [size])
 
     for size in sizes:
         if all(any(extents.same(other, part) for part in parts(size)) for other in sizes):
             return size
     [symbol] = symbols.named([reduce(lambda a, b: _if_equal(a, 1, b, a), sizes)])
-    node.broadcasts.append((symbol, [part for size in sizes for part in parts(size)]))
+    node.converter.broadcasts.append((symbol, [part for size in sizes for part in parts(size)]))
     return symbol
 
 
@@ -154,9 +137,9 @@ def _run_time_slice(node: Node, axes: Sequence[int]) -> Array:
     ends = indices.from_start(node.inputs[2], lengths).clip(-backward, lengths - backward)
     counts = -stock("floor_divide", starts - ends, np.where(given == 0, 1, given))
     steps = node.sizes(4, [1] * len(axes))
-    sizes = symbols.settled(node.sizes_of(counts), [_if_equal(step, 0, 1, 0) for step in steps])
+    sizes = symbols.settled(node.converter.sizes_of(counts), [_if_equal(step, 0, 1, 0) for step in steps])
     firsts, strides = [0] * len(shape), [1] * len(shape)
-    for axis, size, first, step in zip(axes, sizes, node.sizes_of(starts), steps, strict=True):
+    for axis, size, first, step in zip(axes, sizes, node.converter.sizes_of(starts), steps, strict=True):
         shape[axis], firsts[axis], strides[axis] = size, first, step
     return symbols.window(node.inputs[0], shape, firsts, strides)
 
@@ -242,13 +225,6 @@ def _tile(node: Node) -> Array | None:
     return symbols.kernel(tiled, node.inputs[0], shape)
 
 
-def _gather(node: Node) -> Array | None:
-    """TVM's makes six operators of any index, in case it is negative."""
-    if all(known(x) is not None for x in node.inputs):
-        return None
-    return stock("take", node.inputs[0], node.inputs[1], node.attributes["axis"])
-
-
 def _one_hot(node: Node) -> Array:
     """An index out of range sets no element."""
     [depth], rank = node.sizes(1), node.inputs[0].ndim + 1
@@ -259,7 +235,12 @@ def _one_hot(node: Node) -> Array:
 
 def _compress(node: Node) -> Array:
     chosen = symbols.non_zero(node.inputs[1]).ravel()
-    return stock("take", node.inputs[0], chosen, node.attributes["axis"])
+    return indices.take(node.inputs[0], chosen, node.attributes["axis"])
+
+
+def _unique(node: Node) -> None:
+    if "axis" not in node.attributes:
+        node.inputs[0] = node.inputs[0].ravel()
 
 
 def _aligned(node: Node) -> None:
@@ -289,18 +270,8 @@ def _scatter_nd(node: Node) -> None:
     node.inputs[2] = symbols.checked(node.inputs[2], [*rows, *node.shape()[depth:]])
 
 
-def _scatter_elements(node: Node) -> Array:
-    x, index, updates = node.inputs
-    updates = symbols.checked(updates, node.shape(1))
-    return indices.scattered(x, index, updates, node.attributes["axis"], reduction_of(node.attributes))
-
-
-def _is_infinite(node: Node) -> Array | None:
-    positive, negative = (node.attributes.get(f"detect_{sign}", 1) for sign in ("positive", "negative"))
-    if positive and negative:
-        return None
-    x = widened(node.inputs[0])
-    return x == (np.inf if positive else -np.inf) if positive or negative else np.zeros_like(x, bool)
+def _scatter_elements(node: Node) -> None:
+    node.inputs[2] = symbols.checked(node.inputs[2], node.shape(1))
 
 
 def _suppression(node: Node) -> None:
@@ -313,53 +284,9 @@ def _suppression(node: Node) -> None:
             node.inputs[n] = constant(default, "float32")
 
 
-def _resize(node: Node) -> None:
-    if not extents.known(*node.sizes(3, [])):
-        node.inputs[3] = relax.ShapeExpr(symbols.settled(node.sizes(3)))
-
-
-def _mod(node: Node) -> Array | None:
-    """TVM's takes x - floor(x / y) * y, which is NaN if y is infinite."""
-    _aligned(node)
-    if "float" not in node.inputs[0].dtype.name:
-        return None
-    return (np.fmod if node.attributes.get("fmod") else np.remainder)(*node.inputs)
-
-
-def _bit_shift(node: Node) -> Array | None:
-    """TVM's is undefined for a shift by the width or more, unless it folds constants."""
-    _aligned(node)
-    if all(known(x) is not None for x in node.inputs):
-        return None
-    return {b"LEFT": np.left_shift, b"RIGHT": np.right_shift}[node.attributes["direction"]](*node.inputs)
-
-
-def _dynamic_quantize(node: Node) -> Array:
-    """TVM's divides by a scale of 0 if all elements are 0."""
-    [x] = node.inputs
-    low, high = np.minimum(x.min(), 0), np.maximum(x.max(), 0)
-    scale = np.where(high == low, 1, (high - low) / 255)
-    zero = np.rint((-low / scale).clip(0, 255)).astype("uint8")
-    return relax.Tuple(list(map(host.unwrap, (stock("quantize", x, scale, zero, 0, "uint8"), scale, zero))))
-
-
-def _mean_variance_norm(node: Node) -> Array:
-    """TVM's leaves out ONNX's epsilon, and does not centre the values that it squares."""
-    x, axes = widened(node.inputs[0]), node.attributes.get("axes", (0, 2, 3))
-    return ((x - x.mean(axes, keepdims=True)) / (x.std(axes, keepdims=True) + 1e-9)).astype(node.inputs[0].dtype)
-
-
-def _instance_norm(node: Node) -> Array | None:
-    """TVM's holds the variance in the type of the input, where a float16 overflows."""
-    x, epsilon = node.inputs[0], node.attributes.get("epsilon", 1e-5)
-    if x.dtype != "float16":
-        return None
-    return wrap(relax.op.nn.instance_norm(*map(host.unwrap, node.inputs), 1, list(range(2, x.ndim)), epsilon))
-
-
 _BROADCASTING = (
     "Add Sub Mul Div Pow Where And Or Xor Less LessOrEqual Greater GreaterOrEqual "
-    "Sum Mean BitwiseAnd BitwiseOr BitwiseXor"
+    "Sum Mean Mod BitShift BitwiseAnd BitwiseOr BitwiseXor"
 )
 CONVERTERS: dict[str, Callable[[Node], Array | None]] = {
     "Reshape": _reshape,
@@ -370,24 +297,15 @@ CONVERTERS: dict[str, Callable[[Node], Array | None]] = {
     "Pad": _pad,
     "Tile": _tile,
     "NonZero": lambda node: symbols.non_zero(node.inputs[0]),
-    "Gather": _gather,
     "Concat": _concat,
     "ScatterND": _scatter_nd,
     **dict.fromkeys(("Scatter", "ScatterElements"), _scatter_elements),
+    "Unique": _unique,
     "Compress": _compress,
     "OneHot": _one_hot,
-    "Resize": _resize,
-    "IsInf": _is_infinite,
     "NonMaxSuppression": _suppression,
-    "Mod": _mod,
-    "BitShift": _bit_shift,
-    "DynamicQuantizeLinear": _dynamic_quantize,
-    "MeanVarianceNormalization": _mean_variance_norm,
-    "InstanceNormalization": _instance_norm,
-    **{
-        "Equal": partial(_compared, np.equal),
-        "Min": partial(_compared, np.minimum),
-        "Max": partial(_compared, np.maximum),
-    },
+    "Equal": partial(_compared, np.equal),
+    "Min": partial(_compared, np.minimum),
+    "Max": partial(_compared, np.maximum),
     **dict.fromkeys(_BROADCASTING.split(), _aligned),
 }

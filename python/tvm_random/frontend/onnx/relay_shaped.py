@@ -1,23 +1,30 @@
-"""ONNX's operators that take sizes as operands, for Relay, whose own converters trust those to be in range.
+"""Converters for Relay, whose own trust sizes to be in range, and get some corners wrong.
 
-A converter returns None to leave a node to TVM's.
+A converter returns None to leave a node to TVM's, with its inputs and attributes as it has left them.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
+from tvm import relay
 from tvm.relay.frontend.common import fold_constant
 
+from topi_kernels import extents
+
 from ...array.core import Array, asarray, known, stock, wrap
+from ...array.elementwise import is_float
 from ...hosts import host
 from .. import indices
 from ..indices import Size, constant
-from .indices import Attributes, Inputs, optional, reduction_of
+from ..stream import widened
+from .node import Node, optional
 
 
-def _entry(vector: Array, n: int) -> Size:
+def entry(vector: Array, n: int) -> Size:
     return stock("take", vector.astype("int64"), constant(n)) if known(vector) is None else int(known(vector).flat[n])
 
 
@@ -33,7 +40,8 @@ def _steps(span: Array, step: Array) -> Array:
     return indices.positions(wrap(fold_constant(host.unwrap(count))))
 
 
-def _range(inputs: Inputs, _: Attributes) -> Array:
+def _range(node: Node) -> Array:
+    inputs = node.inputs
     values = [x.item() for x in map(known, inputs) if x is not None]
     if len(values) == 3 and values[2]:
         return constant(np.arange(*values, dtype=inputs[0].dtype), inputs[0].dtype)
@@ -61,7 +69,8 @@ def _sliced(x: Array, axis: int, size: Size, start: Size, end: Size, step: Size)
     return stock("take", x, _steps(end - start, step) * step + start, axis)
 
 
-def _slice(inputs: Inputs, attributes: Attributes) -> Array:
+def _slice(node: Node) -> Array:
+    inputs, attributes = node.inputs, node.attributes
     x, sizes = inputs[0], inputs[0].shape
     if len(inputs) == 1:  # Before opset 10.
         inputs = [
@@ -70,19 +79,20 @@ def _slice(inputs: Inputs, attributes: Attributes) -> Array:
         ]
     given, steps = optional(inputs, 3), optional(inputs, 4)
     for n in range(inputs[1].shape[0]):
-        axis = n if given is None else indices.axis_of(_entry(given, n), len(sizes))
-        start, end = _entry(inputs[1], n), _entry(inputs[2], n)
-        x = _sliced(x, axis, sizes[axis], start, end, 1 if steps is None else _entry(steps, n))
+        axis = n if given is None else indices.axis_of(entry(given, n), len(sizes))
+        start, end = entry(inputs[1], n), entry(inputs[2], n)
+        x = _sliced(x, axis, sizes[axis], start, end, 1 if steps is None else entry(steps, n))
     return x
 
 
-def _pad(inputs: Inputs, attributes: Attributes) -> Array | None:
+def _pad(node: Node) -> Array | None:
     """TVM's reflects once at most, and cannot both crop and repeat."""
+    inputs, attributes = node.inputs, node.attributes
     x, sizes, mode = inputs[0], inputs[0].shape, attributes.get("mode", b"constant")
     if mode == b"constant":
         return None
     given = inputs[1] if len(inputs) > 1 else constant(attributes.get("pads", attributes.get("paddings")), "int64")
-    amounts = [_entry(given, n) for n in range(2 * len(sizes))]
+    amounts = [entry(given, n) for n in range(2 * len(sizes))]
     sides = [(n, size, amounts[n], amounts[n + len(sizes)]) for n, size in enumerate(sizes)]
     sides = [side for side in sides if not all(indices.same(amount, 0) for amount in side[2:])]
     is_fixed = all(isinstance(n, int) for side in sides for n in side)
@@ -104,26 +114,98 @@ def _pad(inputs: Inputs, attributes: Attributes) -> Array | None:
     return x
 
 
-def _expand(inputs: Inputs, _: Attributes) -> None:
+def _expand(node: Node) -> None:
     """TVM's checks no size that is not fixed."""
+    inputs = node.inputs
     if known(inputs[1]) is None:
         for size, n in zip(inputs[0].shape[::-1], range(inputs[1].shape[0])[::-1], strict=False):
             if not indices.same(size, 1):
-                wanted = _entry(inputs[1], n)
+                wanted = entry(inputs[1], n)
                 wrong = (size - 1) * np.maximum(wanted - 1, 0) * (size - wanted)
                 inputs[1] = indices.provided(inputs[1], abs(wrong), 0, "its shape does not broadcast.")
 
 
-def _scatter_elements(inputs: Inputs, attributes: Attributes) -> Array:
-    x, index, updates = inputs
-    return indices.scattered(x, index, updates, attributes["axis"], reduction_of(attributes))
+def _shape(node: Node) -> Array:
+    """TVM's ignores `start` and `end` if any size is symbolic, and takes an `end` of 0 for none."""
+    [x], given = node.inputs, node.attributes
+    axes = range(x.ndim)[given.get("start") : given.get("end")]
+    if extents.known(*(sizes := [x.type.shape[axis] for axis in axes])):
+        return constant(sizes)
+    whole = stock("shape_of", x, "int64")
+    return whole if len(axes) == x.ndim else stock("strided_slice", whole, [axes.start], [axes.stop])
 
 
-CONVERTERS: dict[str, Callable[[Inputs, Attributes], Array | None]] = {
+def _unsqueeze(node: Node) -> Array | None:
+    """From opset 13 on TVM's reshapes, which hides the sizes that are known."""
+    x, given = node.inputs[0], optional(node.inputs, 1)
+    if given is None or (axes := known(given)) is None:
+        return None
+    for axis in sorted(axes % (x.ndim + axes.size)):
+        x = stock("expand_dims", x, int(axis))
+    return x
+
+
+def _top_k(node: Node) -> list[Array] | None:
+    """The smallest are the largest of the negatives, or for integers of the complements."""
+    x, k = node.inputs[0], optional(node.inputs, 1)
+    if node.attributes.get("largest", 1):
+        return None
+    flipped = np.negative if is_float(x) else np.invert
+    count = host.unwrap(k) if known(k) is None else known(k).item()
+    values, places = relay.topk(host.unwrap(flipped(x)), count, node.attributes["axis"], dtype="int64")
+    return [flipped(wrap(values)), places]
+
+
+def _log_softmax(node: Node) -> Array:
+    """TVM's takes the logarithm of a softmax, which underflows."""
+    x, is_new = widened(node.inputs[0]), node.converter.opset >= 13
+    axis = indices.axis_of(node.attributes.get("axis", -1 if is_new else 1), x.ndim)
+    axes = axis if is_new else tuple(range(axis, x.ndim))
+    x = x - x.max(axes, keepdims=True)
+    return x - np.log(np.exp(x).sum(axes, keepdims=True))
+
+
+def _grid_sample(node: Node) -> None:
+    """Opset 20 renamed the modes."""
+    mode = node.attributes.get("mode", b"linear")
+    node.attributes["mode"] = b"bi" + mode if mode in (b"linear", b"cubic") else mode
+
+
+def _pool_norm(node: Node) -> None:
+    node.inputs[0] = abs(node.inputs[0])
+
+
+def _quantized_convolution(weights_zero: int, node: Node) -> None:
+    """TVM's needs a constant zero point of the weights to be one scalar."""
+    if (given := optional(node.inputs, weights_zero)) is not None and (zeros := known(given)) is not None:
+        if zeros.min() != zeros.max():
+            raise NotImplementedError("its weights have a zero point for each channel")
+        node.inputs[weights_zero] = constant(zeros.min(), zeros.dtype)
+
+
+def _split_to_sequence(node: Node) -> None:
+    """TVM's takes a scalar for the number of parts, and not for their length."""
+    x, given = node.inputs[0], optional(node.inputs, 1)
+    if given is not None and not given.ndim:
+        size, length = x.type.shape[node.attributes.get("axis", 0)], known(given)
+        if length is None or not extents.known(size):
+            raise NotImplementedError("a scalar split must be constant, and its axis of a fixed size")
+        node.inputs[1] = constant(np.diff([*range(0, size, int(length)), size]))
+
+
+CONVERTERS: dict[str, Callable[[Node], Any]] = {
     "Range": _range,
     "Slice": _slice,
     "Pad": _pad,
     "Expand": _expand,
-    "Gather": lambda inputs, attributes: stock("take", inputs[0], inputs[1], attributes["axis"]),
-    **dict.fromkeys(("Scatter", "ScatterElements"), _scatter_elements),
+    "Shape": _shape,
+    "Unsqueeze": _unsqueeze,
+    "TopK": _top_k,
+    "PRelu": lambda node: np.where(node.inputs[0] < 0, node.inputs[0] * node.inputs[1], node.inputs[0]),
+    "LogSoftmax": _log_softmax,
+    "GridSample": _grid_sample,
+    "LpPool": _pool_norm,
+    "ConvInteger": partial(_quantized_convolution, 3),
+    "QLinearConv": partial(_quantized_convolution, 5),
+    "SplitToSequence": _split_to_sequence,
 }

@@ -5,7 +5,6 @@ Done in ONNX, this leaves the scoping of subgraphs to the host's importer, which
 
 from __future__ import annotations
 
-import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,9 +13,10 @@ import onnx
 from onnx import TensorProto, helper
 
 from ...core.op import NATIVE
+from ...ops.keys import free_name
 from ..errors import ModelError, UnsupportedModel, summary
-from .model import STANDARD, nodes, opset, place_of, subgraphs
-from .nodes import CONVERTERS, Site
+from .draws import CONVERTERS, Site
+from .model import STANDARD, graphs_in, name_nodes, nodes, opset, place_of, subgraphs
 
 DRAW = "TvmRandomDraw"  # Its attribute `site` is an index into `Keyed.sites`.
 
@@ -33,13 +33,13 @@ def keyed(model: Any, engine: str) -> Keyed:
     rewriter = _Rewriter(model, engine)
     rewriter.rewrite(model.graph, [])
     model.graph.input.insert(0, helper.make_tensor_value_info(rewriter.key, TensorProto.UINT64, [NATIVE.width]))
+    name_nodes(model.graph)
     return Keyed(model.graph, rewriter.opset, rewriter.sites)
 
 
 class _Rewriter:
     def __init__(self, model: Any, engine: str) -> None:
-        graphs = [model.graph, *(inner for node in nodes(model.graph) for inner in subgraphs(node))]
-        self._taken = {value.name for graph in graphs for value in (*graph.input, *graph.initializer)}
+        self._taken = {value.name for graph in graphs_in(model.graph) for value in (*graph.input, *graph.initializer)}
         self._taken |= {name for node in nodes(model.graph) for name in node.output}
         self._engine = engine
         self.opset = opset(model)
@@ -47,8 +47,7 @@ class _Rewriter:
         self.key = self._fresh("rng")
 
     def _fresh(self, stem: str) -> str:
-        names = (f"{stem}_{n}" if n else stem for n in itertools.count())
-        self._taken.add(name := next(name for name in names if name not in self._taken))
+        self._taken.add(name := free_name(self._taken, stem))
         return name
 
     def _add(self, to: list[Any], op: str, *inputs: str, **attributes: Any) -> str:

@@ -105,7 +105,7 @@ def _geometric(x: Any, p: float, generator: Any = None) -> Any:
 def decomposed(
     program: Any, kept: Collection[str], converter_of: Callable[[Any], Any], *, through_uniforms: bool
 ) -> Any:
-    """A new program, in operators that have converters and the `kept` ones. In it, dropout inside other operators has come out.
+    """A new program, of the `kept` operators and those with converters. Dropout has come out of other operators.
 
     `through_uniforms` lets torch rewrite a draw as a formula of others, which has its law but not its values.
     """

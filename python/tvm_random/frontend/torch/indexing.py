@@ -26,7 +26,7 @@ def _operand(use: Use) -> tuple[Array, int]:
 
 
 def _taken(x: Array, index: Array, axis: int, *, wraps: bool) -> Array:
-    return stock("take", x, indices.inside(index, [x.shape[axis]], wraps=wraps), axis)
+    return indices.take(x, indices.inside(index, [x.shape[axis]], wraps=wraps), axis)
 
 
 def _select(use: Use) -> Array:
@@ -43,7 +43,7 @@ def _index_select(use: Use) -> Array:
 def _embedding(use: Use) -> Array:
     weight, index = use["weight"], use["indices"]
     index = indices.inside(index, weight.shape[:1], wraps=False)
-    rows = stock("take", weight, index.ravel(), 0)  # Relax's gradient needs an index of one axis.
+    rows = indices.take(weight, index.ravel(), 0)  # Relax's gradient needs an index of one axis.
     return rows.reshape([*index.shape, weight.shape[1]])
 
 
@@ -128,7 +128,7 @@ def _unmasked(index: Array | None) -> list[Array | None]:
 
 def _masked_select(use: Use) -> Array:
     x, mask = (part.ravel() for part in np.broadcast_arrays(*use))
-    return stock("take", x, symbols.non_zero(mask)[0], 0)
+    return indices.take(x, symbols.non_zero(mask)[0], 0)
 
 
 def _advanced(use: Use) -> tuple[dict[int, Array], int]:
@@ -147,7 +147,7 @@ def _index(use: Use) -> Array:
         x = x.transpose([*others[:place], *found, *others[place:]])
         shape = [sizes[n] for n in others]
         x = x.reshape([*shape[:place], extents.product(sizes[n] for n in found), *shape[place:]])
-    return stock("take", x, indices.offsets([*found.values()], [sizes[n] for n in found]), place)
+    return indices.take(x, indices.offsets([*found.values()], [sizes[n] for n in found]), place)
 
 
 def _masked_put(use: Use) -> Array | None:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from tvm import relax
 
-from ...array.core import Array, stock, wrap
+from ...array.core import Array, wrap
 from ...hosts import host
 from .. import indices
 from ..stream import widened
@@ -107,7 +107,7 @@ def _pad(use: Use) -> Array:
         if not indices.same(before, 0) or not indices.same(after, 0):
             size, places = x.shape[axis], indices.positions(use.shape[axis]) - indices.vector([before])
             is_inside = ((places >= 0) & (places < indices.vector([size]))).reshape(-1, *[1] * (x.ndim - axis - 1))
-            taken = stock("take", x, indices.inside(indices.clamped(places, 0, size - 1), [size]), axis)
+            taken = indices.take(x, indices.inside(indices.clamped(places, 0, size - 1), [size]), axis)
             x = np.where(is_inside, taken, np.asarray(value).astype(x.dtype))
     return x
 

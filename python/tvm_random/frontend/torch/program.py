@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -82,6 +81,8 @@ class Importer:
             check_stateless(self.core)
         self._engine, self._eager, self._return_state = engine, eager, return_state
         self._numbers = {node: n for n, node in enumerate(draws_of(self.core))}
+        results = zip(self.core.graph.output_node().args[0], self.core.graph_signature.output_specs, strict=True)
+        self.outputs = [x for x, spec in results if spec.kind is OutputKind.USER_OUTPUT and x is not None]
         self._values: dict[Any, Any] = {}
         self._constants: dict[int, tuple[Any, Array]] = {}
 
@@ -101,12 +102,10 @@ class Importer:
         held = {**program.state_dict, **program.constants}
         self._values = {x: held.get(spec.target, getattr(spec.arg, "value", None)) for x, spec in nodes.items()}
         initial = [tvm.runtime.tensor(as_array(self._values[x])) for x in weights]
-        outputs = [x for x, spec in results if spec.kind is OutputKind.USER_OUTPUT and x is not None]
-        outputs += [*(changed[nodes[x].target] for x in state), *watched]
+        outputs = [*self.outputs, *(changed[nodes[x].target] for x in state), *watched]
 
         variables = self._variables([*inputs, *state, *weights])
-        names = (f"rng_{n}" if n else "rng" for n in itertools.count())
-        name = next(name for name in names if all(x.name != name for x in nodes))
+        name = keys.free_name([x.name for x in nodes])
         self._key = host.unwrap((self._eager.state_input if self._eager else keys.key_input)(name))
         attributes = {"num_input": 1 + len(inputs) + len(state), "params": initial} if trainable else {}
         with builder.function("main", [self._key, *variables.values()], attributes):

@@ -57,7 +57,7 @@ def _ordered(x: Array, axis: int, descending: bool, count: Any = None) -> list[A
         order = stock("argsort", ranks, axis, descending, "int64")
         if count is not None:
             order = indices.provided(order, count, x.shape[axis], "k is more than its axis has. Lower it.")
-            order = stock("take", order, indices.positions(count), axis)
+            order = indices.take(order, indices.positions(count), axis)
     return [stock("gather_elements", x, order, axis), order]
 
 

@@ -46,7 +46,8 @@ def _split(use: Use) -> list[Array]:
 def _strided(use: Use) -> Array:
     """It reads torch's storage, so its input must hold all that it reads."""
     x, old, new = use["self"], use.node.args[0].meta["val"], use.example
-    if old.is_contiguous() and new.is_contiguous() and use["storage_offset"] is None and indices.same(x.size, extents.product(use.shape)):  # fmt: skip
+    is_in_order = old.is_contiguous() and new.is_contiguous() and use["storage_offset"] is None
+    if is_in_order and indices.same(x.size, extents.product(use.shape)):
         return x.reshape(use.shape)
     if not extents.known(*x.shape, *use.shape):
         raise NotImplementedError("its size and stride must be fixed")

@@ -2,7 +2,7 @@
 
 from tvm_random_cuda import autoload
 
-from . import graphs, loops, operators
+from . import dropouts, graphs, loops, operators
 from .build import bind_parameters, compile, export, holds_data, is_tuning, load, module, parameters_of
 from .exprs import (
     SYMBOLIC,
@@ -24,7 +24,7 @@ from .exprs import (
 )
 from .ops import call, register
 from .patches import patch_tvm
-from .running import kernel_runner, runner
+from .running import Runner, kernel_runner, runner
 from .trace import trace
 
 patch_tvm()

@@ -6,7 +6,7 @@ from contextlib import nullcontext, suppress
 from typing import Any
 
 import tvm
-from tvm import tirx
+from tvm import relax, tirx, topi
 from tvm.relax import transform
 from tvm.relax.backend import cpu_generic, cuda, gpu_generic
 from tvm.s_tir import dlight, meta_schedule
@@ -48,6 +48,24 @@ def _keep_compound_sizes_apart(function: Any, *_: Any) -> Any:
     return function if is_plain or "op_pattern" in function.attrs else function.with_attr("op_pattern", OPAQUE)
 
 
+@relax.expr_functor.mutator
+class _EmptyConstants(relax.PyExprMutator):
+    def visit_generic_const_(self, x: Any) -> Any:
+        if 0 not in getattr(x.value, "shape", ()):
+            return x
+        return self.builder_.normalize(self.builder_.call_te(topi.full, list(x.value.shape), str(x.value.dtype), 0))
+
+
+@tvm.transform.module_pass(opt_level=0, name="tvm_random.ComputeEmptyConstants")
+def _compute_empty_constants(mod: Any, _: Any) -> Any:
+    """TVM cannot load a library that holds one."""
+    mutator = _EmptyConstants(mod)
+    for name, function in mod.functions_items():
+        if isinstance(function, relax.Function):
+            mutator.builder_.update_func(name, mutator.visit_expr(function))
+    return mutator.builder_.get()
+
+
 class _OrDecline(dlight.ScheduleRule):
     """TVM's rules for a GPU raise on some functions that they do not suit, such as a dot product. The next may suit."""
 
@@ -84,6 +102,7 @@ def lower(target: Any, *, tunable: bool) -> Any:
         transform.AnnotateTIROpPattern(),
         widen_sums(target),
         fold_constants,
+        _compute_empty_constants,
         fuse_within_buffers if on_the_web else transform.FuseOps(),
         transform.FuseTIR(),
         define_symbols_first,

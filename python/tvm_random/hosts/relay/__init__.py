@@ -1,6 +1,6 @@
 """The adapter for Relay, in TVM 0.19."""
 
-from . import graphs, loops, operators
+from . import dropouts, graphs, loops, operators
 from .build import bind_parameters, compile, export, holds_data, is_tuning, load, module, parameters_of
 from .exprs import (
     SYMBOLIC,
@@ -22,7 +22,7 @@ from .exprs import (
 )
 from .ops import call, register
 from .patches import patch_tvm
-from .running import kernel_runner, runner
+from .running import Runner, kernel_runner, runner
 from .trace import trace
 
 patch_tvm()

@@ -241,5 +241,7 @@ def following_ieee(target: Any) -> Any:
 
     outer, key = tvm.transform.PassContext.current(), "tir.add_lower_pass"
     config = {**outer.config, key: [(0, strict), *outer.config.get(key, [])]}
+    if target.kind.name == "llvm":  # LLVM does the same. It rejects the debug records of TVM's, for floats and vectors.
+        config["tir.disable_cse_tir"] = True
     lists = (list(names) for names in (outer.required_pass, outer.disabled_pass, outer.instruments))
     return tvm.transform.PassContext(outer.opt_level, *lists, config)

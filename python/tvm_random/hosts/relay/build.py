@@ -36,11 +36,12 @@ def _needs_vm(mod: Any) -> bool:
 
     def visit(node: Graph) -> None:
         is_call = isinstance(node, relay.Call)
+        is_typed = is_call or isinstance(node, relay.Var)
         if (
             isinstance(node, (relay.If, relay.Match, relay.RefCreate))
             or (is_call and not isinstance(node.op, tvm.ir.Op) and not is_finished(node.op))
-            or ((is_call or isinstance(node, relay.Var)) and relay.ty.is_dynamic(node.checked_type))
-            or (is_call and "float8" in getattr(node.checked_type, "dtype", ""))  # A graph's JSON has no name for it.
+            or (is_typed and relay.ty.is_dynamic(node.checked_type))
+            or (is_typed and "float8" in getattr(node.checked_type, "dtype", ""))  # A graph's JSON has no name for it.
         ):
             found.append(node)
 

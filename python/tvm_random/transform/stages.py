@@ -1,8 +1,4 @@
-"""The Relax passes of `compile`, for pipelines of your own.
-
-`relax.get_pipeline("tvm_random", target=...)` is all of them.
-A target of None is the one that is current when the pass runs.
-"""
+"""The stages of `compile` on Relax. A target of None is the one that is current when the pass runs."""
 
 from __future__ import annotations
 
@@ -12,11 +8,9 @@ from typing import Any
 import tvm
 from tvm import relax
 
-from .compiler import as_target
-from .hosts.relax import fusion, loops, pipeline
-from .typing import Target
-
-__all__ = ["FuseDraws", "Lower", "Schedule"]
+from ..compiler import as_target
+from ..hosts.relax import fusion, loops, pipeline
+from ..typing import Target
 
 
 def _for_target(name: str, target: Any, make: Callable[[Any], Any]) -> Any:

@@ -1,0 +1,158 @@
+"""Converts one ONNX node, on either host.
+
+The first of these that takes a node converts it: the host's converters of ours, a formula, TVM's converter, and the
+body by which ONNX defines the operator. Its results are then held to the types that ONNX infers for them.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from topi_kernels import extents
+
+from ...array.core import Array, asarray
+from ...core.op import Graph, Type
+from ...hosts import host
+from ..errors import ModelError, host_importer
+from ..stream import widened
+from . import definitions
+from .formulas import FORMULAS
+from .indices import normalize
+from .limits import check_for_tvm, check_supported
+from .model import nodes, place_of, used_names
+from .node import Node, attributes_of, optional
+from .rewrite import DRAW, Keyed
+
+_IN_FLOAT32 = (
+    "InstanceNormalization",
+    "LRN",
+)  # TVM's hold squares in the type of the input, where a float16 overflows.
+_LARGEST_SETTING = 64
+
+
+def _type_of(x: Graph) -> Type | None:
+    """None for a sequence, for an input that is left out, and if it is not known yet."""
+    with suppress(TypeError, ValueError):
+        return host.type_of("from_onnx", "x", x) if host.is_graph(x) else None
+    return None
+
+
+def _setting(x: Graph, found: Type | None) -> np.ndarray | None:
+    is_small = found and extents.known(*found.shape) and extents.product(found.shape) <= _LARGEST_SETTING
+    return host.constant_value(x) if is_small else None
+
+
+class Converter(ABC):
+    converters: Mapping[str, Callable[[Any], Any]]  # Each returns None to leave a node to the others.
+
+    def __init__(self, model: Keyed, in_tvm: Collection[str]) -> None:
+        check_supported(model, {*in_tvm, *FORMULAS, DRAW})
+        self.opset, self._sites, self._in_tvm = model.opset, model.sites, in_tvm
+        self._nodes, self._used = {node.name: node for node in nodes(model.graph)}, used_names(model.graph)
+
+    @abstractmethod
+    def array(self, x: Graph) -> Array: ...
+
+    @abstractmethod
+    def sizes_of(self, x: Array) -> list[Any]:
+        """The entries of an integer tensor."""
+
+    @abstractmethod
+    def by_tvm(self, op: str, inputs: list[Graph], attributes: dict[str, Any]) -> Any: ...
+
+    @abstractmethod
+    def finished(self, result: Any) -> list[Graph]:
+        """The outputs of a node, ready for the next. The host has checked their types."""
+
+    def folded(self, proto: Any, inputs: list[Graph]) -> Graph | None:
+        """The result of a node that only computes with sizes."""
+        return None
+
+    def __call__(self, name: str, inputs: list[Graph]) -> list[Graph]:
+        """The outputs of the node of that name. The first stands in for any that is unused, and was not made."""
+        proto = self._nodes[name]
+        if proto.op_type == DRAW:
+            return self.finished(self._sites[attributes_of(proto)["site"]].build(inputs, self.array))
+
+        def is_symbolic() -> bool:
+            return not all(extents.known(*found.shape) for found in map(_type_of, inputs) if found)
+
+        with host_importer(place := place_of(proto.op_type, name), is_symbolic):
+            results = self._converted(proto, inputs, place, self._used)
+        made = [x for x in results if x is not None]
+        return [made[0] if (x := optional(results, n)) is None else x for n in range(len(proto.output))]
+
+    def _converted(self, proto: Any, inputs: list[Graph], place: str, used: Collection[str]) -> list[Graph]:
+        if (result := self.folded(proto, inputs)) is not None:
+            return self.finished(result)
+        types = list(map(_type_of, inputs))
+        wanted = definitions.result_types(proto, self.opset, types, list(map(_setting, inputs, types)))
+        try:
+            results = self.finished(self._directly(proto, inputs, place, used))
+            if any(name in used for name in proto.output[len(results) :]):
+                raise NotImplementedError(f"TVM gives only its first {len(results)} outputs")
+            return self._as_in_onnx(proto, results, wanted)
+        except Exception as error:
+            if isinstance(error, ModelError) or (body := definitions.body(proto, self.opset, types)) is None:
+                raise
+        values = {"": None, **dict.fromkeys(body.input), **dict(zip(body.input, inputs, strict=False))}
+        for inner in body.node:
+            results = self._converted(inner, [values[name] for name in inner.input], place, {*inner.output} - {""})
+            values |= {name: x for name, x in zip(inner.output, results, strict=False) if name}
+        return self._as_in_onnx(proto, [values.get(name) for name in body.output[: len(proto.output)]], wanted)
+
+    def _directly(self, proto: Any, inputs: list[Graph], place: str, used: Collection[str]) -> Any:
+        op, attributes = proto.op_type, attributes_of(proto)
+        if op in _IN_FLOAT32:
+            inputs = [host.unwrap(widened(self.array(x))) for x in inputs]
+        inputs = normalize(op, place, inputs, attributes, self.array)
+        if ours := [table[op] for table in (self.converters, FORMULAS) if op in table]:
+            arrays: list[Any] = [x if x is None else self.array(x) for x in inputs]
+            node = Node(arrays, attributes, len(proto.output), self)
+            for converter in ours:
+                if (result := converter(node)) is not None:
+                    return result
+            inputs = list(map(host.unwrap, node.inputs))
+        check_for_tvm(proto, self.opset, self._in_tvm, used)
+        return self.by_tvm(
+            op, inputs, {**attributes, "tvm_custom": {"name": proto.name, "num_outputs": len(proto.output)}}
+        )
+
+    def _as_in_onnx(self, proto: Any, results: list[Graph], wanted: list[Type | None]) -> list[Graph]:
+        """Another size shows that the node has been misread."""
+        for n, (x, right) in enumerate(zip(results, wanted, strict=False)):
+            if right is not None and _type_of(x) is not None:
+                [results[n]] = self.finished(
+                    _conformed(self.array(x), right, is_pooled=proto.op_type in definitions.POOLS)
+                )
+        return results
+
+
+def _conformed(x: Array, wanted: Type, *, is_pooled: bool) -> Array:
+    shape, is_fixed = x.type.shape, None not in wanted.shape
+    if is_fixed and 0 in wanted.shape:  # TVM's kernels often fail on these.
+        return asarray(np.zeros(wanted.shape, wanted.dtype))
+    if is_pooled and any(
+        extents.known(a) and b is not None and a > b for a, b in zip(shape, wanted.shape, strict=True)
+    ):
+        x = x[
+            tuple(slice(None) if n is None else slice(n) for n in wanted.shape)
+        ]  # Its last window starts in the padding.
+    elif (
+        is_fixed
+        and extents.known(*shape)
+        and shape != wanted.shape
+        and [n for n in shape if n != 1] == [n for n in wanted.shape if n != 1]
+    ):
+        x = x.reshape(wanted.shape)
+    shape = x.type.shape
+    if len(shape) != len(wanted.shape) or any(
+        extents.known(a) and b not in (a, None) for a, b in zip(shape, wanted.shape, strict=True)
+    ):
+        raise NotImplementedError(f"its result would have the shape {list(shape)}, not {list(wanted.shape)}")
+    return x if x.type.dtype == wanted.dtype else x.astype(wanted.dtype)

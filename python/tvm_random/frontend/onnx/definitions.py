@@ -1,0 +1,84 @@
+"""What ONNX itself says of a node: the types of its results, and the simpler nodes that define it."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from ...core.op import Type
+from .model import STANDARD, subgraphs
+
+# Before opset 22 ONNX counts a window that starts in the padding, which torch and onnxruntime do not.
+POOLS = ("AveragePool", "LpPool", "MaxPool")
+
+
+def schema_of(node: Any, opset: int) -> Any:
+    """None unless the operator is a standard one."""
+    is_standard = node.domain in STANDARD and onnx.defs.has(node.op_type, opset)
+    return onnx.defs.get_schema(node.op_type, opset) if is_standard else None
+
+
+def has_body(node: Any, opset: int) -> bool:
+    schema = schema_of(node, opset)
+    return bool(schema and (schema.has_function or schema.has_context_dependent_function))
+
+
+def _as_proto(found: Type | None) -> Any:
+    if found is None:
+        return onnx.TypeProto()
+    code = helper.np_dtype_to_tensor_dtype(np.dtype(found.dtype))
+    return helper.make_tensor_type_proto(code, [n if isinstance(n, int) else None for n in found.shape])
+
+
+def _from_proto(proto: Any) -> Type | None:
+    if proto is None or not proto.tensor_type.HasField("shape") or not proto.tensor_type.elem_type:
+        return None
+    sizes = (size.dim_value if size.HasField("dim_value") else None for size in proto.tensor_type.shape.dim)
+    return Type(tuple(sizes), helper.tensor_dtype_to_np_dtype(proto.tensor_type.elem_type).name)
+
+
+def result_types(node: Any, opset: int, types: Sequence[Type | None], values: Sequence[Any]) -> list[Type | None]:
+    """None stands for a type or a size that ONNX cannot tell. `values` are those of small constants, or None."""
+    schema = schema_of(node, max(opset, 22) if node.op_type in POOLS else opset)
+    given = {name: found for name, found in zip(node.input, types, strict=True) if name}
+    if schema is None or not given or None in given.values() or subgraphs(node):
+        return []
+    data = {name: onnx.numpy_helper.from_array(x) for name, x in zip(node.input, values, strict=True) if x is not None}
+    try:
+        protos = {name: _as_proto(found) for name, found in given.items()}
+        found = onnx.shape_inference.infer_node_outputs(
+            schema, node, protos, data, opset_imports=[helper.make_opsetid("", opset)]
+        )
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
+        return []  # Exporters stretch the rules, and the converter will say if it cannot follow.
+    return [_from_proto(found.get(name)) for name in node.output]
+
+
+def body(node: Any, opset: int, types: Sequence[Type | None]) -> Any:
+    """A function with the node's attributes filled in. None if there is none, or it has a branch or a loop."""
+    if not has_body(node, opset):
+        return None
+    schema = schema_of(node, opset)
+    versions = [*schema.function_opset_versions, *schema.context_dependent_function_opset_versions]
+    if (version := max((n for n in versions if n <= opset), default=None)) is None:
+        return None
+    if version in schema.function_opset_versions:
+        text = schema.get_function_with_opset_version(version)
+    else:
+        protos = [_as_proto(found).SerializeToString() for found in types]
+        text = schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), protos)
+    function = onnx.FunctionProto.FromString(text)
+    given = {name: a.default_value for name, a in schema.attributes.items() if a.default_value.type}
+    given |= {attribute.name: attribute for attribute in node.attribute}
+    for inner in function.node:
+        for attribute in [a for a in inner.attribute if a.ref_attr_name]:
+            inner.attribute.remove(attribute)
+            if attribute.ref_attr_name in given:
+                inner.attribute.append(copy.copy(given[attribute.ref_attr_name]))
+                inner.attribute[-1].name = attribute.name
+    return function if function.node and not any(map(subgraphs, function.node)) else None
