@@ -32,7 +32,6 @@ _IN_FLOAT32 = (
     "InstanceNormalization",
     "LRN",
 )  # TVM's hold squares in the type of the input, where a float16 overflows.
-_LARGEST_SETTING = 64
 
 
 def _type_of(x: Graph) -> Type | None:
@@ -43,7 +42,7 @@ def _type_of(x: Graph) -> Type | None:
 
 
 def _setting(x: Graph, found: Type | None) -> np.ndarray | None:
-    is_small = found and extents.known(*found.shape) and extents.product(found.shape) <= _LARGEST_SETTING
+    is_small = found and extents.known(*found.shape) and extents.product(found.shape) <= definitions.MOST_ELEMENTS
     return host.constant_value(x) if is_small else None
 
 
@@ -59,6 +58,10 @@ class Converter(ABC):
     def array(self, x: Graph) -> Array: ...
 
     @abstractmethod
+    def operands(self, inputs: list[Graph]) -> list[Graph]:
+        """The inputs of a node, ready for it."""
+
+    @abstractmethod
     def sizes_of(self, x: Array) -> list[Any]:
         """The entries of an integer tensor."""
 
@@ -70,7 +73,7 @@ class Converter(ABC):
         """The outputs of a node, ready for the next. The host has checked their types."""
 
     def folded(self, proto: Any, inputs: list[Graph]) -> Graph | None:
-        """The result of a node that only computes with sizes."""
+        """The result of a node that only computes with symbolic sizes."""
         return None
 
     def __call__(self, name: str, inputs: list[Graph]) -> list[Graph]:
@@ -88,10 +91,14 @@ class Converter(ABC):
         return [made[0] if (x := optional(results, n)) is None else x for n in range(len(proto.output))]
 
     def _converted(self, proto: Any, inputs: list[Graph], place: str, used: Collection[str]) -> list[Graph]:
-        if (result := self.folded(proto, inputs)) is not None:
+        if (result := self.folded(proto, inputs := self.operands(inputs))) is not None:
             return self.finished(result)
         types = list(map(_type_of, inputs))
-        wanted = definitions.result_types(proto, self.opset, types, list(map(_setting, inputs, types)))
+        values = list(map(_setting, inputs, types))
+        with suppress(IndexError):  # Its converter then says what is wrong.
+            if (array := definitions.folded(proto, self.opset, values)) is not None:
+                return [host.constant(array)]
+        wanted = definitions.result_types(proto, self.opset, types, values)
         try:
             results = self.finished(self._directly(proto, inputs, place, used))
             if any(name in used for name in proto.output[len(results) :]):
@@ -100,11 +107,11 @@ class Converter(ABC):
         except Exception as error:
             if isinstance(error, ModelError) or (body := definitions.body(proto, self.opset, types)) is None:
                 raise
-        values = {"": None, **dict.fromkeys(body.input), **dict(zip(body.input, inputs, strict=False))}
+        named = {"": None, **dict.fromkeys(body.input), **dict(zip(body.input, inputs, strict=False))}
         for inner in body.node:
-            results = self._converted(inner, [values[name] for name in inner.input], place, {*inner.output} - {""})
-            values |= {name: x for name, x in zip(inner.output, results, strict=False) if name}
-        return self._as_in_onnx(proto, [values.get(name) for name in body.output[: len(proto.output)]], wanted)
+            results = self._converted(inner, [named[name] for name in inner.input], place, {*inner.output} - {""})
+            named |= {name: x for name, x in zip(inner.output, results, strict=False) if name}
+        return self._as_in_onnx(proto, [named.get(name) for name in body.output[: len(proto.output)]], wanted)
 
     def _directly(self, proto: Any, inputs: list[Graph], place: str, used: Collection[str]) -> Any:
         op, attributes = proto.op_type, attributes_of(proto)

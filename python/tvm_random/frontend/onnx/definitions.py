@@ -1,20 +1,27 @@
-"""What ONNX itself says of a node: the types of its results, and the simpler nodes that define it."""
+"""What ONNX itself says of a node: the types of its results, their values, and the simpler nodes that define it."""
 
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import helper
+from onnx.reference import ReferenceEvaluator
 
 from ...core.op import Type
 from .model import STANDARD, subgraphs
 
 # Before opset 22 ONNX counts a window that starts in the padding, which torch and onnxruntime do not.
 POOLS = ("AveragePool", "LpPool", "MaxPool")
+MOST_ELEMENTS = 64  # Of a tensor that holds sizes or settings.
+_ON_SIZES = (
+    "Gather Slice Reshape Squeeze Unsqueeze Transpose Identity Expand Concat Flatten Tile ConstantOfShape Cast "
+    "Add Sub Mul Neg Div Mod Min Max Equal Less Greater Where Not And Or ReduceProd"
+)
 
 
 def schema_of(node: Any, opset: int) -> Any:
@@ -57,6 +64,28 @@ def result_types(node: Any, opset: int, types: Sequence[Type | None], values: Se
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
         return []  # Exporters stretch the rules, and the converter will say if it cannot follow.
     return [_from_proto(found.get(name)) for name in node.output]
+
+
+def evaluated(op: str, attributes: Any, inputs: Sequence[np.ndarray | None], opset: int) -> np.ndarray:
+    feed = {f"x{n}": x for n, x in enumerate(inputs) if x is not None}
+    node = onnx.helper.make_node(op, [f"x{n}" * (x is not None) for n, x in enumerate(inputs)], ["y"])
+    node.attribute.extend(attributes)
+    values = [[onnx.ValueInfoProto(name=name) for name in names] for names in (feed, ["y"])]
+    graph = onnx.helper.make_graph([node], "node", *values)
+    return np.asarray(ReferenceEvaluator(graph, opsets={"": opset}).run(None, feed)[0])
+
+
+def folded(node: Any, opset: int, values: Sequence[np.ndarray | None]) -> np.ndarray | None:
+    """The result of a node that computes with small integer constants, and else None. TVM would compile a kernel."""
+    given = [x for name, x in zip(node.input, values, strict=True) if name]
+    if node.op_type not in _ON_SIZES.split() or any(x is None or x.dtype.kind not in "biu" for x in given):
+        return None
+    grows = (
+        node.op_type in ("ConstantOfShape", "Expand", "Tile")
+        and math.prod(np.ravel(given[-1]).tolist()) > MOST_ELEMENTS
+    )
+    does_nothing = any(a.name == "noop_with_empty_axes" and a.i for a in node.attribute)
+    return None if grows or does_nothing else evaluated(node.op_type, node.attribute, values, opset)
 
 
 def body(node: Any, opset: int, types: Sequence[Type | None]) -> Any:

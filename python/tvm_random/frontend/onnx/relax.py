@@ -23,6 +23,7 @@ from ..errors import host_importer
 from ..symbols import as_operand, bind, entries
 from . import relax_shaped, sizes
 from .convert import Converter
+from .definitions import MOST_ELEMENTS
 from .node import attributes_of
 from .rewrite import Keyed
 
@@ -39,8 +40,11 @@ class _Converter(Converter):
     def array(self, x: Graph) -> Array:
         return as_operand(x)
 
+    def operands(self, inputs: list[Graph]) -> list[Graph]:
+        return self.finished(inputs)  # The result of an If may have no shape yet.
+
     def _known(self, x: Graph) -> np.ndarray | None:
-        is_small = isinstance(x, tvm.ir.GenericConst) and np.prod(x.value.shape) <= sizes.MOST_ELEMENTS
+        is_small = isinstance(x, tvm.ir.GenericConst) and np.prod(x.value.shape) <= MOST_ELEMENTS
         return host.constant_value(x) if is_small else self.sizes.get(x)
 
     def _tensor(self, array: np.ndarray, dtype: str) -> Graph:
@@ -75,8 +79,7 @@ class _Converter(Converter):
             if op == "Cast"
             else wrap(inputs[-(op == "Where")]).dtype.name
         )
-        is_size = any(x is not None and sizes.is_symbolic(x) for x in known) and array.dtype == "int64"
-        return self._tensor(array.astype(dtype) if is_size else array, dtype)
+        return self._tensor(array.astype(dtype) if array.dtype == "int64" else array, dtype)
 
     def by_tvm(self, op: str, inputs: list[Graph], attributes: dict[str, Any]) -> Any:
         # TVM's converters read the types of their inputs, which a new expression has only once it is bound.
@@ -114,8 +117,7 @@ class _Importer(ONNXGraphImporter):
             self._converter.sizes = outer
 
     def _convert_operator(self, op_name: str, inputs: list[Graph], attrs: dict[str, Any], opset: int) -> Graph:
-        inputs = self._converter.finished(list(inputs))  # The result of an If may have no shape yet.
-        outputs = self._converter(attrs["tvm_custom"]["name"], inputs)
+        outputs = self._converter(attrs["tvm_custom"]["name"], list(inputs))
         return outputs[0] if len(outputs) == 1 else relax.Tuple(outputs)
 
 

@@ -20,6 +20,7 @@ from tvm.relay.frontend import onnx as stock
 from ...array import Array, wrap
 from ...core.op import Graph
 from ...hosts import host
+from ...hosts.relay.accuracy import unfolded
 from ...hosts.relay.exprs import inferred
 from .. import indices
 from ..errors import host_importer
@@ -46,6 +47,15 @@ def _type_table() -> Iterator[None]:
         del sys.modules["onnx.mapping"]
 
 
+def _empty_shapes(graph: Any) -> dict[str, Any]:
+    """The importer would take a size of 0 for one that is not fixed."""
+    shapes = {
+        x.name: [n.dim_value if n.HasField("dim_value") else None for n in x.type.tensor_type.shape.dim]
+        for x in graph.input
+    }
+    return {name: shape for name, shape in shapes.items() if 0 in shape and None not in shape}
+
+
 def _labels(x: Graph, index: Graph, axis: int) -> Graph:
     return host.unwrap(indices.inside(wrap(index), [wrap(x).shape[axis]]))
 
@@ -60,6 +70,9 @@ class _Converter(Converter):
     def array(self, x: Graph) -> Array:
         return wrap(x)
 
+    def operands(self, inputs: list[Graph]) -> list[Graph]:
+        return unfolded(inputs)
+
     def sizes_of(self, x: Array) -> list[Any]:
         return [relay_shaped.entry(x, n) for n in range(x.size)]
 
@@ -69,8 +82,9 @@ class _Converter(Converter):
 
     def finished(self, result: Any) -> list[Graph]:
         parts = list(map(host.unwrap, result if isinstance(result, list) else [result]))
-        for part in parts:
-            inferred(part)
+        for found in map(inferred, parts):
+            if getattr(found, "dtype", None) == "bfloat16" and relay.ty.is_dynamic(found):
+                raise NotImplementedError("Relay needs a fixed shape for a tensor of bfloat16")
         return parts
 
     def for_importer(self, inputs: list[Graph], attributes: dict[str, Any], _: Any) -> Any:
@@ -91,7 +105,7 @@ def convert(model: Keyed, weights: dict[str, Any]) -> Any:
             # Adding a span copies a variable, and the key inside a loop would no longer be the parameter.
             tvm.transform.PassContext(config={"relay.frontend.fill_span": False}),
             warnings.catch_warnings(),
-            stock.GraphProto({}, {}, freeze_params=True, op_type_dict={}) as importer,
+            stock.GraphProto(_empty_shapes(model.graph), {}, freeze_params=True, op_type_dict={}) as importer,
         ):
             warnings.filterwarnings("ignore", "Input .* has unknown dimension shapes")
             mod, _ = importer.from_onnx(model.graph, model.opset)

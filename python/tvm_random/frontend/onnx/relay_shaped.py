@@ -171,6 +171,14 @@ def _grid_sample(node: Node) -> None:
     node.attributes["mode"] = b"bi" + mode if mode in (b"linear", b"cubic") else mode
 
 
+def _fourier(node: Node) -> None:
+    """Opset 20 made the axis an input."""
+    if node.converter.opset >= 20:
+        [node.attributes["axis"]] = node.sizes(2, [-2])
+        if not extents.known(node.attributes["axis"]):
+            raise NotImplementedError("its axis must be constant")
+
+
 def _pool_norm(node: Node) -> None:
     node.inputs[0] = abs(node.inputs[0])
 
@@ -204,6 +212,7 @@ CONVERTERS: dict[str, Callable[[Node], Any]] = {
     "PRelu": lambda node: np.where(node.inputs[0] < 0, node.inputs[0] * node.inputs[1], node.inputs[0]),
     "LogSoftmax": _log_softmax,
     "GridSample": _grid_sample,
+    "DFT": _fourier,
     "LpPool": _pool_norm,
     "ConvInteger": partial(_quantized_convolution, 3),
     "QLinearConv": partial(_quantized_convolution, 5),

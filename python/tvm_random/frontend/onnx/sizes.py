@@ -1,7 +1,7 @@
 """Works out, as a model is imported, the small tensors in which ONNX computes with sizes.
 
-Such a tensor is an array of Python ints and symbolic expressions. ONNX's reference evaluator does the work wherever
-it can: on constants, and on stand-ins for the symbols where an operator only moves elements about.
+Such a tensor is an array of Python ints and symbolic expressions. Where an operator only moves elements about, ONNX's
+reference evaluator does the work, on stand-ins for the symbols.
 """
 
 from __future__ import annotations
@@ -13,15 +13,14 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx.reference import ReferenceEvaluator
 from tvm import tirx
 
 from topi_kernels import extents
 from topi_kernels.extents import Extent
 
 from ..symbols import simplified
+from .definitions import MOST_ELEMENTS, evaluated
 
-MOST_ELEMENTS = 64
 # How many of the first operands hold the elements. The rest must be constants.
 _MOVERS = dict.fromkeys(("Gather", "Slice", "Reshape", "Squeeze", "Unsqueeze", "Transpose", "Identity", "Expand"), 1)
 _MOVERS |= {"Concat": MOST_ELEMENTS, "Flatten": 1, "Tile": 1}
@@ -30,7 +29,6 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
     **{"Div": tirx.truncdiv, "Min": tirx.min, "Max": tirx.max, "Equal": tirx.EQ, "Less": tirx.LT, "Greater": tirx.GT},
     "Where": lambda condition, yes, no: tirx.Select(condition != 0, yes, no),
 }
-_ON_CONSTANTS = {*_MOVERS, *_FORMULAS, "Cast", "ConstantOfShape", "Mod", "Not", "And", "Or", "ReduceProd"}
 
 
 def is_symbolic(array: np.ndarray) -> bool:
@@ -59,20 +57,11 @@ def quotient(sizes: Sequence[Extent], divisors: Sequence[Extent]) -> Extent:
     return simplified(extents.product(above) // extents.larger(extents.product(below), 1))
 
 
-def _evaluated(op: str, attributes: Any, inputs: Sequence[np.ndarray | None], opset: int) -> np.ndarray:
-    feed = {f"x{n}": x for n, x in enumerate(inputs) if x is not None}
-    node = onnx.helper.make_node(op, [f"x{n}" * (x is not None) for n, x in enumerate(inputs)], ["y"])
-    node.attribute.extend(attributes)
-    values = [[onnx.ValueInfoProto(name=name) for name in names] for names in (feed, ["y"])]
-    graph = onnx.helper.make_graph([node], "node", *values)
-    return np.asarray(ReferenceEvaluator(graph, opsets={"": opset}).run(None, feed)[0])
-
-
 def _moved(op: str, attributes: Any, inputs: list[Any], opset: int) -> np.ndarray:
     held, rest = inputs[: _MOVERS[op]], inputs[_MOVERS[op] :]
     starts = np.cumsum([0, *(x.size for x in held)])
     places = [start + np.arange(x.size).reshape(x.shape) for start, x in zip(starts, held, strict=False)]
-    picked = _evaluated(op, attributes, [*places, *rest], opset)
+    picked = evaluated(op, attributes, [*places, *rest], opset)
     return as_array(np.concatenate([x.ravel().astype(object) for x in held])[picked.ravel()].reshape(picked.shape))
 
 
@@ -90,16 +79,13 @@ def _by_formula(op: str, inputs: list[np.ndarray]) -> np.ndarray | None:
 
 
 def fold(op: str, attributes: Any, inputs: list[Any], opset: int) -> np.ndarray | None:
-    """The result of a node whose inputs are known, or None if it must be left to run time."""
-    given = [x for x in inputs if x is not None]
-    if any(a.name == "noop_with_empty_axes" and a.i for a in attributes) and not any(x.size for x in given[1:]):
+    """The result of a node whose inputs are known and hold a symbol, or None if it must be left to run time."""
+    if not any(x is not None and is_symbolic(x) for x in inputs):
+        return None
+    if any(a.name == "noop_with_empty_axes" and a.i for a in attributes) and not any(
+        x is not None and x.size for x in inputs[1:]
+    ):
         return inputs[0] if op == "ReduceProd" else None
-    if not any(map(is_symbolic, given)):
-        grows = op in ("ConstantOfShape", "Expand", "Tile") and np.prod(inputs[-1], dtype=float) > MOST_ELEMENTS
-        is_float = any(x.dtype.kind not in "biu" for x in given)
-        if op not in _ON_CONSTANTS or grows or is_float:
-            return None
-        return _evaluated(op, attributes, inputs, opset)
     if op == "Cast":
         return (
             inputs[0]

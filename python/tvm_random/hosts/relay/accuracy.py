@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+import numpy as np
 import tvm
 from tvm import relay, tir
 from tvm.relay.op.nn import _make
@@ -22,8 +23,9 @@ from topi_kernels.extents import Extent
 from topi_kernels.lang.floats import carrier
 
 from ...core.op import INTEGERS, Graph
-from .exprs import from_relay
+from .exprs import constant_value, from_relay
 from .fusion import mark_products
+from .registry import PREFIX, make
 from .rewriting import Rule, each_function, nodes_of, op_name, rewritten
 
 _MOMENTS = ("mean", "variance")
@@ -185,6 +187,24 @@ def _has_number(call: Graph) -> bool:
     return any(isinstance(x, relay.Constant) and not x.data.shape for x in call.args)
 
 
+def unfolded(operands: list[Graph]) -> list[Graph]:
+    """Those of one operator, with NaNs and infinities hidden if Relay could fold it. It folds without IEEE's rules."""
+    is_odd = [
+        isinstance(x, relay.Constant) and "float" in x.data.dtype and not np.isfinite(constant_value(x)).all()
+        for x in operands
+    ]
+    if not any(is_odd) or any(relay.analysis.free_vars(x) for x in operands if x is not None):
+        return operands
+    return [relay.squeeze(make("fence", [x]), [-1]) if odd else x for x, odd in zip(operands, is_odd, strict=True)]
+
+
+def _unfolded(call: Graph, rebuilt: Graph) -> Graph | None:
+    operands = unfolded(given := list(rebuilt.args))
+    return (
+        None if all(a is b for a, b in zip(given, operands, strict=True)) else relay.Call(call.op, operands, call.attrs)
+    )
+
+
 def _applied(mod: Any, rules: Mapping[str, Rule]) -> Any:
     """Takes and gives a module whose types have been inferred."""
     functions, changes = [f for f in mod.functions.values() if isinstance(f, relay.Function)], []
@@ -207,6 +227,7 @@ def rewrite_for_accuracy(mod: Any, target: Any, *, tuned: bool) -> Any:
         marked = each_function(mod, mark_products)
         is_same = all(marked[name].same_as(function) for name, function in mod.functions_items())
         mod = mod if is_same else relay.transform.InferType()(marked)
+    mod = _applied(mod, {name: _unfolded for name in tvm.ir.Op.list_op_names() if not name.startswith(PREFIX)})
     mod = mod if on_gpu else _applied(mod, {"nn.dense": _dense_of_run_time_size})
     mod = _applied(mod, dict.fromkeys(adding, partial(_widened, on_gpu)))
     if any(
