@@ -18,12 +18,11 @@ import tvm_random as tr
 from graphs import HAS_RELAY, relax_only, relay_only
 
 ROOT = Path(__file__).parents[2]
-MODULES = [tr, tr.init, tr.llm, tr.frontend, topi_kernels, topi_kernels.inline]
-MODULES += [getattr(tr.compat, name) for name in tr.compat.__all__] + (
-    [] if HAS_RELAY else [tr.nn, tr.schedules, tr.transform]
-)
+MODULES = [tr, tr.init, tr.llm, tr.frontend, tr.transform, topi_kernels, topi_kernels.inline]
+MODULES += [getattr(tr.compat, name) for name in tr.compat.__all__] + ([] if HAS_RELAY else [tr.nn, tr.schedules])
 SUBCLASSES_OF_TVM = ("tvm_random.nn", "tvm_random.schedules")  # TVM documents their methods.
-ONE_HOST = {"bind": relax_only, "from_exported_program": relax_only, "schedule": relay_only}
+ONE_HOST = dict.fromkeys(("bind", "from_exported_program", "compare", "to_torch", "EnableDropout"), relax_only)
+ONE_HOST["schedule"] = relay_only
 
 
 def public_callables():

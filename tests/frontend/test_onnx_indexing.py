@@ -225,14 +225,12 @@ def test_quantizing_zeros():
             np.testing.assert_allclose(got, want, 1e-6, strict=True)
 
 
-@relax_only
 def test_normalizing_a_channel_of_no_variance():
     x = np.stack([X, np.full_like(X, 3)], 1)
     [y] = both([node("MeanVarianceNormalization", "x")], {}, {"x": x})[0]()
     np.testing.assert_allclose(y, np.stack([(X - X.mean()) / X.std(), 0 * X], 1), 1e-5)
 
 
-@relax_only
 def test_normalizing_large_float16_values():
     weights = {"scale": np.float16([1, 2, 3]), "bias": np.float16([1, 1, 1])}
     [y] = both([node("InstanceNormalization", "x scale bias")], {}, {"x": np.float16(X * 1024)}, **weights)[0]()
@@ -245,7 +243,7 @@ def test_normalizing_large_float16_values():
     [
         (node("SpaceToDepth", "x", blocksize=1, mode="CRD"), "mode=CRD"),
         (node("AveragePool", "x", kernel_shape=[2], dilations=[2], auto_pad="SAME_UPPER"), "dilations"),
-        pytest.param(node("LayerNormalization", "x x", "z y"), "outputs after the first", marks=relax_only),
+        pytest.param(node("BatchNormalization", "x x x x x", "z y"), "outputs after the first", marks=relax_only),
         pytest.param(node("NonMaxSuppression", "x x x"), "constants", marks=relax_only),
     ],
 )

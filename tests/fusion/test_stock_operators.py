@@ -16,6 +16,7 @@ import tvm_random as tr
 from graphs import HAS_RELAY, KEY, cast, const, like, module, op, runner, same, var
 from topi_kernels._tvm import PREFIX
 from tvm_random.compiler import as_target
+from tvm_random.hosts import host
 
 SHAPE = (2, 4, 2, 6)
 FLOAT8 = ["e4m3_float8", "e5m2_float8"] if HAS_RELAY else ["float8_e4m3fn", "float8_e5m2"]
@@ -190,6 +191,27 @@ def test_functions_that_tvm_cannot_vectorize(target):
 def test_a_draw_cast_to_float8(dtype, model):
     u = tr.jit(lambda key: tr.uniform(key, 100, low=1, high=9)[1])(KEY)
     got = tr.jit(lambda key: cast(cast(tr.uniform(key, 100, low=1, high=9)[1], dtype), "float32"))(KEY)
-    same(
-        got, u.astype("float16" if HAS_RELAY else "float32").astype(model).astype("float32")
-    )  # 0.19 goes by way of float16.
+    same(got, u.astype(model).astype("float32"))
+
+
+@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float8_e5m2"])
+def test_every_float8_is_cast_exactly(dtype):
+    narrow = np.arange(256, dtype="uint8").view(dtype)
+    wide = np.sort(narrow.astype("float32"))
+    wide = np.concatenate([wide, (wide[1:] + wide[:-1]) / 2, wide * np.float32(1.04), wide * np.float32(0.9)])
+    there, back = run(lambda a, b: (a.astype("float32"), b.astype(dtype)), narrow, wide)
+    same(there, narrow.astype("float32"))
+    same(back.astype("float32"), wide.astype(dtype).astype("float32"))
+
+
+def test_constants_are_folded_by_the_same_rules():
+    table = np.float32([-np.inf, np.nan, 1])
+    got = run(lambda x: (x + np.maximum(tr.asarray(table), 0), x + tr.asarray(table[:1]).max()), np.zeros(3, "float32"))
+    same(got[0], np.maximum(table, 0))
+    same(got[1], np.full(3, -np.inf, "float32"))
+
+
+def test_a_library_with_an_empty_constant_loads(tmp_path):
+    mod = module(lambda x: (x, tr.asarray(np.zeros((20, 0), "float32"))), var("x", [2], "float32"))
+    host.export(tr.compile(mod), tmp_path / "empty.so")
+    assert runner(host.load(tmp_path / "empty.so"), mod)(np.ones(2, "float32"))[1].shape == (20, 0)

@@ -23,7 +23,7 @@ from topi_kernels.extents import Extent
 from topi_kernels.lang.floats import carrier
 
 from ...core.op import INTEGERS, Graph
-from .exprs import constant_value, from_relay
+from .exprs import from_relay, to_numpy
 from .fusion import mark_products
 from .registry import PREFIX, make
 from .rewriting import Rule, each_function, nodes_of, op_name, rewritten
@@ -190,7 +190,7 @@ def _has_number(call: Graph) -> bool:
 def unfolded(operands: list[Graph]) -> list[Graph]:
     """Those of one operator, with NaNs and infinities hidden if Relay could fold it. It folds without IEEE's rules."""
     is_odd = [
-        isinstance(x, relay.Constant) and "float" in x.data.dtype and not np.isfinite(constant_value(x)).all()
+        isinstance(x, relay.Constant) and "float" in x.data.dtype and not np.isfinite(to_numpy(x.data)).all()
         for x in operands
     ]
     if not any(is_odd) or any(relay.analysis.free_vars(x) for x in operands if x is not None):
