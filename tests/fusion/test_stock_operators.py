@@ -13,7 +13,7 @@ import pytest
 import tvm
 
 import tvm_random as tr
-from graphs import HAS_RELAY, KEY, cast, const, like, module, op, runner, same, var
+from graphs import HAS_RELAY, KEY, cast, const, like, module, op, run, runner, same, var
 from topi_kernels._tvm import PREFIX
 from tvm_random.compiler import as_target
 from tvm_random.hosts import host

@@ -66,8 +66,12 @@ def test_an_entry_function_of_another_name_keeps_its_weights_last():
     same(tr.jit(forward)(KEY, X, X), oracle.dropout(oracle.fold_in(KEY, 0), X, 0.5) * X)
 
 
-def test_dropout_in_a_loop_is_refused():
-    mod = module(lambda key, x: tr.loop(key, 3, lambda key, i, x: dropout(x, 0.5), x)[1], *like(KEY, X))
+@pytest.mark.parametrize("depth", [1, 2])
+def test_dropout_in_a_loop_is_refused(depth):
+    def nested(key, x, depth):
+        return tr.loop(key, 3, lambda key, i, x: nested(key, x, depth - 1), x)[1] if depth else dropout(x, 0.5)
+
+    mod = module(lambda key, x: nested(key, x, depth), *like(KEY, X))
     with pytest.raises(ValueError, match=r"EnableDropout: main has nn\.dropout in a loop"):
         enabled(mod)
 

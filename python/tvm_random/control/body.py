@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import base64
-import zlib
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -20,7 +18,7 @@ from ..array import Array, wrap
 from ..core import roles
 from ..core.kinds import RoutineOp
 from ..core.op import Graph
-from ..core.options import decode, encode
+from ..core.options import decode, encode, packed, unpacked
 from ..hosts import host
 from ..ops.apply import DRAWN_IN_BODY, apply
 
@@ -118,8 +116,7 @@ class Loop:
 
     def step(self, key: Graph, state: Sequence[Graph], outside: Sequence[Graph]) -> list[Graph]:
         """The next state and the outputs, in terms of these."""
-        packed = base64.b32decode(self.body.removeprefix("b").replace("_", "="))
-        parameters, results = tvm.ir.load_json(zlib.decompress(packed).decode()).fields
+        parameters, results = tvm.ir.load_json(unpacked(self.body)).fields
         return substituted(list(results.fields), dict(zip(parameters.fields, [key, *state, *outside], strict=True)))
 
 
@@ -151,8 +148,7 @@ def traced(
     outside = _invariants(results, variables, set(drawn))
     parameters = list(map(graphs.stand_in, (*variables, *outside)))
     closed = substituted(results, dict(zip([*variables, *outside], parameters, strict=True)))
-    text = tvm.ir.save_json(host.Tuple([host.Tuple(parameters), host.Tuple(closed)]))
-    body = "b" + base64.b32encode(zlib.compress(text.encode())).decode().replace("=", "_")
+    body = packed(tvm.ir.save_json(host.Tuple([host.Tuple(parameters), host.Tuple(closed)])))
     tensor = host.unwrap(host.operators.cast(count, "int64") if host.is_graph(count) else _count(count))
     stacked = [rows(wrap(output)) for output in results[len(state) :]]
     return Loop(state, stacked, key, tensor, outside, body, count if extents.known(count) else None, stops, replay)

@@ -6,6 +6,9 @@
 from __future__ import annotations
 
 import ast
+import base64
+import re
+import zlib
 from collections.abc import Iterable
 from typing import Any
 
@@ -22,6 +25,21 @@ def decode(text: str) -> tuple[dict[str, Any], list[str]]:
     items = dict(item.split("=") for item in text.split())
     options = {name: _value(value) for name, value in items.items() if value != "@"}
     return options, [name for name in items if name not in options]
+
+
+def packed(text: str) -> str:
+    """A loop's body, as a name."""
+    return "b" + base64.b32encode(zlib.compress(text.encode())).decode().replace("=", "_")
+
+
+def unpacked(name: str) -> str:
+    return zlib.decompress(base64.b32decode(name.removeprefix("b").replace("_", "="))).decode()
+
+
+def body_calls(text: str, operator: str) -> bool:
+    """Whether the loop with these options calls an operator, in its own body or in that of an inner loop."""
+    bodies = map(unpacked, re.findall(r"\bbody=(\w+)", text))
+    return any(f'{operator}"' in body or body_calls(body, operator) for body in bodies)
 
 
 def is_name(text: str) -> bool:

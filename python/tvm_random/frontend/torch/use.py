@@ -44,5 +44,5 @@ class Use:
         return [self.sizes[size] for size in self.example.shape]
 
     def needs(self, result: int) -> bool:
-        """Whether that one of several results is used."""
-        return any(user.args[1] == result and user.users for user in self.node.users)
+        """Whether that one of several results is used. Dead code has been removed."""
+        return any(user.args[1] == result for user in self.node.users)

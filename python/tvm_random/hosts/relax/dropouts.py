@@ -9,6 +9,7 @@ import tvm
 from tvm import relax
 
 from ...core.op import Graph
+from ...core.options import body_calls
 from . import loops
 from .rewriting import bindings_of, op_name, rewrite_calls
 
@@ -28,7 +29,7 @@ def inlined(mod: Any) -> tuple[Any, list[str], list[str]]:
 
     def repeats(function: Any) -> bool:
         values = [binding.value for binding in bindings_of(function)]
-        is_stored = any(_NAME in loop[0] for loop in map(loops.parse, values) if loop)
+        is_stored = any(body_calls(loop[0], _NAME) for loop in map(loops.parse, values) if loop)
         return (
             is_stored or any(map(_has_dropout, values)) or bool({*found} & {*relax.analysis.all_global_vars(function)})
         )

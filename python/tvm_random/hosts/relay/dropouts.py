@@ -9,29 +9,52 @@ import tvm
 from tvm import relay
 
 from ...core.op import Graph
+from ...core.options import body_calls
 from . import graphs, loops
-from .rewriting import nodes_of, op_name, rewritten
+from .rewriting import each_function, nodes_of, op_name, rewritten
 
 _NAME = "nn.dropout"
+_SCOPES = (relay.Let, relay.If, relay.Match)
 
 
 def _has_dropout(expr: Any) -> bool:
     return isinstance(expr, relay.Function) and any(op_name(node) == _NAME for node in nodes_of(expr))
 
 
+def _is_plain(function: Any) -> bool:
+    return not any(isinstance(node, (*_SCOPES, relay.Function)) for node in nodes_of(function.body))
+
+
+class _Inliner(relay.ExprMutator):
+    """Relay's own Inline fails on a function that is called twice. A plain function has no variables to rename."""
+
+    def __init__(self, mod: Any) -> None:
+        super().__init__()
+        self.functions = {name: f for name, f in mod.functions_items() if isinstance(f, relay.Function)}
+        self.called: set[Graph] = set()
+
+    def run(self, function: Any) -> Any:
+        return [self.visit(node) for node in nodes_of(function)][-1]
+
+    def visit_call(self, call: Graph) -> Graph:
+        call, callee = super().visit_call(call), self.functions.get(call.op)
+        if callee is None or not _is_plain(callee) or not _has_dropout(callee := self.run(callee)):
+            return call
+        self.called.add(call.op)
+        return relay.bind(callee.body, dict(zip(callee.params, call.args, strict=True)))
+
+
 def inlined(mod: Any) -> tuple[Any, list[str], list[str]]:
-    mod = tvm.IRModule(dict(mod.functions_items()), mod.type_definitions, mod.attrs)
-    if any(_has_dropout(f) for name, f in mod.functions_items() if name.name_hint != "main"):
-        for name, function in mod.functions_items():
-            if isinstance(function, relay.Function) and name.name_hint != "main":
-                mod[name] = function.with_attr("Inline", tvm.tir.IntImm("int32", 1))
-        mod = relay.transform.Inline()(mod)
+    inliner = _Inliner(mod)
+    changed = each_function(mod, inliner.run)
+    kept = {name: f for name, f in changed.functions_items() if name not in inliner.called}
+    mod = tvm.IRModule(kept, mod.type_definitions, mod.attrs)
     functions = {name: nodes_of(f.body) for name, f in mod.functions_items() if isinstance(f, relay.Function)}
     found = [name for name in functions if _has_dropout(mod[name])]
 
     def repeats(node: Graph) -> bool:
         loop = loops.parse(node)
-        return _has_dropout(node) or any(map(node.same_as, found)) or bool(loop and _NAME in loop[0])
+        return _has_dropout(node) or any(map(node.same_as, found)) or bool(loop and body_calls(loop[0], _NAME))
 
     repeated = [name.name_hint for name, nodes in functions.items() if any(map(repeats, nodes))]
     return relay.transform.InferType()(mod), [name.name_hint for name in found], repeated
@@ -41,7 +64,7 @@ def replaced(function: Any, key: Graph, dropped: Callable[[Graph, float, bool], 
     nodes = nodes_of(function)
     users = (node for node in nodes if not (isinstance(node, relay.TupleGetItem) and node.index == 0))
     whole = {function.body, *(x for node in users for x in graphs.operands(node))}
-    has_scopes = any(isinstance(node, (relay.Let, relay.If, relay.Match)) for node in nodes)
+    has_scopes = any(isinstance(node, _SCOPES) for node in nodes)
 
     def rule(call: Graph, rebuilt: Graph) -> Graph | None:
         if op_name(call) != _NAME:
