@@ -145,9 +145,10 @@ def along(x: Array, index: Array, axis: int, *, wraps: bool = True) -> Array:
 
 def offsets(coordinates: Sequence[Array], sizes: Sequence[Size]) -> Array:
     """The places in a flattened tensor of these sizes."""
-    total = coordinates[0]
-    for coordinate, size in zip(coordinates[1:], sizes[1:], strict=True):
-        total = total * operand(size) + coordinate
+    total, stride = coordinates[-1], 1
+    for coordinate, size in zip(coordinates[-2::-1], sizes[:0:-1], strict=True):
+        stride = stride * size
+        total = total + coordinate * operand(stride)
     return total
 
 

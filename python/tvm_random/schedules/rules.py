@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from tvm import s_tir, tirx
+from tvm import s_tir, sym, tirx
 from tvm.s_tir import dlight
 
 from topi_kernels import _tvm, extents
@@ -68,6 +68,22 @@ def spread(block: Block) -> None:
     block.share_out(loops[:-1])
 
 
+def _ending_early(loop: Any) -> Any:
+    """A long loop, cut short where a symbolic size ends. Or a sum of ten terms would take as long as a whole part."""
+    variables, inner = [], loop
+    while isinstance(inner, tirx.For):
+        variables, inner = [*variables, inner.loop_var], inner.body
+    test = inner.predicate if isinstance(inner, s_tir.SBlockRealize) else None
+    is_long = loop.kind == tirx.ForKind.SERIAL and isinstance(loop.extent, tirx.IntImm) and loop.extent.value > 32
+    if not is_long or not isinstance(test, tirx.LT) or isinstance(test.b, tirx.IntImm):
+        return loop
+    *strides, first = list(sym.detect_linear_equation(test.a, variables)) or [None]
+    if not strides or not all(isinstance(n, tirx.IntImm) and n.value >= 0 for n in strides) or not strides[0].value:
+        return loop
+    count = tirx.min(loop.extent, (test.b - first + (strides[0] - 1)) // strides[0])
+    return tirx.For(loop.loop_var, loop.min, count, loop.kind, loop.body)
+
+
 def _scheduled(function: Any, registers: Registers) -> Any:
     # A schedule that is a function's only owner changes it in place, even where its body is shared with the caller's.
     function = function.with_body(with_vector_math(function.body))
@@ -82,7 +98,9 @@ def _scheduled(function: Any, registers: Registers) -> Any:
         if not any(schedule.get_sref(handle).same_as(schedule.get_sref(done)) for done in taken):
             block = Block(schedule, handle)
             reduce(block, registers) if block.reduced else spread(block)
-    return schedule
+    function = schedule.mod["main"]
+    body = _tvm.rewrite_nodes(function.body, {tirx.For: _ending_early})
+    return schedule if body.same_as(function.body) else s_tir.Schedule(function.with_body(body), enable_check=False)
 
 
 def _rule_for(blocks: list[Any]) -> type[_Rule]:

@@ -7,13 +7,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from tvm import relax, te, tirx
+from tvm import te, tirx
 
 from topi_kernels import extents
 from topi_kernels.extents import Extent
 
 from ...array.core import Array, asarray, known, stock
-from ...hosts import host
 from .. import indices, symbols
 from ..symbols import simplified
 from .use import Use
@@ -177,9 +176,6 @@ def _index_put(use: Use) -> Array:
     shape = [*(sizes[n] for n in others[:place]), *common, *(sizes[n] for n in others[place:])] or [1]
     values = use["values"].astype(use.dtype)
     values = np.broadcast_to(values.reshape(values.shape[-len(shape) :]), shape)
-    if not use["accumulate"] and extents.known(*shape):
-        return stock("index_put", x, relax.Tuple(list(map(host.unwrap, ordered))), values)
-    # TVM's index_put broadcasts no symbolic sizes, and its threads race to add to a repeated index.
     return indices.scattered_at(x, ordered, values, "add" if use["accumulate"] else "update")
 
 

@@ -23,8 +23,9 @@ from ...ops import keys
 from .. import symbols
 from ..errors import UnsupportedModel, blaming, host_importer
 from ..stream import Stream
+from .decompositions import decomposed
 from .eager import Eager, check_imitated
-from .graph import NAME, arguments_of, check_stateless, decomposed, draws_of, is_operator, is_random, op_name, place_of
+from .graph import NAME, arguments_of, check_stateless, draws_of, is_operator, is_random, op_name, place_of
 from .indexing import INDEXING
 from .layers import LAYERS
 from .ops import CONVERTERS

@@ -17,7 +17,7 @@ from .calls import as_call
 from .exprs import known_type
 from .formulas import Formula, Product
 
-OPAQUE = 8  # TVM's pattern for a function that it must not fuse.
+INJECTIVE, OPAQUE = 2, 8  # TVM's patterns for a function that only moves elements, and for one that must not fuse.
 
 
 def _recast(builder: Any, value: Graph, wanted: Any) -> Graph:

@@ -12,11 +12,12 @@ from tvm.relax.backend import cpu_generic, cuda, gpu_generic
 from tvm.s_tir import dlight, meta_schedule
 
 from ...schedules import Convolution, Elementwise, Matmul, Reduction
+from ...schedules.blocks import plain_blocks
 from .accuracy import fold_constants, follow_ieee, rewrite_for_accuracy, widen_sums
 from .arrays import allow_any_address, copy_shared_results
 from .cpu.forms import rewrite_for_registers
 from .fusion import fuse_draws
-from .kernels import OPAQUE
+from .kernels import INJECTIVE, OPAQUE
 from .loops import expand_loops
 from .symbols import define_symbols_first
 from .webgpu import fuse_within_buffers, rewrite_for_the_web
@@ -46,6 +47,13 @@ def _keep_compound_sizes_apart(function: Any, *_: Any) -> Any:
     sizes = [size for parameter in function.params for size in getattr(parameter, "shape", ())]
     is_plain = all(isinstance(size, (tirx.IntImm, tirx.Var)) for size in sizes)
     return function if is_plain or "op_pattern" in function.attrs else function.with_attr("op_pattern", OPAQUE)
+
+
+@tirx.transform.prim_func_pass(opt_level=0, name="tvm_random.LetTakeFuse")
+def _let_take_fuse(function: Any, *_: Any) -> Any:
+    """TVM takes it for opaque, and so would store every index before it is used."""
+    is_take = [block.name_hint for block in plain_blocks(function)] == ["T_take"]
+    return function.with_attr("op_pattern", INJECTIVE) if is_take and "op_pattern" not in function.attrs else function
 
 
 @relax.expr_functor.mutator
@@ -99,6 +107,7 @@ def lower(target: Any, *, tunable: bool) -> Any:
         transform.DeadCodeElimination(),
         transform.LegalizeOps(skip_ops=["relax.reshape"] if own_forms else []),
         _keep_float8_apart,
+        *([_let_take_fuse] if own_forms else []),
         transform.AnnotateTIROpPattern(),
         widen_sums(target),
         fold_constants,
