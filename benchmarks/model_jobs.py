@@ -30,6 +30,20 @@ class Sentiment(torch.nn.Module):
         return torch.export.export(self, self.inputs("A fine film.", "Dull."), dynamic_shapes=(sizes, sizes))
 
 
+def sentiment():
+    """One sample of Monte Carlo dropout for 8 reviews, by a model that takes any batch and length."""
+    model = Sentiment()
+    run = tr.jit(tr.frontend.from_exported_program(model.exported()))
+    inputs = model.inputs(*["A moving and well made film, though it is loud and much too long for its story."] * 8)
+
+    @torch.no_grad()
+    def theirs(seed):
+        torch.manual_seed(seed)
+        return model(*inputs).numpy()
+
+    return lambda seed: run(tr.key_data(seed), *inputs)[0], theirs
+
+
 def decoding(prompt, length, temperature):
     """distilgpt2 continues the prompt until it has `length` tokens, or ends the text."""
     name = "distilbert/distilgpt2"

@@ -9,8 +9,10 @@ import warnings
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--threads", type=int, default=1)
 parser.add_argument("--seconds", type=float, default=1.5, help="for each job")
-parser.add_argument("--only", nargs="+", choices=["bert", "resnet", "unet", "distilgpt2", "piper"])
+MODELS, JOBS = ("bert", "resnet", "unet", "distilgpt2", "piper"), ("sentiment", "decoding", "diffusion", "augmentation")
+parser.add_argument("--only", nargs="+", choices=[*MODELS, *JOBS])
 ARGS = parser.parse_args()
+os.environ["TVM_RANDOM_CACHE_MB"] = "0"
 # Before any library sizes its thread pool.
 os.environ |= dict.fromkeys(("TVM_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(ARGS.threads))
 os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-ARGS.threads :])
@@ -23,6 +25,7 @@ import torch
 import tvm
 from tvm import relax
 
+import model_jobs
 import networks
 import timing
 import tvm_random as tr
@@ -89,12 +92,20 @@ def piper_decoder():
     return job, seconds, {"onnxruntime": peer}
 
 
+def whole_job(name):
+    sizes = {"decoding": ("The best way to learn is", 40, 0.8), "diffusion": (10,), "augmentation": (32, 128, 96)}
+    ours, theirs = getattr(model_jobs, name)(*sizes.get(name, ()))
+    start = time.perf_counter()
+    ours(0)
+    return lambda: ours(0), time.perf_counter() - start, {"torch": lambda: theirs(0)}
+
+
 def main():
     warnings.simplefilter("ignore")
     print(f"TVM {tvm.__version__} on {tvm.target.codegen.llvm_get_system_cpu()}, threads: {ARGS.threads}\n")
     print("| model | ours, ms | others, ms | our share of their time | compiling, s |\n|---|---:|---|---|---:|")
-    for name in ARGS.only or ("bert", "resnet", "unet", "distilgpt2", "piper"):
-        job, seconds, peers = piper_decoder() if name == "piper" else from_torch(name)
+    for name in ARGS.only or (*MODELS, *JOBS):
+        job, seconds, peers = piper_decoder() if name == "piper" else (whole_job if name in JOBS else from_torch)(name)
         times = timing.best_times({"ours": job, **peers}, ARGS.seconds)
         others = ", ".join(f"{peer} {times[peer] * 1e3:.1f}" for peer in peers)
         shares = ", ".join(f"{times['ours'] / times[peer]:.2f}" for peer in peers)

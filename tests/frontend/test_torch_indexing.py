@@ -179,7 +179,8 @@ def test_resampling():
             *(F.interpolate(x, scale_factor=1.7, mode=mode) for mode in ("nearest", "bilinear")),
             *(F.interpolate(x, size, mode="bilinear", antialias=True) for size in [(7, 9), (2, 3)]),
             F.interpolate(x, scale_factor=0.6, mode="bicubic", antialias=True),
-            F.grid_sample(x, x.permute(0, 2, 3, 1), align_corners=False),
+            *(F.grid_sample(x, 2 * x.sin().permute(0, 2, 3, 1), align_corners=flag) for flag in (False, True)),
+            F.grid_sample(x, x.permute(0, 2, 3, 1), padding_mode="border", align_corners=False),
         )
 
     close(fn, IMAGE)

@@ -234,3 +234,9 @@ def test_special_values_and_empty_tensors():
     with np.errstate(over="ignore"):
         np.testing.assert_allclose(f(x)[:2], (np.exp(x), special.erf(x)), rtol=1e-6)
     assert [f(x[:0])[2], f(x[3:6])[2]] == [0, 0]
+
+
+def test_a_short_symbolic_sum_does_not_walk_a_whole_part():
+    x = te.placeholder((symbol("rows"), symbol("terms")))
+    schedule = tr.schedules.Reduction().apply(te.create_prim_func([x, topi.sum(x, 1)]), as_target(None), False)
+    assert re.search(r"T\.grid\(T\.min\(T\.int64\(256\), .*terms", schedule.mod.script())

@@ -70,7 +70,7 @@ def spread(block: Block) -> None:
 
 def _ending_early(loop: Any) -> Any:
     """A long loop, cut short where a symbolic size ends. Or a sum of ten terms would take as long as a whole part."""
-    variables, inner = [], loop
+    variables, inner = list[Expr](), loop
     while isinstance(inner, tirx.For):
         variables, inner = [*variables, inner.loop_var], inner.body
     test = inner.predicate if isinstance(inner, s_tir.SBlockRealize) else None

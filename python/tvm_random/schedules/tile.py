@@ -74,7 +74,9 @@ def tile(block: Block, registers: Registers) -> list[Any]:
         schedule.reverse_compute_at(user, panels if runs else band)
     if len(reduced) > 1 and extents.known(depth[-1]) and depth[-1] <= _MOST_UNROLLED:
         schedule.unroll(reduced[-1])
-    block.share_out([*others, bands, panels], whole=True)
+    # TVM takes seconds to simplify the indices of a fused loop with two symbolic sizes. One image is work enough.
+    is_apart = len(reduced) > 1 and others and not any(extents.known(block.size(x)) for x in (others[0], panels))
+    block.share_out([*others[bool(is_apart) :], bands, panels], whole=True)
     schedule.decompose_reduction(partial, reduced[0])
     if runs:
         schedule.decompose_reduction(result, runs[0])

@@ -5,7 +5,6 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-import tvm
 from tvm import relax, s_tir, tirx
 from tvm.relax import op
 
@@ -17,7 +16,7 @@ from ...core.op import INTEGERS, Graph
 from ...schedules.blocks import TILE, Block, blocks_of, plain_blocks
 from . import norms
 from .exprs import constant_value, known_type
-from .rewriting import Rule, bindings_of, op_name, rewrite_calls
+from .rewriting import Rule, op_name, rewrite_calls
 
 _MOMENTS = ("mean", "variance", "std")
 _ADDING = (
@@ -116,15 +115,17 @@ def _wide_term(term: Expr, dtype: str) -> Expr:
     return tirx.Cast(dtype, term)
 
 
-def _accumulator(block: Block, has_float64: bool) -> str:
+def _accumulator(block: Block, target: Any) -> str:
     """The type in which a block should compute, which is its own unless it is a sum of floats."""
     if not block.reduced or not isinstance(block.value, tirx.Add) or TILE in block.node.annotations:
         return block.dtype
     if not block.node.writes[0].source.same_as(_tvm.loaded_from(block.value.a)):
         return block.dtype
-    if isinstance(block.value.b, tirx.Mul) and accuracy.is_added_in_runs(block.terms):
+    # A GPU's schedule has no runs, and a symbolic depth may be any.
+    is_unbounded = "gpu" in target.keys and block.dtype == "float32" and not extents.known(block.terms)
+    if isinstance(block.value.b, tirx.Mul) and accuracy.is_added_in_runs(block.terms) and not is_unbounded:
         return carrier(block.dtype)
-    return accuracy.accumulator(block.dtype, block.terms, has_float64=has_float64)
+    return accuracy.accumulator(block.dtype, block.terms, has_float64=accuracy.has_float64(target))
 
 
 def widen_sums(target: Any) -> Any:
@@ -137,7 +138,7 @@ def widen_sums(target: Any) -> Any:
         schedule, totals = s_tir.Schedule(function, enable_check=False), set()
         for handle in blocks_of(schedule):
             block = Block(schedule, handle)
-            if (wide := _accumulator(block, accuracy.has_float64(target))) != block.dtype:
+            if (wide := _accumulator(block, target)) != block.dtype:
                 schedule.cache_write(handle, 0, "global")
                 schedule.unsafe_set_dtype(handle, 0, wide)  # It would still round after each term.
                 totals.add(schedule.get(handle).writes[0].source)
@@ -156,7 +157,7 @@ def widen_sums(target: Any) -> Any:
     return run
 
 
-def _strict(function: Any) -> Any:
+def strictly(function: Any) -> Any:
     is_ours = _tvm.OUR_KERNEL in function.attrs
     return function if is_ours else function.with_body(ieee.strict(ieee.from_infinity(function.body)))
 
@@ -164,27 +165,5 @@ def _strict(function: Any) -> Any:
 def follow_ieee(target: Any) -> list[Any]:
     """For scheduled functions. A GPU's reduction across threads must be lowered while TVM still recognizes it."""
     across = [s_tir.transform.CanonicalizeLoop(), s_tir.transform.LowerCrossThreadReduction()]
-    strict = tirx.transform.prim_func_pass(lambda function, *_: _strict(function), 0, "tvm_random.FollowIEEE")
+    strict = tirx.transform.prim_func_pass(lambda function, *_: strictly(function), 0, "tvm_random.FollowIEEE")
     return [*(across if "gpu" in target.keys else []), strict]
-
-
-@tvm.transform.module_pass(opt_level=0, name="tvm_random.FoldConstant")
-def fold_constants(mod: Any, _: Any) -> Any:
-    """TVM's pass, by way of strict copies of the functions that it may run."""
-    stock = {name: mod[name] for name in _called_on_constants(mod)}
-    strict = mod.clone()
-    strict.update({name: _strict(function) for name, function in stock.items()})
-    folded = relax.transform.FoldConstant()(strict)
-    folded.update(stock)
-    return folded
-
-
-def _called_on_constants(mod: Any) -> set[Any]:
-    """The functions that some `call_tir` gives no tensor that depends on a parameter."""
-    found, fixed = set[Any](), set[Graph]()
-    for function in mod.functions.values():
-        for binding in bindings_of(function) if isinstance(function, relax.Function) else ():
-            if fixed.issuperset(relax.analysis.free_vars(binding.value)):
-                fixed.add(binding.var)
-                found |= {binding.value.args[0]} if op_name(binding.value) == "call_tir" else set()
-    return found

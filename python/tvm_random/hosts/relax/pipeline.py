@@ -6,15 +6,18 @@ from contextlib import nullcontext, suppress
 from typing import Any
 
 import tvm
-from tvm import relax, tirx, topi
+from tvm import tirx
 from tvm.relax import transform
 from tvm.relax.backend import cpu_generic, cuda, gpu_generic
 from tvm.s_tir import dlight, meta_schedule
 
+from topi_kernels import _tvm
+
 from ...schedules import Convolution, Elementwise, Matmul, Reduction
 from ...schedules.blocks import plain_blocks
-from .accuracy import fold_constants, follow_ieee, rewrite_for_accuracy, widen_sums
+from .accuracy import follow_ieee, rewrite_for_accuracy, widen_sums
 from .arrays import allow_any_address, copy_shared_results
+from .constants import compute_empty_constants, fold_constants
 from .cpu.forms import rewrite_for_registers
 from .fusion import fuse_draws
 from .kernels import INJECTIVE, OPAQUE
@@ -56,22 +59,13 @@ def _let_take_fuse(function: Any, *_: Any) -> Any:
     return function.with_attr("op_pattern", INJECTIVE) if is_take and "op_pattern" not in function.attrs else function
 
 
-@relax.expr_functor.mutator
-class _EmptyConstants(relax.PyExprMutator):
-    def visit_generic_const_(self, x: Any) -> Any:
-        if 0 not in getattr(x.value, "shape", ()):
-            return x
-        return self.builder_.normalize(self.builder_.call_te(topi.full, list(x.value.shape), str(x.value.dtype), 0))
-
-
-@tvm.transform.module_pass(opt_level=0, name="tvm_random.ComputeEmptyConstants")
-def _compute_empty_constants(mod: Any, _: Any) -> Any:
-    """TVM cannot load a library that holds one."""
-    mutator = _EmptyConstants(mod)
-    for name, function in mod.functions_items():
-        if isinstance(function, relax.Function):
-            mutator.builder_.update_func(name, mutator.visit_expr(function))
-    return mutator.builder_.get()
+@tirx.transform.prim_func_pass(opt_level=0, name="tvm_random.DropScopePragmas")
+def _drop_scope_pragmas(function: Any, *_: Any) -> Any:
+    """TVM's scatters have one that means nothing, and its own code generator prints a warning for each."""
+    rule = {tirx.AttrStmt: lambda node: node.body if node.attr_key == "pragma_scope" else node}
+    return (
+        function if _tvm.OUR_KERNEL in function.attrs else function.with_body(_tvm.rewrite_nodes(function.body, rule))
+    )
 
 
 class _OrDecline(dlight.ScheduleRule):
@@ -111,7 +105,7 @@ def lower(target: Any, *, tunable: bool) -> Any:
         transform.AnnotateTIROpPattern(),
         widen_sums(target),
         fold_constants,
-        _compute_empty_constants,
+        compute_empty_constants,
         fuse_within_buffers if on_the_web else transform.FuseOps(),
         transform.FuseTIR(),
         define_symbols_first,
@@ -133,7 +127,11 @@ def schedule(target: Any, database: Any) -> Any:
     gpu = dlight.gpu
     rules = [*map(_OrDecline, (gpu.Matmul(), gpu.GEMV(), gpu.Reduction(), gpu.GeneralReduction())), gpu.Fallback()]
     rules = rules if "gpu" in target.keys else [Matmul(), Convolution(), Reduction(), Elementwise()]
-    return _under(target, "ApplySchedules", [tuned, dlight.ApplyDefaultSchedule(*rules), *follow_ieee(target)])
+    return _under(
+        target,
+        "ApplySchedules",
+        [tuned, dlight.ApplyDefaultSchedule(*rules), _drop_scope_pragmas, *follow_ieee(target)],
+    )
 
 
 def pipeline(target: Any, database: Any = None, *, for_arrays: bool = False) -> Any:
