@@ -98,12 +98,11 @@ def test_an_imported_model_gives_what_eager_torch_does():
             np.testing.assert_allclose(got, want, atol=1e-5, strict=True)
 
 
-@pytest.mark.parametrize("draw", ["dropout", "exponential_", "cauchy_", "rrelu", "multinomial", "generators"])
+@pytest.mark.parametrize("draw", ["exponential_", "cauchy_", "rrelu", "multinomial", "generators"])
 def test_a_draw_that_is_not_imitated_is_refused(draw):
     import torch
 
     functions = {
-        "dropout": torch.nn.functional.dropout,
         "rrelu": lambda x: torch.rrelu(x, training=True),
         "multinomial": lambda x: x.multinomial(1),
         "generators": lambda x, own=torch.Generator(): torch.rand(3) + torch.rand(3, generator=own),  # noqa: B008
