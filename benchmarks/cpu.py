@@ -22,6 +22,8 @@ import cpu_rows
 import ours
 import timing
 import tvm_random as tr
+from topi_kernels._tvm import HAS_RELAY
+from tvm_random.core import this_cpu
 
 
 def two_threads(seconds):
@@ -57,7 +59,7 @@ def costs():
     """(what, figure, limit, unit). Compiling runs from tracing to the end of the first call."""
     for name, fn, most in (
         ("one draw", lambda key: tr.normal(key, (1021, 1027))[1], 2),
-        ("200 splits, each with a draw", chain, 60),
+        ("200 splits, each with a draw", chain, 10 if HAS_RELAY else 4),
     ):
         start = time.perf_counter()
         ours.compiled(fn)()
@@ -73,9 +75,9 @@ def chart(results, path):
     rows = {result["name"]: result["rates"] for result in results}
     figure, axes = plt.subplots(1, 3, figsize=(11, 2.8), sharex=True, layout="constrained")
     for axis, job in zip(axes, ("uniform, {}, 2^20", "normal, {}, 2^20", "dropout, {}"), strict=True):
-        own = {f"ours, {engine}": rows[job.format(engine)]["ours"] for engine in ("ars", "threefry")}
+        own = {f"ours, {engine}": rows[job.format(engine)]["ours"] for engine in ("ars5", "threefry")}
         peers = {
-            name: rate for name, rate in rows[job.format("ars")].items() if name not in ("ours", *timing.REFERENCES)
+            name: rate for name, rate in rows[job.format("ars5")].items() if name not in ("ours", *timing.REFERENCES)
         }
         names, rates = zip(*sorted((own | peers).items(), key=lambda item: item[1]), strict=True)
         bars = axis.barh(names, np.divide(rates, 1e6), color=["C0" if name in own else "0.7" for name in names])
@@ -92,7 +94,11 @@ def main():
     parser.add_argument("--only", nargs="+", choices=sections, default=sections)
     parser.add_argument("--seconds", type=float, default=0.6, help="for each job")
     parser.add_argument("--chart", type=Path, help="where to draw the headline rows")
+    parser.add_argument("--avx2", action="store_true", help="hold both tvm_random and MKL to AVX2")
     args = parser.parse_args()
+    if args.avx2:
+        os.environ["MKL_ENABLE_INSTRUCTIONS"], target = "AVX2", this_cpu.description()
+        this_cpu.description = lambda: {**target, "mattr": [*target.get("mattr", []), "-avx512f"]}
     print(f"TVM {tvm.__version__} on {tvm.target.codegen.llvm_get_system_cpu()}\n\n{timing.HEADER}")
     results = []
     for row in (row for name, section in cpu_rows.SECTIONS.items() if name in args.only for row in section()):

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 import llm_rows
+import mkl_rows
 import peers
 import tvm_random as tr
 from ours import KEY, compiled, op, prepared
@@ -49,18 +50,18 @@ def _against_the_best(size, title):
         NumPy=lambda g: g.random(dtype="float32", out=out),
         Torch=lambda t: t.from_numpy(out).uniform_(),
         JAX=lambda r, k: r.uniform(k, (size,)),
-        MKL=("vsRngUniform", [0], out),
+        MKL=("Uniform", [0], (0.0, 1.0), out),
     )
     normals = libraries(
         NumPy=lambda g: g.standard_normal(dtype="float32", out=out),
         Torch=lambda t: t.from_numpy(out).normal_(),
         JAX=lambda r, k: r.normal(k, (size,)),
-        MKL=("vsRngGaussian", [0, 1, 2], out),
+        MKL=("Gaussian", [0, 1, 2], (0.0, 1.0), out),
     )
     for name, others, goals in (("uniform", uniforms, (0.95, 0.7, 1)), ("normal", normals, (0.6, 0.5, 1.15))):
         others = yardsticks | others | builtin(name, size)
         for engine, goal in zip(
-            ("threefry", "philox", "ars"), zip(("L", "L", "best"), goals, strict=True), strict=True
+            ("threefry", "philox", "ars5"), zip(("L", "L", "best"), goals, strict=True), strict=True
         ):
             yield Row(f"{name}, {engine}, {title}", size, draw(getattr(tr, name), size, engine=engine), others, [goal])
 
@@ -90,7 +91,7 @@ def core():
             JAX=lambda r, k, x, *b: peers.jax.numpy.where(r.bernoulli(k, 0.9, x.shape), sum(b, x) / 0.9, 0),
         )
         scale["scale"] = min(scale["scale"], partial(np.multiply, X, 1.1, out=peers.aligned(N, "float32")), key=_time)
-        for engine, goal in (("threefry", ("L", 0.85)), ("ars", ("scale", 0.7))):
+        for engine, goal in (("threefry", ("L", 0.85)), ("ars5", ("scale", 0.7))):
             ours = compiled(
                 lambda key, x, *b, engine=engine: tr.dropout(key, sum(b, x), 0.1, engine=engine)[1], *arrays
             )
@@ -123,9 +124,14 @@ def from_python():
         yield Row(f"{name} through jit", N, partial(tr.jit(function), KEY, *arrays), graph, [("graph", 0.8)])
     small, tiny = partial(tr.jit(lambda key: tr.uniform(key, 4)), KEY), partial(peers.numpy.random, 4)
     yield Row("calls through jit", 1000, repeated(small), {"NumPy": repeated(tiny)}, [("NumPy", 0.0833)])
+    generator, x = tr.Generator(0), X[:1024].copy()
+    hundred = {"NumPy": repeated(partial(peers.numpy.standard_normal, 100))}
+    yield Row("calls of Generator.normal, 100 values", 1000, repeated(partial(generator.normal, 100)), hundred, [("NumPy", 0.4)])
+    dropouts = {name: repeated(job) for name, job in libraries(x, Torch=lambda t, x: t.dropout(x, 0.1, True)).items()}
+    yield Row("calls of Generator.dropout, 1,024 values", 1000, repeated(partial(generator.dropout, x, 0.1)), dropouts, [("torch", 1)])
     for name, theirs, goal in (("uniform", "random", 4), ("normal", "standard_normal", 12)):
         others = {"NumPy": partial(getattr(peers.numpy, theirs), N, dtype="float32")}
-        for engine in ("threefry", "ars"):
+        for engine in ("threefry", "ars5"):
             yield Row(
                 f"Generator.{name}, {engine}",
                 N,
@@ -461,6 +467,7 @@ SECTIONS = {
     "regions": regions,
     "compat": compat_streams,
     "distributions": distributions,
+    "mkl": mkl_rows.rows,
     "llm": llm_rows.rows,
     "models": models,
     "scaling": scaling,

@@ -34,19 +34,26 @@ def jitted(fn, *arrays, key=None):
 def libraries(*arrays, NumPy=None, Torch=None, JAX=None, MKL=None):
     """Each is a function of its library's generator or module, and of the arrays in that library's type.
 
-    MKL is a routine, its methods and an array to fill. Each of its generators takes its fastest method.
+    MKL is the arguments of `mkl`.
     """
     jobs = {"NumPy": functools.partial(NumPy, numpy, *arrays)} if NumPy else {}
     if Torch and torch:
         jobs["torch"] = functools.partial(Torch, torch, *map(torch.from_numpy, arrays))
     if JAX and jax:
         jobs["JAX"] = jitted(JAX, *arrays)
-    if MKL and _mkl():
-        routine, methods, out = MKL
-        for name, generator in _MKL_GENERATORS.items():
-            fills = {method: _mkl_fill(generator, routine, method, out) for method in methods}
-            times = timing.best_times(fills, 0.02)
-            jobs[f"MKL {name}"] = fills[min(times, key=times.get)]
+    return jobs | (mkl(*MKL) if MKL else {})
+
+
+def mkl(routine, methods, parameters, out):
+    """A job for each of its generators, with that one's fastest method. The fastest comes first."""
+    fills = {
+        (f"MKL {name}", method): _mkl_fill(generator, routine, method, parameters, out)
+        for name, generator in (_MKL_GENERATORS.items() if _mkl() else ())
+        for method in methods
+    }
+    jobs, times = {}, timing.best_times(fills, 0.02)
+    for name, method in sorted(times, key=times.get):
+        jobs.setdefault(name, fills[name, method])
     return jobs
 
 
@@ -63,13 +70,14 @@ def _mkl():
     return next((ctypes.CDLL(path) for path in Path(sys.prefix, "lib").glob("libmkl_rt.so*")), None)
 
 
-def _mkl_fill(generator, routine, method, out):
-    """One of MKL's float32 routines, into a buffer that is already there."""
-    stream, bounds = ctypes.c_void_p(), (ctypes.c_float(0), ctypes.c_float(1))
+def _mkl_fill(generator, routine, method, parameters, out):
+    """Into a buffer that is already there."""
+    stream, kind = ctypes.c_void_p(), {"float32": "s", "float64": "d", "int32": "i"}[out.dtype.name]
+    real = ctypes.c_float if kind == "s" else ctypes.c_double
+    parameters = [real(x) if isinstance(x, float) else x for x in parameters]
     assert _mkl().vslNewStream(ctypes.byref(stream), generator, 1) == 0
-    job = functools.partial(
-        getattr(_mkl(), routine), method, stream, out.size, ctypes.c_void_p(out.ctypes.data), *bounds
-    )
+    function = getattr(_mkl(), f"v{kind}Rng{routine}")
+    job = functools.partial(function, method, stream, out.size, out.ctypes.data_as(ctypes.c_void_p), *parameters)
     assert job() == 0
     return job
 

@@ -120,7 +120,7 @@ def heston_day(xp, state, z, w, dt):
 def heston(key, spot, vol, days, dtype, keep=False):
     def day(key, i, state):
         rng = tr.Rng(key)
-        state = heston_day(np, state, *(rng.normal(PATHS, dtype, engine="ars") for _ in "zw"), 1 / days)
+        state = heston_day(np, state, *(rng.normal(PATHS, dtype, engine="ars5") for _ in "zw"), 1 / days)
         return state, state[0] if keep else ()
 
     ones = np.ones(PATHS, dtype)

@@ -34,7 +34,7 @@ def main() -> None:
         ),
     }
     print(timing.HEADER)
-    for engine in ("threefry", "ars"):
+    for engine in ("threefry", "ars5"):
         name = f"normal {ROWS} × {DEPTH:,} @ {DEPTH:,} × {COLUMNS}, {engine}"
         row = timing.Row(name, ROWS * DEPTH, partial(jitted, ours.KEY, x, engine), peers, (("best", 6),))
         print(timing.line(timing.measure(row, 1)))

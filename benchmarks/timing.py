@@ -33,6 +33,7 @@ REFERENCES = (
     "graph",
     "operators",
     "price",
+    "float32",
 )
 
 
@@ -73,7 +74,7 @@ def _millions(rate):
 def line(result):
     others = ", ".join(f"{name} {_millions(rate)}" for name, rate in result["rates"].items() if name != "ours")
     goals = "; ".join(
-        f"{ratio:.2f} × {peer} ({least:g}){'' if ratio >= least else ' **short**'}"
+        f"{ratio:.2f} × {peer}" + f" ({least:g})" * bool(least) + " **short**" * (ratio < least)
         for peer, ratio, least in result["goals"]
     )
     return f"| {result['name']} | {_millions(result['rates']['ours'])} | {others} | {goals} |"

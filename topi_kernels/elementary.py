@@ -71,7 +71,11 @@ def _decompose(x: Value) -> tuple[Value, Value]:
     integer, fraction = f"int{x.bits}", FRACTION_BITS[x.dtype]
     lowest = const(math.sqrt(0.5), x.dtype).view(integer)
     above = x.view(integer) - lowest
-    exponent = (above >> fraction).to("int32").to(x.dtype)
+    if x.bits == 32:
+        exponent = (above >> fraction).to(x.dtype)
+    else:  # As the low bits of 2**52, since AVX2 can neither shift a signed 64-bit integer nor convert one.
+        biased = (above.view("uint64") + (1023 << 52)) >> 52
+        exponent = (biased | const(2.0**52, x.dtype).view("uint64")).view(x.dtype) - (2.0**52 + 1023)
     return exponent, ((above & (1 << fraction) - 1) + lowest).view(x.dtype) - 1
 
 
@@ -133,12 +137,18 @@ def quarter_sine(x: Value) -> Value:
 
 
 @replaceable
+def signed_float(word: Value) -> Value:
+    """The word, read in two's complement, as a float of its width."""
+    return word.to(f"int{word.bits}").to(f"float{word.bits}")
+
+
+@replaceable
 def polar(radius: Value, turn: Value) -> tuple[Value, Value]:
     """radius * (cos a, sin a), where the word `turn` is a as a fraction of the circle."""
-    integer, bits = f"int{turn.bits}", turn.bits
+    bits = turn.bits
     # Dropping the top bit leaves a signed angle within a quarter turn of 0. What that took off was 0 or half a turn.
     doubled = turn << 1
-    x = doubled.to(integer).to(radius.dtype) * 2.0 ** (1 - bits)
+    x = signed_float(doubled) * 2.0 ** (1 - bits)
     radius, square = flip_sign(radius, turn ^ doubled), x * x
     return radius * polynomial(square, _COS[bits]), radius * x * polynomial(square, _SIN[bits])
 

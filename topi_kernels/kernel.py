@@ -66,6 +66,8 @@ class Element:
     source: Any
     number: Callable[[], Value]  # uint64: its place in the stream
     derive: Callable[[Callable[[list[Value]], Any]], Any]  # Applies a function to the key, once a thread.
+    # uint64: the place just past the draw's last. Only for whole vectors of elements that all share their parameters.
+    end: Value | None = None
 
     @property
     def raw(self) -> Value:

@@ -62,7 +62,7 @@ class Generator(Stateful, GeneratorMethods):
     seed
         An integer. An array of them gives a batch of streams, and so leading axes on every draw.
     engine
-        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars" on a CPU with AES instructions.
+        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars5" on a CPU with AES instructions.
 
     Examples
     --------

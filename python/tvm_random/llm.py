@@ -275,7 +275,7 @@ def verify(
     target_probs
         [B, K + 1, V]: the target model's, at each draft token and after the last.
     engine
-        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars" on a CPU with AES instructions.
+        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars5" on a CPU with AES instructions.
 
     Returns
     -------

@@ -22,7 +22,7 @@ class Dropout(nn.Module):
     training
         If it is false when the model is exported, the layer returns the key and `x` unchanged.
     engine
-        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars" on a CPU with AES instructions.
+        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars5" on a CPU with AES instructions.
 
     Examples
     --------

@@ -21,7 +21,7 @@ class Tensor(Protocol):
     def __truediv__(self, other: Any, /) -> Tensor: ...
 
 
-Engine: TypeAlias = Literal["threefry", "philox", "ars"]
+Engine: TypeAlias = Literal["threefry", "philox", "ars", "ars5"]
 Key: TypeAlias = Tensor | np.ndarray | Sequence[int] | Sequence[Sequence[int]]
 Seed: TypeAlias = int | np.integer | np.ndarray | Sequence[int] | Sequence[Sequence[int]]
 Size: TypeAlias = SupportsIndex | Tensor  # Or a symbolic size, which type checkers see as Any.

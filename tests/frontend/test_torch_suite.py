@@ -54,7 +54,7 @@ def outcomes(info, chosen):
     """Each sample's. They are tried together first, since importing a program takes much longer than a sample."""
     found = exported(info, chosen.values()) if chosen else None
     result = found and suites.outcome(
-        lambda: tr.frontend.from_exported_program(found[0]), *found[1:], ["aten.", "prims."]
+        lambda: tr.frontend.from_exported_program(found[0]), *found[1:], ["aten.", "prims.", "torch_nn."]
     )
     lacking = [node for node in found[0].graph.nodes if f"{node.target} (" in result] if found else []
     if result == "right" or len(chosen) < 2 or (len(lacking) == len(chosen) and "has no converter" in result):

@@ -1,4 +1,4 @@
-"""What distributions share: words as fractions, the normal pair, location and scale, and rejection."""
+"""What distributions share: words as fractions, the normal pair, and location and scale."""
 
 from __future__ import annotations
 
@@ -10,14 +10,12 @@ from typing import Any
 from ..elementary import log, polar, quick_sqrt
 from ..extents import Extent
 from ..kernel import Blocks, Element
-from ..lang import Cell, Operand, Value, any_lane, const, repeat_while, select, widest
+from ..lang import Operand, Value, replaceable, select
 from ..lang.floats import is_finite
-from ..streams.engines import Words, substream
-
-# Every sampler accepts an attempt with probability 0.4 or more, so an element gives up with less than 2**-90.
-_MOST_ATTEMPTS = 128
+from ..streams.engines import Words
 
 
+@replaceable
 def unit(word: Value) -> Value:
     """In [0, 1), from the top 24 or 53 bits."""
     digits = 24 if word.bits == 32 else 53
@@ -64,23 +62,3 @@ def scaled(element: Element, x: Value, scale: Operand, loc: Operand = 0) -> Valu
     if not is_constant(scale, 1):
         x = x * checked(element, scale, lambda factor: (factor >= 0) & (factor < math.inf))
     return x if is_constant(loc, 0) else x + checked(element, loc, is_finite)
-
-
-def fresh_words(element: Element, attempt: Value, count: int, bits: int) -> list[Value]:
-    """`count` words for one attempt, from as many successive blocks of the element's substream as they need."""
-    blocks = -(-count * bits // 128)
-    return [word for n in range(blocks) for word in substream(element, attempt * blocks + n, bits)][:count]
-
-
-def first_accepted(
-    propose: Callable[[Value], Sequence[tuple[Value, Value]]], wanted: Value, otherwise: Value, lanes: int
-) -> Value:
-    """Where `wanted`, the first accepted of the (accepted, value) pairs from `propose(0)`, `propose(1)`, ..."""
-    lanes = max(lanes, widest(wanted, otherwise))
-    result, waiting, attempt = Cell(otherwise, lanes), Cell(wanted, lanes), Cell(const(0, "uint32"))
-    with repeat_while(lambda: any_lane(waiting.peek()) & (attempt.peek() < _MOST_ATTEMPTS)):
-        for accepted, value in propose(attempt.get()):
-            result.set(select(waiting.peek() & accepted, value, result.peek()))
-            waiting.set(waiting.peek() & ~accepted)
-        attempt.set(attempt.peek() + 1)
-    return result.peek()

@@ -9,7 +9,8 @@ from ..elementary import exp, log, log1p, polynomial, sqrt
 from ..kernel import Element
 from ..lang import Cell, Operand, Value, any_lane, cast, const, lazy_select, maximum, minimum, repeat_while, select
 from ..lang.floats import absolute, floor
-from .basics import first_accepted, fresh_words, open_unit, unit
+from .basics import open_unit, unit
+from .rejection import Candidate, Propose, first_accepted, fresh_words
 
 # The largest rate and number of trials: the count must fit the type, and a float64.
 LARGEST_RATE = {"int32": 2**30, "int64": 2**50}
@@ -49,10 +50,10 @@ def _hat(element: Element, attempt: Value, a: Value, b: Value, centre: Value) ->
     return floor((a * 2 * inverse + b) * u + centre), open_unit(height) / (a * inverse * inverse + b)
 
 
-def _count(element: Element, valid: Value, mean: Value, small: Callable[[Value], Value], large: Callable) -> Value:
+def _count(element: Element, valid: Value, mean: Value, small: Callable[[Value], Value], large: Propose) -> Value:
     lanes, few = element.raw.lanes, valid & (mean < _SMALL)
     [count] = lazy_select([const(-1, "float64").spread(lanes)], few, lambda: [small(few)])
-    return first_accepted(lambda attempt: [large(attempt)], valid & ~few, count, lanes)
+    return first_accepted(element, large, valid & ~few, count)
 
 
 def poisson(element: Element, rate: Operand) -> Value:
@@ -62,11 +63,11 @@ def poisson(element: Element, rate: Operand) -> Value:
     def small(wanted: Value) -> Value:
         return _search(element.raw, wanted, exp(-mean), lambda k: mean * (1 / k))
 
-    def large(attempt: Value) -> tuple[Value, Value]:
+    def large(element: Element, attempt: Value) -> list[Candidate]:
         b = sqrt(mean) * 2.53 + 0.931
         k, height = _hat(element, attempt, b * 0.02483 - 0.059, b, mean + 0.43)
         height = height * (1.1328 / (b - 3.4) + 1.1239) * sqrt((k + 1) * math.tau)
-        return (k >= 0) & (log(height) <= _log_poisson(k, mean)), k
+        return [((k >= 0) & (log(height) <= _log_poisson(k, mean)), k)]
 
     return _count(element, (mean >= 0) & (mean <= LARGEST_RATE[element.dtype]), mean, small, large).to(element.dtype)
 
@@ -88,13 +89,13 @@ def binomial(element: Element, n: Operand, p: Operand) -> Value:
         """(w, v) with P(k) in proportion to exp(w) / sqrt(v): a binomial is two Poisson counts with a given sum."""
         return _log_poisson(k, mean) + _log_poisson(trials - k, trials - mean), (k + 1) * (trials - k + 1)
 
-    def large(attempt: Value) -> tuple[Value, Value]:
+    def large(element: Element, attempt: Value) -> list[Candidate]:
         deviation = sqrt(mean * (1 - rarer))
         b = deviation * 2.53 + 1.15
         k, height = _hat(element, attempt, b * 0.0248 + rarer * 0.01 - 0.0873, b, mean + 0.5)
         (w, v), (w_mode, v_mode) = weight(k), weight(floor((trials + 1) * rarer))
         height = height * ((5.1 / b + 2.83) * deviation) * sqrt(v * (1 / v_mode))
-        return (k >= 0) & (k <= trials) & (log(height) <= w - w_mode), k
+        return [((k >= 0) & (k <= trials) & (log(height) <= w - w_mode), k)]
 
     count = _count(element, valid, mean, small, large)
     return select(valid & (chance > 0.5), trials - count, count).to(element.dtype)

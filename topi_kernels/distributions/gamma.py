@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from ..elementary import exp, log, log1p, polynomial, sqrt
 from ..kernel import Element
-from ..lang import Operand, Value, const, lazy_select, select
+from ..lang import Operand, Value, const, lazy_select, minimum, select
 from ..lang.floats import LARGEST, absolute
-from .basics import box_muller, first_accepted, fresh_words, open_unit, scaled, valid_if
+from .basics import box_muller, open_unit, scaled, valid_if
+from .rejection import Candidate, first_accepted, fresh_words
 
 _STREAM = 1024  # Attempts set aside for each gamma variate of an element. The last serves its boost.
 
@@ -36,20 +38,26 @@ def variate(element: Element, alpha: Value, stream: int = 0) -> tuple[Value, Val
     d = select(small, alpha + 1, alpha) - 1 / 3
     c = 1 / (sqrt(d) * 3)
 
-    def tested(z: Value, word: Value) -> tuple[Value, Value]:
-        y = (z * c).stored()  # No FMA: the sum below must be of the rounded y.
-        root = y + 1
-        return (root > 0) & (log(open_unit(word)) < _remainder(y) * 3 * d), root * root * root * d
+    def candidates(element: Element, attempt: Value, test: Callable[[Value, Value], Value]) -> list[Candidate]:
+        size, turn, *words = fresh_words(element, attempt + stream * _STREAM, 4, bits)
+        ys = [(z * c).stored() for z in box_muller(size, turn)]  # No FMA: each sum must be of the rounded y.
+        return [(test(y, open_unit(w)), (y + 1) * (y + 1) * (y + 1) * d) for y, w in zip(ys, words, strict=True)]
 
-    def propose(attempt: Value) -> list[tuple[Value, Value]]:
-        size, turn, *tests = fresh_words(element, attempt + stream * _STREAM, 4, bits)
-        return [tested(z, word) for z, word in zip(box_muller(size, turn), tests, strict=True)]
+    def propose(element: Element, attempt: Value) -> list[Candidate]:
+        return candidates(element, attempt, lambda y, u: (y + 1 > 0) & (log(u) < _remainder(y) * 3 * d))
+
+    def is_sure(y: Value, u: Value) -> Value:
+        """ln u <= u - 1, and the remainder is at least -y**4 / (4 min(1, 1 + y)). 0.8 for 3/4 allows for rounding."""
+        return (1 - u) * minimum(y + 1, 1) > y * y * (d * 0.8) * (y * y)
+
+    def squeeze(element: Element) -> Candidate:
+        return candidates(element, const(0, "uint32"), is_sure)[0]
 
     def boost() -> list[Value]:
         word = fresh_words(element, const((stream + 1) * _STREAM - 1, "uint32"), 4, bits)[0]
         return [_log_boost(log(open_unit(word)), alpha)]
 
-    g = first_accepted(propose, valid, const(math.nan, alpha.dtype), lanes)
+    g = first_accepted(element, propose, valid, const(math.nan, alpha.dtype), squeeze)
     return g, lazy_select([const(0, alpha.dtype).spread(lanes)], small, boost)[0]
 
 
@@ -60,8 +68,12 @@ def gamma(element: Element, alpha: Operand, scale: Operand) -> Value:
 
 
 def beta(element: Element, alpha: Operand, beta: Operand) -> Value:
-    (a, boost_a), (b, boost_b) = (variate(element, element.real(p), n) for n, p in enumerate((alpha, beta)))
-    return 1 / (b / a * exp(boost_b - boost_a) + 1)
+    alpha, beta = element.real(alpha), element.real(beta)
+    (a, boost_a), (b, boost_b) = variate(element, alpha), variate(element, beta, 1)
+    [factor] = lazy_select(
+        [const(1, a.dtype).spread(a.lanes)], (alpha < 1) | (beta < 1), lambda: [exp(boost_b - boost_a)]
+    )
+    return 1 / (b / a * factor + 1)
 
 
 def log_gamma(element: Element, alpha: Operand) -> Value:

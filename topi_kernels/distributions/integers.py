@@ -11,7 +11,8 @@ from ..kernel import Element
 from ..lang import Operand, Value, const, lazy_select, maximum, minimum, select
 from ..lang.floats import round_even
 from ..lang.value import bits_of
-from .basics import first_accepted, fresh_words, valid_if
+from .basics import valid_if
+from .rejection import first_accepted, fresh_words
 
 
 def bits(element: Element) -> Value:
@@ -45,10 +46,10 @@ def below(element: Element, span: Value) -> Value:
     def exactly() -> list[Value]:
         surplus = (0 - span) % maximum(span, 1)
 
-        def propose(attempt: Value) -> list[tuple[Value, Value]]:
+        def propose(element: Element, attempt: Value) -> list[tuple[Value, Value]]:
             return [(w * span >= surplus, high_product(w, span)) for w in fresh_words(element, attempt, 2, 64)]
 
-        return [first_accepted(propose, fraction < surplus, scaled, word.lanes)]
+        return [first_accepted(element, propose, fraction < surplus, scaled)]
 
     return select(span > 0, lazy_select([scaled], fraction < span, exactly)[0], word)
 

@@ -8,7 +8,8 @@ from ..elementary import exp, expm1, log, log1p, polynomial
 from ..kernel import Element
 from ..lang import Operand, Value, const, floats, maximum, minimum, select
 from ..lang.floats import LARGEST, SMALLEST_NORMAL, is_finite, round_down, round_up
-from .basics import first_accepted, fresh_words, open_unit, scaled, unit, valid_if
+from .basics import open_unit, scaled, unit, valid_if
+from .rejection import first_accepted, fresh_words
 
 # fmt: off
 # The upper tail Q(x) = t exp(-x**2 / 2) P(2 t - 1), with t = 1 / (1 + x / 4), for x from 0 to 12.
@@ -64,7 +65,7 @@ def _by_inversion(word: Value, low: Value, high: Value) -> Value:
 def _step_by_rejection(element: Element, start: Value, width: Value, wanted: Value) -> Value:
     """The distance from `start`, which is the bound nearer 0. The proposal is exponential, and cut off at `width`."""
 
-    def propose(attempt: Value) -> list[tuple[Value, Value]]:
+    def propose(element: Element, attempt: Value) -> list[tuple[Value, Value]]:
         rate = maximum(start, 1)
         mass = expm1(-width * rate)
         size, test = fresh_words(element, attempt, 2, start.bits)
@@ -72,7 +73,7 @@ def _step_by_rejection(element: Element, start: Value, width: Value, wanted: Val
         distance = step + (start - rate)
         return [(log(open_unit(test)) * -2 >= distance * distance, step)]
 
-    return first_accepted(propose, wanted, const(0, start.dtype), element.raw.lanes)
+    return first_accepted(element, propose, wanted, const(0, start.dtype))
 
 
 def standardized(element: Element, low: Operand, high: Operand, mean: Operand, scale: Operand) -> tuple[Value, ...]:

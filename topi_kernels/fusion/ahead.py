@@ -25,9 +25,8 @@ def is_known_ahead(tensor: Tensor, fixed: Collection[Hashable]) -> bool:
     draw = node.kernel if node else None
     if node is None or not isinstance(draw, Draw) or current_machine().lanes == 1:
         return False
-    is_plain = (
-        isinstance(draw.source, Words) and draw.source.engine != "ars" and not draw.loops
-    )  # ARS has one key a vector.
+    # ARS has one key for a whole vector.
+    is_plain = isinstance(draw.source, Words) and not draw.source.engine.startswith("ars") and not draw.loops
     if not is_plain or draw.offset or node.offset is not None or extents.product(extents.shape_of(tensor)) > _MOST:
         return False
     key = node.key

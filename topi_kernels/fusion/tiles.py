@@ -25,6 +25,7 @@ from .plan import Geometry, Plan, Term
 
 # A fused expression with more terms is not copied for each value of a block, which keeps compile time in bounds.
 _LARGEST_UNROLLED = 40
+_FEWEST_LANES = 16  # In a narrower vector, few lanes wait for a rejected one.
 
 
 class _Stream:
@@ -56,8 +57,10 @@ class _Stream:
         )
         return [ordered[at : at + runs * pack] for at in range(0, len(ordered), runs * pack)]
 
-    def make(self, raws: list[Value], number: Callable[[], Value], parameters: dict[Any, Value]) -> Value:
-        element = Element(raws, self.dtype, self.draw.source, number, self.derive)
+    def make(
+        self, raws: list[Value], number: Callable[[], Value], parameters: dict[Any, Value], end: Value | None
+    ) -> Value:
+        element = Element(raws, self.dtype, self.draw.source, number, self.derive, end)
         x = self.draw.function(element, **self.draw.constants, **parameters)
         return x if self.draw.is_rounded else round_nearest(x, self.dtype)
 
@@ -159,7 +162,9 @@ class Tiles:
             return lane_numbers((span.start - self.row_start).to("uint64") + self.offset, span.lanes).stored()
 
         def make(term: Term, parameters: dict[Hashable, Value]) -> Value:
-            return self.streams[term].make(raws[term], number, parameters)
+            is_alike = span.lanes >= _FEWEST_LANES and all(x.is_scalar for x in term.operands.values())
+            end = self.offset + index(self.size).to("uint64") if is_alike and self.streams[term].draw.loops else None
+            return self.streams[term].make(raws[term], number, parameters, end)
 
         return self.evaluate(span, make)
 

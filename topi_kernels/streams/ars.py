@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from ..lang import Memory, Value, const, current, fold, index, replaceable, select
 from ..lang.control import interleave, lane_numbers
-from .blocks import halves, rotate
+from .blocks import halves, joined, rotate
 
 WEYL = 0x9E3779B97F4A7C15, 0xBB67AE8584CAA73B
 
@@ -47,6 +47,12 @@ def ars(key: Sequence[Value], counter: Sequence[Value], count: int, rounds: int)
 
     The key and the counter are each two uint64 scalars. The counter's low word starts at a multiple of `count`.
     """
+    return interleave(ars_words(key, [lane_numbers(counter[0], count), counter[1]], 32, rounds))
+
+
+@replaceable
+def ars_words(key: Sequence[Value], counter: Sequence[Value], bits: int, rounds: int) -> list[Value]:
+    """The words, of so many bits, of a block for each lane of the counter's low word."""
     table = _table()
 
     def substituted(column: Value, row: int) -> Value:
@@ -62,7 +68,6 @@ def ars(key: Sequence[Value], counter: Sequence[Value], count: int, rounds: int)
         added = [half for word in keys for half in halves(word)]
         return [select(n < rounds - 1, _mixed(x), x) ^ k for x, k in zip(shifted, added, strict=True)] + keys
 
-    start = lane_numbers(counter[0], count) ^ key[0], counter[1] ^ key[1]
-    return interleave(
-        fold(rounds, [half.spread(count) for word in start for half in halves(word)] + list(key), one_round)[:4]
-    )
+    start = [half.spread(counter[0].lanes) for n in range(2) for half in halves(counter[n] ^ key[n])]
+    words = fold(rounds, start + list(key), one_round)[:4]
+    return words if bits == 32 else [joined(*words[:2]), joined(*words[2:])]

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar
 
+from .._tvm import tir
 from ..extents import Extent
 from ..kernel import Blocks, Element, Layout, Source
 from ..lang import Value, index
 from ..lang.control import shuffle
 from . import keys
-from .ars import ars
+from .ars import ars, ars_words
 from .blocks import halves, joined, permuted_halves, philox
 
 _TILE = 32  # Blocks side by side: a warp, or four 512-bit vectors.
@@ -21,14 +23,27 @@ _TILE = 32  # Blocks side by side: a warp, or four 512-bit vectors.
 class Engine:
     layout: Callable[[int], Layout]  # For words of so many bits.
     start: Callable[[list[Value]], list[Value]]
-    words: Callable[
-        [list[Value], Value, int], list[Value]
-    ]  # Given what `start` gave, the blocks' numbers and the bits.
+    # Given what `start` gave, the blocks' numbers and the bits.
+    words: Callable[[list[Value], Value, int], list[Value]]
     retry_key: Callable[[list[Value]], list[Value]]
+    # Given what `retry_key` gave, the elements' numbers, that of a block of their substreams, and the bits.
+    retry_words: Callable[[list[Value], Value, Value, int], list[Value]]
 
 
 def _philox_key(number: int) -> Callable[[list[Value]], list[Value]]:
     return lambda key: [half for word in keys.block(key, keys.DERIVED, number)[:2] for half in halves(word)]
+
+
+def _ars_key(number: int) -> Callable[[list[Value]], list[Value]]:
+    return lambda key: keys.block(key, keys.DERIVED, number)[:3]
+
+
+def _philox_retry(state: list[Value], element: Value, block: Value, bits: int) -> list[Value]:
+    return regrouped(philox(state[:2], [*halves(element), state[2] + block, state[3]]), bits)
+
+
+def _ars_retry(state: list[Value], element: Value, block: Value, bits: int) -> list[Value]:
+    return ars_words(state[:2], [element, state[2] + block.to("uint64")], bits, 5)
 
 
 def _threefry_words(key: list[Value], number: Value, bits: int) -> list[Value]:
@@ -39,30 +54,34 @@ def _philox_words(state: list[Value], number: Value, bits: int) -> list[Value]:
     return regrouped(philox(state[:2], [number, number >> 32, *state[2:]]), bits)
 
 
-def _ars_words(state: list[Value], number: Value, bits: int) -> list[Value]:
+def _ars_words(rounds: int, state: list[Value], number: Value, bits: int) -> list[Value]:
     """Two blocks, a tile apart, so that the words of a normal pair are in the same lane."""
     first, lanes, words = number.lane(index(0).expr), number.lanes, []
     for tile in range(2):
-        made = ars(state[:2], [first + (first & -_TILE) + tile * _TILE, state[2]], lanes, 7)
+        made = ars(state[:2], [first + (first & -_TILE) + tile * _TILE, state[2]], lanes, rounds)
         if bits == 64:
-            pairs = [made[:2], made[2:]]
-            made = [
-                joined(*(pair if lanes == 1 else (shuffle(pair, range(n, 2 * lanes, 2)) for n in range(2))))
-                for pair in pairs
-            ]
+            made = [joined(*pair) if lanes == 1 else _as_wide(pair) for pair in (made[:2], made[2:])]
         words += made
     return words
 
 
+def _as_wide(vectors: list[Value]) -> Value:
+    """Two vectors of uint32, end to end, as one of uint64."""
+    lanes = vectors[0].lanes
+    return Value(tir.reinterpret(f"uint64x{lanes}", shuffle(vectors, range(2 * lanes)).stored().expr), "uint64", lanes)
+
+
+def _ars_layout(bits: int) -> Layout:
+    return Layout(2, _TILE, 128 // bits, interleaved=True)
+
+
 ENGINES = {
-    "threefry": Engine(lambda bits: Layout(256 // bits, _TILE), list, _threefry_words, _philox_key(1)),
-    "philox": Engine(lambda bits: Layout(128 // bits, _TILE), _philox_key(0), _philox_words, _philox_key(2)),
-    "ars": Engine(
-        lambda bits: Layout(2, _TILE, 128 // bits, interleaved=True),
-        lambda key: keys.block(key, keys.DERIVED, 3)[:3],
-        _ars_words,
-        _philox_key(4),
+    "threefry": Engine(lambda bits: Layout(256 // bits, _TILE), list, _threefry_words, _philox_key(1), _philox_retry),
+    "philox": Engine(
+        lambda bits: Layout(128 // bits, _TILE), _philox_key(0), _philox_words, _philox_key(2), _philox_retry
     ),
+    "ars": Engine(_ars_layout, _ars_key(3), partial(_ars_words, 7), _philox_key(4), _philox_retry),
+    "ars5": Engine(_ars_layout, _ars_key(5), partial(_ars_words, 5), _ars_key(6), _ars_retry),
 }
 
 
@@ -120,5 +139,5 @@ class Substreams(Source):
 
 def substream(element: Element, number: Value, bits: int) -> list[Value]:
     """Block `number` (uint32) of the words that belong to this element alone: 128 bits."""
-    state = element.derive(ENGINES[element.source.engine].retry_key)
-    return regrouped(philox(state[:2], [*halves(element.number()), state[2] + number, state[3]]), bits)
+    engine = ENGINES[element.source.engine]
+    return engine.retry_words(element.derive(engine.retry_key), element.number(), number, bits)

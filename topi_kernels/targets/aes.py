@@ -5,14 +5,15 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
+from typing import Any
 
 from tvm.target.codegen import target_has_features
 
 from .._tvm import Target, llvm_call, tir
 from ..lang import Cell, Memory, Value, const, current, index, select, when
-from ..lang.control import lane_numbers, lanes_of
+from ..lang.control import lane_numbers, lanes_of, shuffle
 from ..lang.value import vector_type
-from ..streams.ars import WEYL
+from ..streams.ars import WEYL, ars, ars_words
 
 Encrypt = Callable[[Value, list[Value], range], Value]  # A register of blocks through some rounds, under these keys.
 
@@ -62,6 +63,46 @@ def _remembered(
     return [table.load_run(start, 2 * width) for start in starts]
 
 
+def _register(width: int, low: Value | int, high: Value) -> Value:
+    """`width` blocks of these two words."""
+    return select((lane_numbers(const(0, "uint64"), 2 * width) & 1) > 0, high, low).stored()
+
+
+def _round_keys(width: int, key: Sequence[Value], rounds: int) -> list[Value]:
+    return [_register(width, *(w + n * step for w, step in zip(key, WEYL, strict=True))) for n in range(rounds + 1)]
+
+
+def _unpacked(pair: Sequence[Value], size: int) -> list[Value]:
+    """Within each block, runs of `size` lanes from each of the pair in turn: of their low halves, and of their high ones."""
+    (a, b), each = pair, 128 // pair[0].bits
+    order = [
+        n // each * each + n % each // (2 * size) * size + n % size + n // size % 2 * a.lanes for n in range(a.lanes)
+    ]
+    return [shuffle([a, b], [n + half for n in order]).stored() for half in (0, each // 2)]
+
+
+def _ars_words(
+    encrypt: Encrypt, width: int, key: Sequence[Value], counter: Sequence[Value], bits: int, rounds: int
+) -> list[Value]:
+    """Each register gets the blocks that let the words be sorted out by shuffles within 128 bits, which are cheap."""
+    each, wanted = 128 // bits, counter[0].lanes
+    lanes = max(wanted, each)
+    width = min(width, lanes // each)
+    low = counter[0].spread(lanes) if wanted in (1, lanes) else shuffle([counter[0]], [0, 1, 0, 1])
+    low, high, keys = low.stored(), counter[1].spread(each * width), _round_keys(width, key, rounds)
+    words = [Cell(const(0, f"uint{bits}"), lanes) for _ in range(each)]
+    for first in range(0, lanes, each * width):
+        group = [lanes_of(low, index(first).expr, each * width), high]
+        places = [[at + m for at in range(n, each * width, each) for m in (0, each * width)] for n in range(each)]
+        made = [_as(encrypt(shuffle(group, order).stored(), keys, range(rounds)), f"uint{bits}") for order in places]
+        rows = _unpacked(made[:2], 1)
+        if bits == 32:
+            rows = [row for pair in zip(rows, _unpacked(made[2:], 1), strict=True) for row in _unpacked(pair, 2)]
+        for word, row in zip(words, rows, strict=True):
+            word.set_lanes(index(first).expr, row)
+    return [lanes_of(word.peek(), index(0).expr, wanted).stored() for word in words]
+
+
 def _ars(
     encrypt: Encrypt, width: int, key: Sequence[Value], counter: Sequence[Value], count: int, rounds: int
 ) -> list[Value]:
@@ -69,14 +110,13 @@ def _ars(
     width = min(width, count)
     lane, starts = lane_numbers(const(0, "uint64"), 2 * width).stored(), range(0, count, width)
 
-    def register(low: Value | int, high: Value) -> Value:
-        return select((lane & 1) > 0, high, low).stored()
+    register = partial(_register, width)
 
     def counters() -> list[Value]:
         first = register(*counter)
         return [(first ^ register((lane >> 1) + n, const(0, "uint64"))).stored() for n in starts]
 
-    keys = [register(*(word + n * step for word, step in zip(key, WEYL, strict=True))) for n in range(rounds + 1)]
+    keys = _round_keys(width, key, rounds)
     if len(starts) < 4 or rounds < 3:
         made = [encrypt(x, keys, range(rounds)) for x in counters()]
     else:
@@ -95,12 +135,13 @@ def _ars(
     return [lanes_of(words.peek(), index(n * count).expr, count).stored() for n in range(4)]
 
 
-def hardware_ars(target: Target) -> Callable[..., list[Value]] | None:
+def hardware_ars(target: Target) -> dict[Callable[..., Any], Callable[..., Any]]:
+    """The target's own versions of the functions of `streams.ars`."""
+
     def has(feature: str) -> bool:
         return bool(target_has_features(feature, target))
 
-    if not has("aes"):
-        return None
-    if has("sse2"):
-        return partial(_ars, _on_x86, 1 if not has("vaes") else 4 if has("avx512f") else 2)
-    return None if has("vfp2") else partial(_ars, _on_arm, 1)  # 32-bit Arm has other intrinsics.
+    if not has("aes") or has("vfp2"):  # 32-bit Arm has other intrinsics.
+        return {}
+    encrypt, width = (_on_x86, 1 if not has("vaes") else 4 if has("avx512f") else 2) if has("sse2") else (_on_arm, 1)
+    return {ars: partial(_ars, encrypt, width), ars_words: partial(_ars_words, encrypt, width)}

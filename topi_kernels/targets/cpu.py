@@ -13,7 +13,8 @@ from tvm.target.codegen import target_has_features
 
 from .. import extents
 from .._tvm import PREFIX, Expr, Target, dtype_of, llvm_call, tir
-from ..elementary import quotient
+from ..distributions.basics import unit
+from ..elementary import quotient, signed_float
 from ..extents import Extent
 from ..lang import (
     Cell,
@@ -38,7 +39,6 @@ from ..lang.value import combine, vector_type
 from ..launch.machine import Machine, Worker
 from ..launch.span import Span, unravel
 from ..launch.thread_group import Column, Reducer, Term, ThreadGroup, Weight, accumulate, across_lanes, adding
-from ..streams.ars import ars
 from ..streams.blocks import permuted_halves
 from .aes import hardware_ars
 
@@ -96,6 +96,25 @@ def _quotient(x: Value, divisor: Value) -> Value | None:
     return lazy_select([near], ~is_safe, lambda: [x / divisor])[0]
 
 
+def _in_low_bits(word: Value, power: float) -> Value:
+    """`power`, which is a power of two, plus that many of its ulps."""
+    return (word | const(power, "float64").view("uint64")).view("float64")
+
+
+def _unit(word: Value) -> Value | None:
+    """Before AVX-512, x86 converts 64-bit integers one at a time."""
+    if word.bits != 64 or word.lanes == 1:
+        return None
+    return (_in_low_bits(word >> 12, 1) - (1 + 2.0**-12)).stored() + _in_low_bits(word & 1 << 11, 2.0**-12)
+
+
+def _signed_float(word: Value) -> Value | None:
+    if word.bits != 64 or word.lanes == 1:
+        return None
+    high = _in_low_bits(word >> 32 ^ 1 << 31, 2.0**84) - (2.0**84 + 2.0**63 + 2.0**52)
+    return high.stored() + _in_low_bits(word & 0xFFFFFFFF, 2.0**52)
+
+
 def full_triple(target: Target) -> str | None:
     """TVM hands LLVM `armv7a-linux-gnueabihf` as it is, which then converts 64-bit integers by the wrong ABI."""
     short = re.fullmatch(r"(\w+)-(linux-\w*eabihf)", str(target.attrs.get("mtriple", "")))
@@ -120,8 +139,10 @@ class Cpu(Machine):
         # AMD's divider keeps up with the hash, and there this is slower.
         if target and target_has_features("fma", target) and not target_has_features("sse4a", target):
             self.intrinsics[quotient] = _quotient
-        if target and (on_aes := hardware_ars(target)):
-            self.intrinsics[ars] = on_aes
+        if target and target_has_features("sse2", target) and not target_has_features("avx512dq", target):
+            self.intrinsics |= {unit: _unit, signed_float: _signed_float}
+        if target:
+            self.intrinsics |= hardware_ars(target)
         if target and (triple := full_triple(target)):
             casts = itertools.product(("int64", "uint64"), ("float32", "float64"))
             self.overrides = {pair[::way]: partial(_refuse_triple, triple) for pair in casts for way in (1, -1)}

@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--shape", type=_shape, action="append", default=[], metavar="NAME=N,...", help="fix the shape of an input"
     )
-    parser.add_argument("--engine", default="threefry", help="threefry (the default), philox or ars")
+    parser.add_argument("--engine", default="threefry", help="threefry (the default), philox, ars or ars5")
     parser.add_argument("--check", action="store_true", help="first compare it with onnxruntime, on this CPU")
     parser.add_argument("--inputs", type=Path, help="an .npz file of inputs for --check, by name (default: made up)")
 

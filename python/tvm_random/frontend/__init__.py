@@ -64,7 +64,7 @@ def from_onnx(
     shapes
         Fixed shapes for inputs, by name. Other symbolic sizes stay symbolic.
     engine
-        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars" on a CPU with AES instructions.
+        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars5" on a CPU with AES instructions.
     keep_params_as_input
         Makes the weights the last parameters of `main`, so that they can be trained. Their values are in the attribute
         "params": of `main` on Relax, and of the module on Relay.
@@ -113,7 +113,7 @@ def from_exported_program(
     program
         What `torch.export.export` returns.
     engine
-        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars" on a CPU with AES instructions.
+        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars5" on a CPU with AES instructions.
     torch_cuda
         A GPU's name, or a `compat.torch_cuda.Device`. `main` then takes that generator's state, and matches a run
         there.

@@ -72,7 +72,7 @@ def exponential(
     rate
         The inverse of the mean, above 0.
     engine
-        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars" on a CPU with AES instructions.
+        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars5" on a CPU with AES instructions.
     offset
         Where to start: element i is element `offset + i` of the same draw.
 
@@ -119,7 +119,7 @@ def gumbel(
     scale
         The width, 0 or more.
     engine
-        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars" on a CPU with AES instructions.
+        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars5" on a CPU with AES instructions.
     offset
         Where to start: element i is element `offset + i` of the same draw.
 
@@ -166,7 +166,7 @@ def laplace(
     scale
         The width, 0 or more.
     engine
-        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars" on a CPU with AES instructions.
+        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars5" on a CPU with AES instructions.
     offset
         Where to start: element i is element `offset + i` of the same draw.
 
@@ -213,7 +213,7 @@ def gamma(
     scale
         The width, 0 or more.
     engine
-        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars" on a CPU with AES instructions.
+        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars5" on a CPU with AES instructions.
     offset
         Where to start: element i is element `offset + i` of the same draw.
 
@@ -258,7 +258,7 @@ def beta(
     alpha, beta
         The shape parameters, above 0.
     engine
-        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars" on a CPU with AES instructions.
+        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars5" on a CPU with AES instructions.
     offset
         Where to start: element i is element `offset + i` of the same draw.
 

@@ -50,7 +50,7 @@ def poisson(
     rate
         The mean, up to 2**30, or 2**50 for int64. A bad one at run time gives -1.
     engine
-        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars" on a CPU with AES instructions.
+        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars5" on a CPU with AES instructions.
     offset
         Where to start: element i is element `offset + i` of the same draw.
 
@@ -99,7 +99,7 @@ def binomial(
     p
         The probability of each success.
     engine
-        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars" on a CPU with AES instructions.
+        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars5" on a CPU with AES instructions.
     offset
         Where to start: element i is element `offset + i` of the same draw.
 

@@ -39,7 +39,7 @@ def bernoulli(
     p
         It is met to within 2**-33. At run time, NaN or less than 0 is never, and more than 1 is always.
     engine
-        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars" on a CPU with AES instructions.
+        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars5" on a CPU with AES instructions.
     offset
         Where to start: element i is element `offset + i` of the same draw.
 
@@ -77,7 +77,7 @@ def dropout(
     rate
         The probability of a zero, from 0 to 1.
     engine
-        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars" on a CPU with AES instructions.
+        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars5" on a CPU with AES instructions.
     offset
         Where to start: element i is element `offset + i` of the same draw.
 

@@ -172,7 +172,7 @@ def permutation(key: Key, n: Size, *, engine: Engine = "threefry") -> tuple[Tens
     n
         How many there are.
     engine
-        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars" on a CPU with AES instructions.
+        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars5" on a CPU with AES instructions.
 
     Returns
     -------
@@ -204,7 +204,7 @@ def shuffle(key: Key, x: Tensor, axis: int = 0, *, engine: Engine = "threefry") 
     axis
         An axis of `x`, past those of a batch of keys.
     engine
-        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars" on a CPU with AES instructions.
+        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars5" on a CPU with AES instructions.
 
     Returns
     -------
@@ -250,7 +250,7 @@ def choice(
     p
         A weight for each entry. They need not sum to 1. None is equal weights.
     engine
-        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars" on a CPU with AES instructions.
+        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars5" on a CPU with AES instructions.
 
     Returns
     -------

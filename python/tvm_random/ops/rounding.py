@@ -45,7 +45,7 @@ def stochastic_round(
     dtype
         bfloat16, float16, float8_e4m3fn or float8_e5m2.
     engine
-        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars" on a CPU with AES instructions.
+        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars5" on a CPU with AES instructions.
     offset
         Where to start: element i is element `offset + i` of the same draw.
 

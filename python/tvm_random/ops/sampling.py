@@ -110,7 +110,7 @@ def categorical(key: Key, logits: Tensor, *, engine: Engine = "threefry") -> tup
     logits
         Floats, with the classes on the last axis.
     engine
-        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars" on a CPU with AES instructions.
+        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars5" on a CPU with AES instructions.
 
     Returns
     -------
@@ -142,7 +142,7 @@ def multinomial(key: Key, probs: Tensor, num_samples: Size, *, engine: Engine = 
     num_samples
         How many to draw from each row.
     engine
-        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars" on a CPU with AES instructions.
+        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars5" on a CPU with AES instructions.
 
     Returns
     -------
@@ -178,7 +178,7 @@ def dirichlet(
     alpha
         The K concentrations, on the last axis. Some may be 0.
     engine
-        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars" on a CPU with AES instructions.
+        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars5" on a CPU with AES instructions.
 
     Returns
     -------

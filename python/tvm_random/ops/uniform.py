@@ -80,7 +80,7 @@ def threefry_generate(
     shape
         The shape to draw, for each key.
     engine
-        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars" on a CPU with AES instructions.
+        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars5" on a CPU with AES instructions.
     offset
         Where to start: element i is element `offset + i` of the same draw.
 
@@ -116,7 +116,7 @@ def bits(
     dtype
         uint8, uint16, uint32 or uint64.
     engine
-        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars" on a CPU with AES instructions.
+        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars5" on a CPU with AES instructions.
     offset
         Where to start: element i is element `offset + i` of the same draw.
 
@@ -163,7 +163,7 @@ def uniform(
     high
         The bound that all values lie under.
     engine
-        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars" on a CPU with AES instructions.
+        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars5" on a CPU with AES instructions.
     offset
         Where to start: element i is element `offset + i` of the same draw.
 
@@ -210,7 +210,7 @@ def uniform_like(
     high
         The bound that all values lie under.
     engine
-        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars" on a CPU with AES instructions.
+        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars5" on a CPU with AES instructions.
     offset
         Where to start: element i is element `offset + i` of the same draw.
 
@@ -261,7 +261,7 @@ def randint(
     high
         The bound that all values lie under.
     engine
-        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars" on a CPU with AES instructions.
+        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars5" on a CPU with AES instructions.
     offset
         Where to start: element i is element `offset + i` of the same draw.
 

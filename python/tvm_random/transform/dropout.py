@@ -35,7 +35,7 @@ def EnableDropout(*, engine: Engine = "threefry") -> tvm.transform.Pass:
     Parameters
     ----------
     engine
-        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars" on a CPU with AES instructions.
+        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars5" on a CPU with AES instructions.
 
     Returns
     -------
