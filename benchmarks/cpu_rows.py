@@ -126,9 +126,21 @@ def from_python():
     yield Row("calls through jit", 1000, repeated(small), {"NumPy": repeated(tiny)}, [("NumPy", 0.0833)])
     generator, x = tr.Generator(0), X[:1024].copy()
     hundred = {"NumPy": repeated(partial(peers.numpy.standard_normal, 100))}
-    yield Row("calls of Generator.normal, 100 values", 1000, repeated(partial(generator.normal, 100)), hundred, [("NumPy", 0.4)])
+    yield Row(
+        "calls of Generator.normal, 100 values",
+        1000,
+        repeated(partial(generator.normal, 100)),
+        hundred,
+        [("NumPy", 0.4)],
+    )
     dropouts = {name: repeated(job) for name, job in libraries(x, Torch=lambda t, x: t.dropout(x, 0.1, True)).items()}
-    yield Row("calls of Generator.dropout, 1,024 values", 1000, repeated(partial(generator.dropout, x, 0.1)), dropouts, [("torch", 1)])
+    yield Row(
+        "calls of Generator.dropout, 1,024 values",
+        1000,
+        repeated(partial(generator.dropout, x, 0.1)),
+        dropouts,
+        [("torch", 1)],
+    )
     for name, theirs, goal in (("uniform", "random", 4), ("normal", "standard_normal", 12)):
         others = {"NumPy": partial(getattr(peers.numpy, theirs), N, dtype="float32")}
         for engine in ("threefry", "ars5"):

@@ -8,7 +8,7 @@ from ours import compiled
 from timing import Row
 
 N = 2**20
-# Our draw and its parameters; MKL's routine, exact methods and parameters; and for each dtype the goal, if there is one.
+# Our draw and its parameters; MKL's routine, exact methods and parameters; and any goal for each dtype.
 LAWS = [
     ("uniform", {}, "Uniform", [0], (0.0, 1.0), {"float32": 1}),
     ("normal", {}, "Gaussian", [0, 1, 2], (0.0, 1.0), {"float32": 1.15, "float64": 1.1}),
@@ -40,5 +40,7 @@ def rows():
     for name, options, routine, methods, parameters, goals in LAWS:
         for dtype, goal in goals.items():
             jobs = peers.mkl(routine, methods, parameters, peers.aligned(N, dtype or "int32"))
-            title = name + f"({', '.join(map(str, options.values()))})" * bool(options) + ", float64" * (dtype == "float64")
+            title = (
+                name + f"({', '.join(map(str, options.values()))})" * bool(options) + ", float64" * (dtype == "float64")
+            )
             yield Row(title, N, _ours(name, dtype, **options), dict(list(jobs.items())[:1]), [("best", goal or 0)])

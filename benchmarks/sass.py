@@ -17,7 +17,7 @@ import tvm_random as tr
 from tvm_random.hosts.relax.cuda import find_compiler
 
 N = 2**28
-GOALS = {"uniform, threefry": 52, "uniform, philox": 22}
+GOALS = {"uniform, threefry": 52, "uniform, philox": 22, "dropout, philox": 30}
 MORE_FOR_NORMAL = 25
 _BYTES = {"U8": 1, "S8": 1, "U16": 2, "S16": 2, "64": 8, "128": 16}
 

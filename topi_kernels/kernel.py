@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any
 
 from .extents import Extent, larger, product
 from .lang import Operand, Value, cast
@@ -42,7 +42,9 @@ class Blocks:
 class Source(ABC):
     """A stream of raw values, such as words, made a block at a time."""
 
-    width_multiplier: ClassVar[float] = 1  # Multiplier on the vector width.
+    def vectors(self) -> int:
+        """How many of a CPU's usual vectors to make at once."""
+        return 1
 
     @abstractmethod
     def layout(self, size: Extent) -> Layout:

@@ -14,12 +14,13 @@ from .eager.launch import Launch, prepare
 from .eager.stateful import Stateful
 from .methods import GeneratorMethods
 from .ops.keys import SPLIT_MANY, key_data
-from .ops.native import Eager
+from .ops.native import DRAWS, Eager
 from .ops.native import engine as check_engine
 from .typing import Engine, Seed
 
 _DRAWS_SO_FAR = 7  # The word of a key that counts them.
-_PLAIN = (int, str, bool, type, type(None))
+_PLAIN = {int, float, str, bool, type, type(None)}
+_TAKE_AN_INPUT = {draw.function for draw in DRAWS.values() if getattr(draw.op, "shape_from", None)}
 
 
 class _Preparer(Eager):
@@ -34,21 +35,29 @@ def _prepared(function: Callable[..., Any], batch: tuple[int, ...], /, *args: An
     return function(_Preparer(batch), *args, **kwargs)
 
 
-_remembered = functools.lru_cache(256, typed=True)(_prepared)  # Checking a call takes longer than a small draw.
+@functools.lru_cache(256, typed=True)
+def _remembered(
+    function: Callable[..., Any], batch: tuple[int, ...], like: Any, /, *args: Any, **kwargs: Any
+) -> Launch:
+    """Checking a call takes longer than a small draw. `like` is the shape and dtype of an input that comes first."""
+    if like is None:
+        return _prepared(function, batch, *args, **kwargs)
+    return _prepared(function, batch, np.zeros(*like), *args, **kwargs).without_input()
 
 
-def _is_plain(x: Any) -> bool:
-    """Whether this is a safe key for `_remembered`, to which -0.0 would be the same as 0.0."""
-    if type(x) is float:
-        return x != 0 or str(x) == "0.0"
-    return type(x) in _PLAIN or (type(x) is tuple and all(type(size) is int for size in x))
+def _is_compact(x: np.ndarray) -> bool:
+    return x.flags.c_contiguous and x.flags.aligned and x.dtype.isnative and x.size > 0
 
 
-def _count_a_draw(key: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The next key, and this one."""
-    after = key.copy()
-    after[..., _DRAWS_SO_FAR] += 1
-    return after, key
+def _are_plain(*values: Any) -> bool:
+    """Whether these are safe keys for `_remembered`, to which -0.0 would be the same as 0.0."""
+    for x in values:
+        kind = type(x)
+        if kind is tuple and all(type(size) is int for size in x):
+            continue
+        if kind not in _PLAIN or (kind is float and x == 0 and str(x) != "0.0"):
+            return False
+    return True
 
 
 class Generator(Stateful, GeneratorMethods):
@@ -93,8 +102,19 @@ class Generator(Stateful, GeneratorMethods):
         self, function: Callable[..., Any], /, *args: Any, out: np.ndarray | None = None, **kwargs: Any
     ) -> np.ndarray:
         kwargs["engine"] = kwargs.get("engine") or self.engine
-        if all(map(_is_plain, (*args, *kwargs.values()))):
-            launch = _remembered(function, self._state.shape[:-1], *args, **kwargs)
+        first, x = args[0] if args else None, None
+        if (
+            function in _TAKE_AN_INPUT
+            and type(first) is np.ndarray
+            and _is_compact(first)
+            and _are_plain(*args[1:], *kwargs.values())
+        ):
+            launch, x = (
+                _remembered(function, self._state.shape[:-1], (first.shape, first.dtype), *args[1:], **kwargs),
+                first,
+            )
+        elif _are_plain(*args, *kwargs.values()):
+            launch = _remembered(function, self._state.shape[:-1], None, *args, **kwargs)
         else:
             op = function.__name__
             args = tuple(as_numpy(op, f"argument {n}", x) for n, x in enumerate(args))
@@ -102,7 +122,16 @@ class Generator(Stateful, GeneratorMethods):
             launch = _prepared(function, self._state.shape[:-1], *args, **kwargs)
         if out is not None:
             launch.fits(out)
-        return launch.run(self._advance(_count_a_draw), out)
+        return self._launched(launch, out, x)
+
+    def _launched(self, launch: Launch, out: np.ndarray | None = None, x: np.ndarray | None = None) -> np.ndarray:
+        with self._lock:
+            launch.key.words[:] = words = self._state.ravel()
+            if len(words) == 10:  # A tenth of the time that NumPy would take.
+                words[_DRAWS_SO_FAR] = (words.item(_DRAWS_SO_FAR) + 1) % 2**64
+            else:
+                words[_DRAWS_SO_FAR::10] += 1
+        return launch.run(out, x)
 
     def spawn(self, n: int) -> list[Generator]:
         """Makes generators for workers. They are independent of this one, of each other and of later ones.
@@ -123,7 +152,7 @@ class Generator(Stateful, GeneratorMethods):
         >>> np.array_equal(first.bits(4), second.bits(4))
         False
         """
-        keys, children = prepare(SPLIT_MANY, self._state, [n]).run(self._advance(_count_a_draw), None), []
+        keys, children = self._launched(prepare(SPLIT_MANY, self._state, [n])), []
         for key in np.moveaxis(keys, -2, 0):
             children.append(child := Generator(0, self.engine))
             child.key = key

@@ -120,6 +120,7 @@ LIBM(atan2, TWO) LIBM(hypot, TWO) LIBM(fma, THREE)
 #undef THREE
 
 inline float rsqrtf(float x) { return 1 / sqrt(x); }
+inline float __frcp_rn(float x) { return 1 / x; }
 inline double rsqrt(double x) { return 1 / sqrt(x); }
 inline float __expf(float x) { return expf(x); }
 inline float __exp10f(float x) { return exp10f(x); }

@@ -11,6 +11,8 @@ from graphs import relax_only
 DTYPES = ("float32", "float16", "int64", "bool")
 # Their values are random, or not defined.
 UNDEFINED = ("empty", "new_empty", "resize_", "resize_as_", "jiterator")
+# torch leaves open the order of equal values, unless it is asked for a stable one.
+SORTS, WITH_TIES = ("sort", "argsort"), [("topk", "int64")]
 
 
 def operators(one_in):
@@ -21,10 +23,12 @@ def operators(one_in):
 
 def samples(info, dtype, count=3):
     """The first, the last, and some between."""
-    if getattr(torch, dtype) not in info.supported_dtypes("cpu"):
+    if getattr(torch, dtype) not in info.supported_dtypes("cpu") or (info.name, dtype) in WITH_TIES:
         return []
     torch.manual_seed(0)
     found = list(info.sample_inputs("cpu", getattr(torch, dtype)))
+    for sample in found if info.name in SORTS else ():
+        sample.kwargs["stable"] = True
     return [found[n] for n in np.unique(np.linspace(0, len(found) - 1, min(count, len(found))).astype(int))]
 
 
@@ -50,12 +54,21 @@ def exported(info, chosen):
     return (program, arrays, wanted) if wanted and not tr.frontend.torch.graph.draws_of(program) else None
 
 
+def widened(x):
+    return x.float() if torch.is_tensor(x) and x.dtype == torch.float16 else x
+
+
 def outcomes(info, chosen):
     """Each sample's. They are tried together first, since importing a program takes much longer than a sample."""
     found = exported(info, chosen.values()) if chosen else None
     result = found and suites.outcome(
         lambda: tr.frontend.from_exported_program(found[0]), *found[1:], ["aten.", "prims.", "torch_nn."]
     )
+    if result and result.startswith("wrong") and any(x.dtype == "float16" for x in found[1]):
+        # torch rounds after every step of some operators. Its float32 result, rounded once, is as right.
+        wide = exported(info, [x.transform(widened) for x in chosen.values()])[2]
+        wanted = [x.astype(narrow.dtype) for x, narrow in zip(wide, found[2], strict=True)]
+        result = suites.outcome(lambda: tr.frontend.from_exported_program(found[0]), found[1], wanted, [])
     lacking = [node for node in found[0].graph.nodes if f"{node.target} (" in result] if found else []
     if result == "right" or len(chosen) < 2 or (len(lacking) == len(chosen) and "has no converter" in result):
         return dict.fromkeys(chosen, result) if result else {}

@@ -75,8 +75,10 @@ class Bits(Source):
 
     bits: int = 32
     partitionable: bool = True
-    width_multiplier: ClassVar[float] = 2
     odd_counter_is_zero: ClassVar[bool] = True
+
+    def vectors(self) -> int:
+        return 2
 
     def _words(self, size: Extent) -> Extent:
         return extents.ceil_div(extents.product([size, self.bits]), 32)

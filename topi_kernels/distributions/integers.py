@@ -11,6 +11,7 @@ from ..kernel import Element
 from ..lang import Operand, Value, const, lazy_select, maximum, minimum, select
 from ..lang.floats import round_even
 from ..lang.value import bits_of
+from ..streams.blocks import permuted_halves
 from .basics import valid_if
 from .rejection import first_accepted, fresh_words
 
@@ -41,17 +42,23 @@ def dropout(element: Element, x: Value, rate: Operand) -> Value:
 def below(element: Element, span: Value) -> Value:
     """Uniform on [0, span), by Lemire's multiplication. All are uint64, and a span of 0 stands for 2**64."""
     word = element.raw
-    scaled, fraction = high_product(word, span), word * span
 
-    def exactly() -> list[Value]:
+    def exactly() -> Value:
         surplus = (0 - span) % maximum(span, 1)
 
         def propose(element: Element, attempt: Value) -> list[tuple[Value, Value]]:
             return [(w * span >= surplus, high_product(w, span)) for w in fresh_words(element, attempt, 2, 64)]
 
-        return [first_accepted(element, propose, fraction < surplus, scaled)]
+        return first_accepted(element, propose, word * span < surplus, high_product(word, span))
 
-    return select(span > 0, lazy_select([scaled], fraction < span, exactly)[0], word)
+    if bits_of(element.dtype) == 64:
+        return select(
+            span > 0, lazy_select([high_product(word, span)], word * span < span, lambda: [exactly()])[0], word
+        )
+    # The span is at most 2**32, so two narrow products give the result, and the top half of the fraction.
+    (low, high), most = (word & 0xFFFFFFFF, word >> 32), span - 1 & 0xFFFFFFFF
+    fraction, scaled = permuted_halves(high * most + high + (low * most + low >> 32))
+    return lazy_select([scaled], fraction.eq(0), lambda: [exactly().to("uint32")])[0].to("uint64")
 
 
 @dataclass(frozen=True)

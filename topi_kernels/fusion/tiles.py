@@ -86,7 +86,7 @@ class Tiles:
         draws: list[Any] = [node.kernel for term in plan.draws if (node := node_of(term.tensor))]
         self.unrolled = len(plan.terms) <= _LARGEST_UNROLLED and not any(draw.loops for draw in draws)
         blocks = extents.ceil_div(reach, self.pack)
-        most = 1 if self.machine.lanes == 1 else max(int(self.machine.lanes * draws[0].source.width_multiplier), 1)
+        most = 1 if self.machine.lanes == 1 else self.machine.lanes * draws[0].source.vectors()
         if self.runs == 1:
             self.lanes = self.machine.lanes_for(blocks, most)
             self.steps = extents.ceil_div(blocks, self.lanes)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
 from .._tvm import tir
 from ..extents import Extent
@@ -102,6 +102,9 @@ class Words(Source):
     def layout(self, size: Extent) -> Layout:
         return ENGINES[self.engine].layout(self.bits)
 
+    def vectors(self) -> int:
+        return 1 + (self.engine == "ars5")
+
     def start(self, key: list[Value], size: Extent) -> Any:
         return ENGINES[self.engine].start(key)
 
@@ -128,7 +131,9 @@ class Substreams(Source):
 
     engine: str = "threefry"
     bits: int = 32
-    width_multiplier: ClassVar[float] = 1
+
+    def vectors(self) -> int:
+        return 64 // self.bits
 
     def layout(self, size: Extent) -> Layout:
         return Layout()

@@ -73,7 +73,7 @@ def _round_keys(width: int, key: Sequence[Value], rounds: int) -> list[Value]:
 
 
 def _unpacked(pair: Sequence[Value], size: int) -> list[Value]:
-    """Within each block, runs of `size` lanes from each of the pair in turn: of their low halves, and of their high ones."""
+    """Within each block, runs of `size` lanes from the two in turn: of their low halves, and of their high ones."""
     (a, b), each = pair, 128 // pair[0].bits
     order = [
         n // each * each + n % each // (2 * size) * size + n % size + n // size % 2 * a.lanes for n in range(a.lanes)

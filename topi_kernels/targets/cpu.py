@@ -48,7 +48,7 @@ _TASK = 1 << 14
 # feature: (lanes, 64-bit words in a register, blocks of 64-bit words at once, of 32-bit words).
 # The first that the target has counts. Four vectors of state fill half the registers.
 # With SSE alone, 64-bit rotates are fastest in scalar registers.
-_WIDTHS = {"avx512f": (32, 8, 32, 64), "avx2": (16, 4, 8, 32), "neon": (4, 2, 4, 8)}
+_WIDTHS = {"avx512f": (32, 8, 32, 64), "avx2": (16, 4, 8, 16), "neon": (4, 2, 4, 8)}
 _OTHER_WIDTHS = (16, 0, 1, 16)
 
 

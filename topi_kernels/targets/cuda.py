@@ -9,7 +9,7 @@ from types import MappingProxyType
 from .._tvm import HAS_RELAY, Expr, tir
 from ..elementary import polar, quick_sqrt, quotient
 from ..lang import Memory, Value, const, maximum, select
-from ..lang.floats import absolute, is_finite, unfused
+from ..lang.floats import unfused
 from ..lang.memory import exchange
 from ..lang.value import combine, extern
 from ..streams.blocks import wide_product
@@ -63,10 +63,11 @@ def _quotient(x: Value, divisor: Value) -> Value | None:
     """
     if x.bits != 32:
         return None
-    reciprocal = (1 / divisor).stored()
+    reciprocal = extern("__frcp_rn", divisor).stored()  # The compiler can move this out of a loop, unlike our PTX.
     guess = (x * reciprocal).stored()
     corrected = extern("fmaf", extern("fmaf", guess, -divisor, x), reciprocal, guess)
-    return select((absolute(guess) > 2.0**-100) & is_finite(guess), corrected, guess)
+    size = extern("fabsf", guess)
+    return select((size > 2.0**-100) & (size < math.inf), corrected, guess)
 
 
 def _quick_sqrt(x: Value) -> Value | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import threading
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
@@ -25,6 +26,8 @@ from ..hosts import host
 from ..ops.apply import checked_arguments
 from .cache import cached
 from .process import PROCESS
+
+_LEAST_ALIGNED = 1 << 13  # Elements. For fewer, aligning a result takes longer than it saves.
 
 Form = tuple[str, str, tuple[str | int, ...]]  # An operand's name, its dtype, and its sizes: numbers or names.
 
@@ -59,7 +62,15 @@ def _as_tensor(op: Op, name: str, number: Any) -> np.ndarray | None:
     return np.array(number, "int64" if number < 2**63 else "uint64") if number < 2**64 else None
 
 
-@dataclass(frozen=True)
+class _Scratch(threading.local):
+    """A thread's copy of a key, which a kernel can read with no conversion."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        key = compact(np.zeros(shape, "uint64"))
+        self.words, self.shared = key.reshape(-1), host.shared(key)
+
+
+@dataclass
 class Launch:
     """A checked call, which lacks only its key."""
 
@@ -67,9 +78,22 @@ class Launch:
     kernel: Callable[..., None]
     sizes: np.ndarray
     key_shape: tuple[int, ...]
-    arrays: list[np.ndarray]
+    arrays: dict[str, np.ndarray]
     result: Type
     written_as: tuple[int, ...]  # The result's shape, to the kernel.
+
+    def __post_init__(self) -> None:
+        self.key, self._dtype, size = _Scratch(self.key_shape), np.dtype(self.result.dtype), math.prod(self.written_as)
+        self._sizes, self._operands = host.shared(self.sizes), [*map(host.shared, self.arrays.values())]
+        self._empty = np.empty if size < _LEAST_ALIGNED else aligned_empty
+        self._input_at: int | None = None
+
+    def without_input(self) -> Launch:
+        """Leaves the input of an elementwise draw, such as dropout's, to each `run`."""
+        assert isinstance(self.op, DrawOp)
+        self._input_at = list(self.arrays).index(self.op.shape_from or "")
+        del self.arrays[self.op.shape_from or ""], self._operands[self._input_at]
+        return self
 
     def fits(self, out: Any) -> None:
         if not isinstance(out, np.ndarray) or (out.shape, out.dtype) != (self.result.shape, self.result.dtype):
@@ -78,13 +102,16 @@ class Launch:
         if not out.flags.writeable:
             raise ValueError(f"{self.op.name}: out is read-only. Pass a copy.")
 
-    def run(self, key: np.ndarray, out: np.ndarray | None) -> np.ndarray:
-        direct = out is not None and out.flags.carray and not any(np.may_share_memory(out, x) for x in self.arrays)
-        values = out if direct and out is not None else aligned_empty(self.result.shape, self.result.dtype)
+    def run(self, out: np.ndarray | None = None, x: np.ndarray | None = None) -> np.ndarray:
+        """For the key that this thread has put in `key.words`."""
+        operands, given = self._operands, self.arrays.values()
+        if x is not None:
+            operands = operands.copy()
+            operands.insert(self._input_at or 0, x.reshape(self.written_as))
+        direct = out is not None and out.flags.carray and not any(np.may_share_memory(out, y) for y in (*given, x))
+        values = out if direct and out is not None else self._empty(self.result.shape, self._dtype)
         if values.size:
-            PROCESS.run(
-                self.kernel, self.sizes, key.reshape(self.key_shape), *self.arrays, values.reshape(self.written_as)
-            )
+            PROCESS.run(self.kernel, self._sizes, self.key.shared, *operands, values.reshape(self.written_as))
         if out is None or direct:
             return values
         out[...] = values
@@ -145,7 +172,7 @@ def _elementwise(
     described = [("key", "uint64", (*names[: len(rows)], 10)), *((n, arrays[n].dtype.name, forms[n]) for n in arrays)]
     kernel = _kernel(call.op.name, encode(options, ()), tuple(described), names[asked])
     key_shape = (*lengths[: len(rows)], 10)
-    return Launch(call.op, kernel, _sizes(lengths[asked]), key_shape, list(arrays.values()), result, lengths)
+    return Launch(call.op, kernel, _sizes(lengths[asked]), key_shape, arrays, result, lengths)
 
 
 def _along_axes(
@@ -158,5 +185,5 @@ def _along_axes(
     )
     kernel = _kernel(call.op.name, encode(options, ()), (("key", "uint64", (*batch, 10)), *forms), shape)
     return Launch(
-        call.op, kernel, _sizes(call.shape), key.shape, [*map(compact, arrays.values())], result, result.shape
+        call.op, kernel, _sizes(call.shape), key.shape, {n: compact(x) for n, x in arrays.items()}, result, result.shape
     )

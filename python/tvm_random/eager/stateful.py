@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import threading
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
@@ -18,7 +19,7 @@ class Stateful:
     _STATE_DTYPE: ClassVar[str] = "uint64"
 
     def __init__(self, state: Any) -> None:
-        self._state: Any = np.array(state, self._STATE_DTYPE)
+        self._state: Any = np.array(state, self._STATE_DTYPE, order="C")
         self._lock = threading.Lock()
 
     def _advance(self, step: Callable[[Any], tuple[Any, Result]]) -> Result:
@@ -29,7 +30,7 @@ class Stateful:
 
     def __getstate__(self) -> dict[str, Any]:
         saved = {name: value for name, value in vars(self).items() if name not in ("_state", "_lock")}
-        return {self._STATE_NAME: self._state, **saved}
+        return {self._STATE_NAME: copy.copy(self._state), **saved}
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
         vars(self).update(saved)

@@ -152,14 +152,20 @@ def offsets(coordinates: Sequence[Array], sizes: Sequence[Size]) -> Array:
     return total
 
 
+def _scatter(x: Array, index: Array, updates: Array, axis: int, reduction: str) -> Array:
+    if x.dtype == bool and reduction != "update":  # TVM has no arithmetic for them.
+        return _scatter(x.astype("int32"), index, updates.astype("int32"), axis, reduction) != 0
+    return stock("scatter_elements", x, index, updates, axis, reduction)
+
+
 def scattered_at(x: Array, coordinates: Sequence[Array], updates: Array, reduction: str) -> Array:
     places = offsets(coordinates, x.shape)
-    return stock("scatter_elements", x.ravel(), places.ravel(), updates.ravel(), 0, reduction).reshape(x.shape)
+    return _scatter(x.ravel(), places.ravel(), updates.ravel(), 0, reduction).reshape(x.shape)
 
 
 def scattered(x: Array, index: Array, updates: Array, axis: int, reduction: str) -> Array:
     """An elementwise scatter. TVM's takes the index to be as long as `x` on every axis but the first and `axis`."""
     if all(same(index.shape[n], x.shape[n]) for n in range(1, x.ndim) if n != axis):
-        return stock("scatter_elements", x, index, updates, axis, reduction)
+        return _scatter(x, index, updates, axis, reduction)
     coordinates = [index if n == axis else positions(size, x.ndim - n - 1) for n, size in enumerate(index.shape)]
     return scattered_at(x, coordinates, updates, reduction)

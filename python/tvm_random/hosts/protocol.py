@@ -201,5 +201,8 @@ class Host(Protocol):
     def runner(self, compiled: Any, target: Any) -> Callable[..., list[np.ndarray]]:
         """Calls `main` from one thread, with as few copies as it can. Its results share memory with nothing else."""
 
+    def shared(self, array: np.ndarray) -> Any:
+        """What a kernel for a CPU takes in its place, to save converting it at every call."""
+
     def kernel_runner(self, compiled: Any, target: Any) -> Callable[..., None]:
         """Calls a PrimFunc on contiguous arrays, from any thread. It writes to the last."""

@@ -58,6 +58,7 @@ def _sizes_of(tensors: Sequence[Graph]) -> set[Graph]:
 class _Fuser(relax.PyExprMutator):
     def __init__(self, mod: Any, target: Any) -> None:
         super().__init__(mod)
+        self._kernels: dict[Hashable, Any] = {}
         self._mod, self._target = mod, target
         self._formulas: dict[Hashable, tuple[Graph, Formula]] = {}
         self._products: dict[Hashable, tuple[Graph, Product]] = {}
@@ -169,7 +170,7 @@ class _Fuser(relax.PyExprMutator):
             super().visit_var_binding_(binding)
             return
         if binding.var not in self._fused:
-            kernel, results = Kernel(self._safe_sizes), [step.name for step in region.outputs]
+            kernel, results = Kernel(self._safe_sizes, self._kernels), [step.name for step in region.outputs]
             for step in region.steps:
                 found = self._products.get(step.name) or self._formulas.get(step.name)
                 kernel.add(step.name, *(found or (self._values[step.name], None)))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from typing import Any
 
 from tvm import relax, te, tirx
@@ -27,9 +27,13 @@ def _recast(builder: Any, value: Graph, wanted: Any) -> Graph:
 
 
 class Kernel:
-    """`add` each call after its operands, and then `emit`. `safe_sizes` are sure not to be negative."""
+    """`add` each call after its operands, and then `emit`. `safe_sizes` are sure not to be negative.
 
-    def __init__(self, safe_sizes: Collection[Expr] = ()) -> None:
+    `known` has the functions that earlier kernels added to the same builder, since a model repeats its layers.
+    """
+
+    def __init__(self, safe_sizes: Collection[Expr] = (), known: dict[Hashable, Any] | None = None) -> None:
+        self._known, self._recipe = {} if known is None else known, list[Hashable]()
         self._safe_sizes, self._op_name = safe_sizes, ""
         self._sizes: list[tuple[Extent, Expr]] = []  # Each symbolic dimension, and the function's variable for it.
         self._tensors: dict[Graph, Tensor] = {}
@@ -57,10 +61,16 @@ class Kernel:
         if formula is not None:
             fields = call.args if isinstance(formula, Product) else call.args[1].fields
             self._tensors[var] = formula.apply(list(map(self._tensor, fields)), self._shape(call))
+            self._record(call.op if isinstance(formula, Product) else call.args[0], fields)
             return
         use = as_call(call)
         operands = dict(zip(use.types, map(self._tensor, call.args[:-2]), strict=True))
         self._tensors[var], self._op_name = use.op.lower(use.options, operands, self._local(use.shape)), use.op.name
+        self._record((call.op, repr(use.options), tuple(use.types), repr(use.shape)), call.args[:-2])
+
+    def _record(self, operation: Hashable, operands: Sequence[Graph]) -> None:
+        places = {expr: n for n, expr in enumerate(self._tensors)}
+        self._recipe.append((operation, *(places[x] for x in operands)))
 
     def emit(self, builder: Any, results: Sequence[Graph], target: Any) -> list[Graph]:
         """The values of those variables, from one `call_tir`."""
@@ -75,10 +85,14 @@ class Kernel:
         # FoldConstant would bake in a draw from a constant key, but it leaves alone a call with a scalar argument.
         scalars |= {**raw, tirx.Var("unused", "int64"): extents.expr(0)}
         checks = [(var >= 0, f"{self._op_name}: {NEGATIVE_SIZE}") for var in raw]
-        function = topi_kernels.prim_func([*inputs, *scalars], outputs, target, checks=checks)
-        callee = builder.add_func(
-            function.with_attr("op_pattern", OPAQUE), f"tvm_random_{self._op_name}".replace(".", "_")
-        )
+        self._record("results", results)
+        types = [(extents.shape_of(x), str(x.dtype)) for x in self._tensors.values()]
+        recipe = object() if self._sizes else (*self._recipe, *types)
+        if recipe not in self._known:
+            function = topi_kernels.prim_func([*inputs, *scalars], outputs, target, checks=checks)
+            name = f"tvm_random_{self._op_name}".replace(".", "_")
+            self._known[recipe] = builder.add_func(function.with_attr("op_pattern", OPAQUE), name)
+        callee = self._known[recipe]
 
         def allocated(result: Graph, output: Tensor) -> Any:
             sizes = [clamped.get(own, size) for own, size in zip(output.shape, result.ty.shape.ty.values, strict=True)]

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import tvm
+import tvm_ffi
 from tvm import relax
 
 from ...core.arrays import NARROW_FLOATS, from_dlpack, to_dlpack
@@ -37,10 +39,14 @@ def _flat(result: Any) -> list[np.ndarray]:
     return [result.numpy()] if isinstance(result, tvm.runtime.Tensor) else [x for field in result for x in _flat(field)]
 
 
+def shared(array: np.ndarray) -> Any:
+    return tvm_ffi.from_dlpack(to_dlpack(array))
+
+
 def kernel_runner(compiled: Any, target: Any) -> Callable[..., None]:
     main = compiled["main"]
     if target.kind.name == "llvm":
-        return lambda *arrays: _sharing(main, arrays)
+        return functools.partial(_sharing, main)
     device = _device(target)
 
     def run(*arrays: np.ndarray) -> None:
@@ -50,11 +56,11 @@ def kernel_runner(compiled: Any, target: Any) -> Callable[..., None]:
     return run
 
 
-def _sharing(function: Callable[..., Any], arrays: tuple[np.ndarray, ...]) -> Any:
+def _sharing(function: Callable[..., Any], *arrays: Any) -> Any:
     try:
         return function(*arrays)
     except BufferError:  # One is read-only, or of a type that NumPy does not export.
-        return function(*map(to_dlpack, arrays))
+        return function(*(to_dlpack(x) if isinstance(x, np.ndarray) else x for x in arrays))
 
 
 def runner(compiled: Any, target: Any) -> Callable[..., list[np.ndarray]]:
@@ -66,7 +72,7 @@ def runner(compiled: Any, target: Any) -> Callable[..., list[np.ndarray]]:
     readers: list[tuple[int, Callable[[Any], np.ndarray]]] = []
 
     def run(*arrays: np.ndarray) -> list[np.ndarray]:
-        results = _sharing(main, arrays)
+        results = _sharing(main, *arrays)
         if not readers:
             readers.extend((n, np.from_dlpack if _is_plain(x) else from_dlpack) for n, x in enumerate(results))
         return [read(_field(results, n)) for n, read in readers]

@@ -22,7 +22,7 @@ from .exprs import (
 )
 from .ops import call, register
 from .patches import patch_tvm
-from .running import Runner, kernel_runner, runner
+from .running import Runner, kernel_runner, runner, shared
 from .trace import trace
 
 patch_tvm()

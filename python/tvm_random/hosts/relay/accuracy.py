@@ -26,7 +26,7 @@ from ...core.op import INTEGERS, Graph
 from .exprs import from_relay, to_numpy
 from .fusion import mark_products
 from .registry import PREFIX, make
-from .rewriting import Rule, each_function, nodes_of, op_name, rewritten
+from .rewriting import Rule, each_function, nodes_of, op_name, retyped, rewritten
 
 _MOMENTS = ("mean", "variance")
 _NORMS = tuple(f"nn.{name}" for name in ("layer_norm", "group_norm", "instance_norm", "l2_normalize"))
@@ -224,9 +224,7 @@ def rewrite_for_accuracy(mod: Any, target: Any, *, tuned: bool) -> Any:
     on_gpu, has_float64 = "gpu" in target.keys, accuracy.has_float64(target)
     adding = ("sum", *_MOMENTS, *_NORMS, *_SOFTMAXES, *_MATRIX_PRODUCTS, *_CONVOLUTIONS, *_OTHER_SUMS)
     if target.kind.name == "llvm" and not tuned:
-        marked = each_function(mod, mark_products)
-        is_same = all(marked[name].same_as(function) for name, function in mod.functions_items())
-        mod = mod if is_same else relay.transform.InferType()(marked)
+        mod = retyped(mod, mark_products)
     mod = _applied(mod, {name: _unfolded for name in tvm.ir.Op.list_op_names() if not name.startswith(PREFIX)})
     mod = mod if on_gpu else _applied(mod, {"nn.dense": _dense_of_run_time_size})
     mod = _applied(mod, dict.fromkeys(adding, partial(_widened, on_gpu)))

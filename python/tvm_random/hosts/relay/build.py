@@ -15,7 +15,7 @@ from .accuracy import following_ieee, rewrite_for_accuracy
 from .chains import cut_dynamic_broadcasts, cut_long_chains
 from .fusion import fuse_regions
 from .loops import expanded
-from .rewriting import each_function, is_finished, without_empty_constants
+from .rewriting import each_function, is_finished, retyped, without_empty_constants
 
 
 def module(parameters: Sequence[Graph], results: Any) -> Any:
@@ -55,7 +55,7 @@ def compile(code: Any, target: Any, database: Any = None, *, for_arrays: bool = 
     if database is not None:
         raise ValueError("compile: database is for Relax. On Relay, compile inside autotvm.apply_history_best.")
     mod = rewrite_for_accuracy(relay.transform.InferType()(expanded(code, target)), target, tuned=is_tuning())
-    mod = relay.transform.InferType()(each_function(mod, without_empty_constants))
+    mod = retyped(mod, without_empty_constants)
     build = relay.vm.compile if _needs_vm(mod) else relay.build
     if build is relay.vm.compile:
         mod = relay.transform.InferType()(each_function(mod, cut_dynamic_broadcasts))

@@ -63,3 +63,10 @@ def without_empty_constants(function: Any) -> Any:
 def each_function(mod: Any, change: Callable[[Any], Any]) -> Any:
     functions = {name: change(f) if isinstance(f, relay.Function) else f for name, f in mod.functions_items()}
     return tvm.IRModule(functions, mod.type_definitions, mod.attrs)
+
+
+def retyped(mod: Any, change: Callable[[Any], Any]) -> Any:
+    """Takes and gives a module whose types have been inferred."""
+    changed = each_function(mod, change)
+    is_same = all(changed[name].same_as(function) for name, function in mod.functions_items())
+    return mod if is_same else relay.transform.InferType()(changed)

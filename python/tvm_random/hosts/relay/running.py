@@ -57,7 +57,7 @@ def _flat(result: Any) -> list[np.ndarray]:
 def kernel_runner(compiled: Any, target: Any) -> Callable[..., None]:
     kernel, device = _runnable(compiled, target)["kernel"], tvm.device(target.get_target_device_type(), 0)
     if target.kind.name == "llvm":
-        return lambda *arrays: kernel(*map(_view, arrays))
+        return lambda *arrays: kernel(*[shared(x) if isinstance(x, np.ndarray) else x for x in arrays])
 
     def run(*arrays: np.ndarray) -> None:
         kernel(*(tensors := [to_device(array, device) for array in arrays]))
@@ -66,12 +66,12 @@ def kernel_runner(compiled: Any, target: Any) -> Callable[..., None]:
     return run
 
 
-def _view(array: np.ndarray) -> Any:
-    """An NDArray of the same memory, at any address. It must not outlive the array."""
+def shared(array: np.ndarray) -> Any:
+    """An NDArray of the same memory, at any address."""
     tensor, shape = tvm.runtime.ndarray.numpyasarray(array.view(f"u{array.itemsize}"))
     tensor.dtype = tvm.DataType(own_dtype(array.dtype.name))
     view = tvm.runtime.ndarray._make_array(ctypes.pointer(tensor), True, False)
-    view.parts = tensor, shape
+    view.parts = tensor, shape, array
     return view
 
 
