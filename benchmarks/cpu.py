@@ -4,7 +4,13 @@ import os
 
 CORES = os.sched_getaffinity(0)
 if __name__ == "__main__":  # Before any library sizes its thread pool.
-    os.environ |= {"TOPHUB_LOCATION": "NONE", "TVM_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "JAX_PLATFORMS": "cpu"}
+    os.environ |= {
+        "TOPHUB_LOCATION": "NONE",
+        "TVM_NUM_THREADS": "1",
+        "MKL_NUM_THREADS": "1",
+        "OPENBLAS_NUM_THREADS": "1",
+        "JAX_PLATFORMS": "cpu",
+    }
     os.sched_setaffinity(0, {max(CORES)})
 
 import argparse

@@ -7,11 +7,12 @@ import numpy as np
 
 import llm_rows
 import mkl_rows
+import numpy_rows
 import peers
 import tvm_random as tr
 from ours import KEY, compiled, op, prepared
 from peers import jitted, libraries, limit
-from timing import Row, best_times
+from timing import Row, best_times, repeated
 from topi_kernels._tvm import HAS_RELAY
 from tvm_random import compat
 from tvm_random.hosts import host
@@ -26,14 +27,6 @@ X[:] = np.random.default_rng(0).normal(size=N)
 def draw(function, *args, **options):
     target = options.pop("target", None)
     return compiled(lambda key: function(key, *args, **options)[1], target=target)
-
-
-def repeated(job, times=1000):
-    def run():
-        for _ in range(times):
-            job()
-
-    return run
 
 
 def builtin(name, count=N, target=None):
@@ -479,6 +472,8 @@ SECTIONS = {
     "regions": regions,
     "compat": compat_streams,
     "distributions": distributions,
+    "laws": numpy_rows.further_laws,
+    "numpy": numpy_rows.drop_in,
     "mkl": mkl_rows.rows,
     "llm": llm_rows.rows,
     "models": models,

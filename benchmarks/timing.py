@@ -37,6 +37,14 @@ REFERENCES = (
 )
 
 
+def repeated(job, times=1000):
+    def run():
+        for _ in range(times):
+            job()
+
+    return run
+
+
 def best_times(jobs, seconds):
     """The least time of each job. They take turns, so that a slow spell of the machine falls on all alike."""
     best = dict.fromkeys(jobs, math.inf)

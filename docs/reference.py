@@ -31,7 +31,11 @@ def row(name, draw):
 
 
 def table(match):
-    rows = [row(name, draw) for name, draw in sorted(DRAWS.items()) if draw.op.kind == match[1]]
+    rows = [
+        row(name, draw)
+        for name, draw in sorted(DRAWS.items())
+        if ("routine" if draw.composed else draw.op.kind) == match[1]
+    ]
     return f"<!-- {match[1]} -->\n| function | what it does |\n|---|---|\n{''.join(rows)}"
 
 

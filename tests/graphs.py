@@ -26,7 +26,7 @@ relax_only = pytest.mark.skipif(HAS_RELAY, reason="needs Relax")
 
 KEY = tr.key_data(0xDEADBEEF_FFFFFFFF_80000000_00000001_FEDCBA98_76543210)
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
-ENGINES = ["threefry", "philox", "ars"]
+ENGINES = ["threefry", "philox", "ars", "ars5"]
 
 var = host.variable
 

@@ -101,13 +101,14 @@ def _word(key, tile, w, lane, engine):
     return np.where(w % 2, y[2] | y[3] << 32, y[0] | y[1] << 32)
 
 
-def _ars_word(key, i):
-    s = block(key, 3, 3)[:, 0]
-    return np.where(i % 2, *ars(s[:2], [i // 2, s[2]])[::-1])
+def _ars_word(key, i, engine):
+    number, rounds = {"ars": (3, 7), "ars5": (5, 5)}[engine]
+    s = block(key, 3, number)[:, 0]
+    return np.where(i % 2, *ars(s[:2], [i // 2, s[2]], rounds)[::-1])
 
 
-def _ars_half(key, i):
-    return _ars_word(key, i // 2) >> i % 2 * 32 & LOW
+def _ars_half(key, i, engine):
+    return _ars_word(key, i // 2, engine) >> i % 2 * 32 & LOW
 
 
 def _places(shape, offset):
@@ -116,14 +117,19 @@ def _places(shape, offset):
 
 def words64(key, shape, engine="threefry", offset=0):
     i = _places(shape, offset)
-    return (_ars_word(key, i) if engine == "ars" else _word(key, i // 128, i // 32 % 4, i % 32, engine)).reshape(shape)
+    return (
+        _ars_word(key, i, engine) if engine.startswith("ars") else _word(key, i // 128, i // 32 % 4, i % 32, engine)
+    ).reshape(shape)
 
 
 def _pairs(key, shape, engine, offset):
     """The low and high halves of the word that each 32-bit word is part of, and which half it is."""
     i = _places(shape, offset)
-    if engine == "ars":  # The two words of a normal pair.
-        return [x.reshape(shape) for x in (_ars_half(key, i & ~np.uint64(128)), _ars_half(key, i | 128), i // 128 % 2)]
+    if engine.startswith("ars"):  # The two words of a normal pair.
+        return [
+            x.reshape(shape)
+            for x in (_ars_half(key, i & ~np.uint64(128), engine), _ars_half(key, i | 128, engine), i // 128 % 2)
+        ]
     word = _word(key, i // 256, i // 64 % 4, i % 32, engine)
     return (word & LOW).reshape(shape), (word >> 32).reshape(shape), (i // 32 % 2).reshape(shape)
 
@@ -165,9 +171,10 @@ def normal(key, shape, dtype="float32", engine="threefry", offset=0):
         i = _places(shape, offset)
         w, half = i // 64 % 2 * 2, (i // 32 % 2).reshape(shape)
         size, turn = (_word(key, i // 128, w + n, i % 32, engine).reshape(shape) for n in (0, 1))
-        if engine == "ars":
+        if engine.startswith("ars"):
             size, turn, half = (
-                x.reshape(shape) for x in (_ars_word(key, i & ~np.uint64(64)), _ars_word(key, i | 64), i // 64 % 2)
+                x.reshape(shape)
+                for x in (_ars_word(key, i & ~np.uint64(64), engine), _ars_word(key, i | 64, engine), i // 64 % 2)
             )
         u, angle = size.astype("float64") * 2.0**-64 + 2.0**-65, turn * 2.0**-64
     else:
@@ -176,3 +183,18 @@ def normal(key, shape, dtype="float32", engine="threefry", offset=0):
     return np.sqrt(-2 * np.log(u.astype("float64"))) * np.where(
         half, np.sin(math.tau * angle), np.cos(math.tau * angle)
     )
+
+
+def ars5_gamma(key, count, alpha, bits):
+    """Marsaglia and Tsang's sampler, for an alpha of 1 or more, on the substreams of "ars5"."""
+    s, d, result = block(key, 3, 6)[:, 0], alpha - 1 / 3, np.full(count, np.nan)
+    for attempt in range(8):
+        blocks = [
+            ars(s[:2], [np.arange(count), s[2] + np.uint64(attempt * bits // 32 + n)], 5) for n in range(bits // 32)
+        ]
+        size, turn, *tests = (np.concatenate(blocks).T.copy().view(f"uint{bits}").T + 0.5) / 2.0**bits
+        for wave, u in zip((np.cos, np.sin), tests, strict=True):
+            z = np.sqrt(-2 * np.log(size)) * wave(math.tau * turn)
+            v = np.maximum(1 + z / np.sqrt(9 * d), 1e-99) ** 3
+            result = np.where(np.isnan(result) & (np.log(u) < z * z / 2 + d - d * v + d * np.log(v)), d * v, result)
+    return result

@@ -125,7 +125,7 @@ def decay(x: Value) -> Value:
 
 
 def expm1(x: Value) -> Value:
-    """exp(x) - 1 for x <= 0."""
+    """exp(x) - 1 for x up to 80."""
     k, m = _reduced_exp(maximum(x, -80))
     scale = _power_of_two(k, x.dtype)
     return m * scale + (scale - 1)

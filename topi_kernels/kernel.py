@@ -1,4 +1,4 @@
-"""The three kinds of kernel. Each says what to compute; `fusion` decides how."""
+"""The kinds of kernel. Each says what to compute; `fusion` decides how."""
 
 from __future__ import annotations
 
@@ -96,6 +96,13 @@ class Draw(Kernel):
     offset: int = 0
     is_rounded: bool = False  # The function's result is a value of the dtype already.
     loops: bool = False  # The function holds a loop, so the schedule must not copy it for each value of a block.
+    # Its parameters are not broadcast. The function gets each as a Memory, or its key's row if it has several axes.
+    reads_tables: bool = False
+
+
+@dataclass(frozen=True)
+class Function(Kernel):
+    """Elementwise and fusible, with no key: `function(**parameters)`."""
 
 
 @dataclass(frozen=True)

@@ -9,17 +9,22 @@ from .control import call, loop, scan, value_and_grad, while_loop
 from .core.reuse import KeyReuse, KeyReuseWarning
 from .eager.jit import jit
 from .generator import Generator
+from .numpy_generator import default_rng
 from .ops import DRAWS as _DRAWS
 from .ops.continuous import *
 from .ops.counts import *
+from .ops.gammas import *
 from .ops.keys import fold_in, key_data, key_input, split_many, threefry_key, threefry_split
 from .ops.masks import *
 from .ops.normal import *
 from .ops.orders import *
 from .ops.rounding import *
 from .ops.sampling import *
+from .ops.sobol import *
+from .ops.sobol import normal_quantile
 from .ops.tokens import *
 from .ops.uniform import *
+from .ops.vectors import *
 from .rng import Rng
 
 __all__ = [
@@ -33,6 +38,7 @@ __all__ = [
     "check_keys",
     "compat",
     "compile",
+    "default_rng",
     "fold_in",
     "frontend",
     "init",
@@ -41,6 +47,7 @@ __all__ = [
     "key_input",
     "llm",
     "loop",
+    "normal_quantile",
     "scan",
     "split_many",
     "threefry_key",

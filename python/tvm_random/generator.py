@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from .core.arrays import as_numpy
-from .core.op import Call, Op
-from .eager.launch import Launch, prepare
+from .core.op import Call, Op, Type
+from .eager.launch import Launch, check_out, prepare
 from .eager.stateful import Stateful
 from .methods import GeneratorMethods
 from .ops.keys import SPLIT_MANY, key_data
@@ -20,19 +20,39 @@ from .typing import Engine, Seed
 
 _DRAWS_SO_FAR = 7  # The word of a key that counts them.
 _PLAIN = {int, float, str, bool, type, type(None)}
+_COMPOSED = {draw.function for draw in DRAWS.values() if draw.composed}
 _TAKE_AN_INPUT = {draw.function for draw in DRAWS.values() if getattr(draw.op, "shape_from", None)}
 
 
 class _Preparer(Eager):
     def __init__(self, batch: tuple[int, ...]) -> None:
-        self._key = np.zeros((*batch, 10), "uint64")
+        self.batch = batch
 
     def draw(self, op: Op, *shape: Any, **arguments: Any) -> Launch:
-        return prepare(op, self._key, *shape, **arguments)
+        return prepare(op, np.zeros((*self.batch, 10), "uint64"), *shape, **arguments)
+
+
+class _Drawer(Eager):
+    """For a draw that is composed of several. They all get the key that the first takes from the generator."""
+
+    def __init__(self, generator: Generator) -> None:
+        self._generator, self.batch, self._words = generator, generator.key.shape[:-1], np.empty(0)
+
+    def draw(self, op: Op, *shape: Any, **arguments: Any) -> np.ndarray:
+        launch = _Preparer(self.batch).draw(op, *shape, **arguments)
+        if not self._words.size:
+            self._words = self._generator._take_key(launch).key.words
+        launch.key.words[:] = self._words
+        return launch.run()
+
+
+def _on_arrays(function: Callable[..., Any], key: Eager, /, *args: Any, **kwargs: Any) -> Any:
+    arrays = (as_numpy(function.__name__, f"argument {n}", x) for n, x in enumerate(args))
+    return function(key, *arrays, **{name: as_numpy(function.__name__, name, x) for name, x in kwargs.items()})
 
 
 def _prepared(function: Callable[..., Any], batch: tuple[int, ...], /, *args: Any, **kwargs: Any) -> Launch:
-    return function(_Preparer(batch), *args, **kwargs)
+    return _on_arrays(function, _Preparer(batch), *args, **kwargs)
 
 
 @functools.lru_cache(256, typed=True)
@@ -47,6 +67,12 @@ def _remembered(
 
 def _is_compact(x: np.ndarray) -> bool:
     return x.flags.c_contiguous and x.flags.aligned and x.dtype.isnative and x.size > 0
+
+
+def launch_of(function: Callable[..., Any], batch: tuple[int, ...], args: Any, kwargs: dict[str, Any]) -> Launch:
+    if _are_plain(*args, *kwargs.values()):
+        return _remembered(function, batch, None, *args, **kwargs)
+    return _prepared(function, batch, *args, **kwargs)
 
 
 def _are_plain(*values: Any) -> bool:
@@ -102,36 +128,29 @@ class Generator(Stateful, GeneratorMethods):
         self, function: Callable[..., Any], /, *args: Any, out: np.ndarray | None = None, **kwargs: Any
     ) -> np.ndarray:
         kwargs["engine"] = kwargs.get("engine") or self.engine
-        first, x = args[0] if args else None, None
-        if (
-            function in _TAKE_AN_INPUT
-            and type(first) is np.ndarray
-            and _is_compact(first)
-            and _are_plain(*args[1:], *kwargs.values())
-        ):
-            launch, x = (
-                _remembered(function, self._state.shape[:-1], (first.shape, first.dtype), *args[1:], **kwargs),
-                first,
-            )
-        elif _are_plain(*args, *kwargs.values()):
-            launch = _remembered(function, self._state.shape[:-1], None, *args, **kwargs)
+        batch, x = self._state.shape[:-1], args[0] if function in _TAKE_AN_INPUT and args else None
+        if type(x) is np.ndarray and _is_compact(x) and _are_plain(*args[1:], *kwargs.values()):
+            launch = _remembered(function, batch, (x.shape, x.dtype), *args[1:], **kwargs)
+        elif function in _COMPOSED:
+            values = _on_arrays(function, _Drawer(self), *args, **kwargs)
+            if out is not None:
+                check_out(function.__name__, out, Type(values.shape, values.dtype.name))
+                out[...] = values
+            return np.asarray(values, order="C") if out is None else out
         else:
-            op = function.__name__
-            args = tuple(as_numpy(op, f"argument {n}", x) for n, x in enumerate(args))
-            kwargs = {name: as_numpy(op, name, x) for name, x in kwargs.items()}
-            launch = _prepared(function, self._state.shape[:-1], *args, **kwargs)
+            launch, x = launch_of(function, batch, args, kwargs), None
         if out is not None:
-            launch.fits(out)
-        return self._launched(launch, out, x)
+            check_out(launch.op.name, out, launch.result)
+        return self._take_key(launch).run(out, x)
 
-    def _launched(self, launch: Launch, out: np.ndarray | None = None, x: np.ndarray | None = None) -> np.ndarray:
+    def _take_key(self, launch: Launch) -> Launch:
         with self._lock:
             launch.key.words[:] = words = self._state.ravel()
             if len(words) == 10:  # A tenth of the time that NumPy would take.
                 words[_DRAWS_SO_FAR] = (words.item(_DRAWS_SO_FAR) + 1) % 2**64
             else:
                 words[_DRAWS_SO_FAR::10] += 1
-        return launch.run(out, x)
+        return launch
 
     def spawn(self, n: int) -> list[Generator]:
         """Makes generators for workers. They are independent of this one, of each other and of later ones.
@@ -152,7 +171,7 @@ class Generator(Stateful, GeneratorMethods):
         >>> np.array_equal(first.bits(4), second.bits(4))
         False
         """
-        keys, children = self._launched(prepare(SPLIT_MANY, self._state, [n])), []
+        keys, children = self._take_key(prepare(SPLIT_MANY, self._state, [n])).run(), []
         for key in np.moveaxis(keys, -2, 0):
             children.append(child := Generator(0, self.engine))
             child.key = key

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tvm_random.cli import main
+from tvm_random.ops import DRAWS
 from vectors import FILES, cases_of, failures, one_of_each_kind
 
 
@@ -12,6 +13,10 @@ def written(folder, cases):
     path = folder / "cases.json"
     path.write_text(json.dumps({"source": "a test", "cases": cases}))
     return path
+
+
+def test_every_draw_has_a_vector():
+    assert {case["op"] for name in ("native", "distributions") for case in cases_of(name)} >= set(DRAWS)
 
 
 def test_all_streams_are_shipped():
@@ -22,7 +27,9 @@ def test_all_streams_are_shipped():
         "jax",
         "xla2018",
         "tensorflow",
+        "torch_cpu",
         "torch_cuda",
+        "programs",
         "cinn",
         "relay",
     }
@@ -76,7 +83,7 @@ def test_verify_names_each_case_that_fails(tmp_path, capsys):
         "element 1 is": changed(draw, values=[x + 1e-4 * n for n, x in enumerate(draw["expect"]["values"])])
         | {"atol": 1e-5},
         "must be refused": key | {"expect": "error"},
-        "no stream has this op": key | {"op": "cauchy", "expect": "error"},
+        "no stream has this op": key | {"op": "zipf", "expect": "error"},
         "'data'": key | {"args": {"key": key["args"]["key"]}, "expect": "error"},
         "key must be": key | {"args": key["args"] | {"key": [1, 2, 3]}},
         'malformed: "args"': {"op": "bits"},

@@ -1,4 +1,4 @@
-"""The engine "ars" gives the same values on every set of instructions."""
+"""The engines "ars" and "ars5" give the same values on every set of instructions."""
 
 import numpy as np
 import pytest
@@ -22,7 +22,28 @@ def runs_here(path):
     return path == "none" or tvm.target.codegen.target_has_features(["vaes", path] if path == "avx512f" else path, HERE)
 
 
-@pytest.mark.parametrize("path", [path for path in PATHS if runs_here(path)])
+on_each_path = pytest.mark.parametrize(
+    "path",
+    [pytest.param(path, marks=pytest.mark.skipif(not runs_here(path), reason="this CPU lacks it")) for path in PATHS],
+)
+
+
+@on_each_path
+@pytest.mark.slow_on_relay
+def test_each_path_gives_the_substreams_of_ars5(path):
+    forms = [(700, 32), (2, 32), (70, 64), (1, 64)]
+
+    def draws(*keys):
+        return [
+            tr.gamma(key, n, f"float{bits}", alpha=1.1, engine="ars5")[1]
+            for key, (n, bits) in zip(keys, forms, strict=True)
+        ]
+
+    for got, (count, bits) in zip(run(draws, *[KEY] * 4, target=PATHS[path]), forms, strict=True):
+        np.testing.assert_allclose(got, oracle.ars5_gamma(KEY, count, 1.1, bits), 2e-5, 2e-5)
+
+
+@on_each_path
 @pytest.mark.slow_on_relay
 def test_each_path_gives_the_known_answers_and_the_stream(path):
     known = [case for case in cases_of("random123") if case["op"] == "ars4x32"]

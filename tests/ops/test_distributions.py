@@ -56,7 +56,40 @@ LAWS = {
         ],
     ),
 }
-COUNTS = ("poisson", "binomial")
+# These are rounded to 16 bits by the same code as the others.
+LAWS_IN_WIDE_TYPES = {
+    "cauchy": (stats.cauchy, [({"loc": 1, "scale": 2}, {"scale": 2.07})]),
+    "logistic": (stats.logistic, [({"loc": 1, "scale": 2}, {"scale": 2.05})]),
+    "rayleigh": (stats.rayleigh, [({"scale": 3}, {"scale": 3.04})]),
+    "pareto": (lambda a: stats.lomax(a), [({"a": a}, {"a": a * 1.03}) for a in (0.3, 3, 1e9)]),
+    "weibull": (lambda a: stats.weibull_min(a), [({"a": a}, {"a": a * 1.02}) for a in (0.2, 2, 300)]),
+    "triangular": (
+        lambda left, mode, right: stats.triang((mode - left) / (right - left), left, right - left),
+        [({"left": -1, "mode": mode, "right": 3}, {"left": -0.95, "mode": max(mode, -0.95)}) for mode in (-1, 3, 0)],
+    ),
+    "wald": (
+        lambda mean, scale: stats.invgauss(mean / scale, 0, scale),
+        [({"mean": 2, "scale": scale}, {"scale": scale * 1.04}) for scale in (1e-5, 3, 1e5)],
+    ),
+    "vonmises": (
+        lambda mu, kappa: stats.vonmises(kappa, mu),
+        [({"mu": 0, "kappa": k}, {"kappa": k * 1.04 + 0.03}) for k in (1e-9, 0.4, 0.41, 5, 1e9)],
+    ),
+    "loggamma": (lambda alpha: stats.loggamma(alpha), [({"alpha": a}, {"alpha": a * 1.03}) for a in (1e-4, 0.5, 9)]),
+    "chisquare": (stats.chi2, [({"df": df}, {"df": df * 1.03}) for df in (0.5, 7)]),
+    "student_t": (stats.t, [({"df": df}, {"df": other}) for df, other in ((0.5, 0.52), (1e9, 30), (4, 4.6))]),
+    "f": (
+        lambda dfnum, dfden: stats.f(dfnum, dfden),
+        [({"dfnum": 1, "dfden": 0.7}, {"dfnum": 1.04}), ({"dfnum": 5, "dfden": 9}, {"dfnum": 5.3})],
+    ),
+    "geometric": (stats.geom, [({"p": p}, {"p": p * 0.97}) for p in (1e-7, 0.99, 0.3)]),
+    "negative_binomial": (
+        stats.nbinom,
+        [({"n": n, "p": p}, {"n": n * 1.03}) for n, p in ((0.3, 1e-4), (1e4, 0.999), (5, 0.4))],
+    ),
+}
+LAWS |= LAWS_IN_WIDE_TYPES
+COUNTS = ("poisson", "binomial", "geometric", "negative_binomial")
 
 
 @functools.cache
@@ -76,7 +109,8 @@ def check(name, dtype, target):
 
 
 @pytest.mark.parametrize(
-    ("name", "dtype"), [(n, t) for n in LAWS for t in (("int32", "int64") if n in COUNTS else FLOATS)]
+    ("name", "dtype"),
+    [(n, t) for n in LAWS for t in (("int32", "int64") if n in COUNTS else FLOATS[2 * (n in LAWS_IN_WIDE_TYPES) :])],
 )
 @pytest.mark.mathematics
 def test_fit(name, dtype):
@@ -234,6 +268,54 @@ def test_randint_with_run_time_ranges(target):
     low, high = np.array([-128, 5, 5, -129, 127]), np.array([-127, 5, 4, 0, 128])
     got = run(lambda key, low, high: tr.randint(key, 5, "int8", low=low, high=high)[1], KEY, low, high, target=target)
     same(got, low.astype("int8"))
+
+
+@pytest.mark.numerical
+@pytest.mark.parametrize(("name", "law"), [("gamma", {"alpha": 0.8}), ("poisson", {"rate": 12.5})])
+def test_a_shared_parameter_gives_the_values_of_a_repeated_one(name, law):
+    """The first lets rejected elements wait for one another in tiles. This shard starts and ends inside one."""
+    draw = tr.jit(lambda key, **law: getattr(tr, name)(key, 1111, offset=2**33 - 301, **law)[1])
+    shared, repeated = (
+        draw(tr.key_data([1, 2]), **{n: np.full(shape, x) for n, x in law.items()}) for shape in ((), 1111)
+    )
+    same(shared, repeated)
+
+
+def test_signs_and_wrapped_angles():
+    signs, angles = run(
+        lambda a, b: (tr.rademacher(a, 999, "int8")[1], tr.vonmises(b, 9999, mu=9, kappa=2)[1]), KEY, KEY
+    )
+    same(signs, np.where(oracle.words32(KEY, (999,)) < 2**31, 1, -1).astype("int8"))
+    assert abs(angles).max() <= np.float32(np.pi) and abs(stats.circmean(angles) - (9 - 2 * np.pi)) < 0.03
+
+
+@pytest.mark.slow
+@pytest.mark.mathematics
+@pytest.mark.parametrize("name", [n for n in LAWS_IN_WIDE_TYPES if n not in (*COUNTS, "vonmises", "student_t", "f")])
+def test_a_gradient_keeps_the_quantile(name):
+    law, right = LAWS[name][0], LAWS[name][1][-1 if name == "triangular" else 1 % len(LAWS[name][1])][0]
+    given = {n: np.full(9, value, "float64") for n, value in right.items()}
+
+    def total(key, given):
+        return getattr(tr, name)(key, 9, "float64", **given)[1].sum()
+
+    slopes, x = run(tr.value_and_grad(total, 1), KEY, given)[1], values(getattr(tr, name), 9, "float64", **right)
+    for n, value in right.items():
+        change = (law(**right | {n: value + 1e-6}).cdf(x) - law(**right | {n: value - 1e-6}).cdf(x)) / 2e-6
+        np.testing.assert_allclose(slopes[n], -change / law(**right).pdf(x), 1e-4, 1e-7)
+
+
+@pytest.mark.slow
+@pytest.mark.mathematics
+def test_gradients_by_degrees_of_freedom_are_unbiased():
+    """The variance of t, and the mean of F, are both df / (df - 2)."""
+
+    def moments(key, df):
+        rng = tr.Rng(key)
+        return (rng.student_t(N, df=df[0]) ** 2).mean() + rng.f(N, dfnum=df[1], dfden=df[2]).mean()
+
+    slopes = run(tr.value_and_grad(moments, 1), KEY, np.float32([12, 5, 10]))[1]
+    np.testing.assert_allclose(slopes, [-2 / 100, 0, -2 / 64], atol=6e-4)
 
 
 def test_the_engines_differ_for_rejection_samplers():

@@ -40,6 +40,19 @@ def agree(got, want):
             same(ours, expected)
 
 
+IN_FLOAT64 = (
+    "poisson",
+    "binomial",
+    "geometric",
+    "negative_binomial",
+    "multinomial_counts",
+    "dirichlet",
+    "derivative",
+    "uniform_double",
+    "discrete",
+)
+
+
 def sampled(name, request):
     return cases_of(name) if request.config.getoption("--in-depth") else one_of_each_kind(name)
 
@@ -48,13 +61,7 @@ def sampled(name, request):
 def test_webgpu_vectors(webgpu, name, request):
     for case, fault in failures(sampled(name, request), webgpu):
         assert "webgpu lacks float64" in fault
-        assert "float64" in str(case) or case["op"] in (
-            "poisson",
-            "binomial",
-            "dirichlet",
-            "uniform_double",
-            "discrete",
-        )
+        assert "float64" in str(case) or case["op"] in IN_FLOAT64
 
 
 def test_webgpu_shaders_pass_chromes_compiler(webgpu):

@@ -11,7 +11,7 @@ from ..elementary import log, polar, quick_sqrt
 from ..extents import Extent
 from ..kernel import Blocks, Element
 from ..lang import Operand, Value, replaceable, select
-from ..lang.floats import is_finite
+from ..lang.floats import absolute, is_finite
 from ..streams.engines import Words
 
 
@@ -25,6 +25,10 @@ def unit(word: Value) -> Value:
 def open_unit(word: Value) -> Value:
     """In (0, 1], and as fine near 0 as the word allows."""
     return word.to(f"float{word.bits}") * 2.0**-word.bits + 2.0 ** -(word.bits + 1)
+
+
+def unit_exponential(word: Value) -> Value:
+    return absolute(log(open_unit(word)))
 
 
 def box_muller(size: Value, turn: Value) -> tuple[Value, Value]:
@@ -45,6 +49,10 @@ class Normals(Words):
 
 def is_constant(operand: Operand, number: float) -> bool:
     return not isinstance(operand, Value) and operand == number
+
+
+def is_positive(x: Value) -> Value:
+    return (x > 0) & (x < math.inf)
 
 
 def valid_if(condition: Value, x: Value) -> Value:

@@ -1,12 +1,15 @@
-"""Real-valued distributions that take one word, or one normal value, for each element."""
+"""Real-valued distributions, but for the gamma family and the truncated normal."""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
+
 import numpy as np
 
-from ..elementary import exp, log, log1p
+from ..elementary import exp, expm1, log, log1p, quarter_sine, sqrt
 from ..kernel import Element
-from ..lang import Operand, Value, const, maximum, minimum, select
+from ..lang import Operand, Value, const, lazy_select, maximum, minimum, select
 from ..lang.floats import (
     FRACTION_BITS,
     LARGEST,
@@ -18,11 +21,13 @@ from ..lang.floats import (
     is_nan,
     next_below,
     round_down,
+    round_even,
     round_nearest,
     round_up,
     truncate,
 )
-from .basics import checked, is_constant, open_unit, scaled, unit, valid_if
+from .basics import box_muller, checked, is_constant, is_positive, open_unit, scaled, unit, unit_exponential, valid_if
+from .rejection import Candidate, first_accepted, fresh_words
 
 
 def _at_least(bound: Operand, dtype: str) -> Value:
@@ -58,14 +63,10 @@ def lognormal(element: Element, mean: Operand, scale: Operand) -> Value:
     return select(is_nan(x), x, exp(x))
 
 
-def _unit_exponential(word: Value) -> Value:
-    return absolute(log(open_unit(word)))
-
-
 def exponential(element: Element, rate: Operand) -> Value:
     """-ln(u) / rate, with u in (0, 1] so that the result is finite."""
     rate = checked(element, rate, lambda r: (r > 0) & is_finite(r) & is_finite(1 / r))
-    return _unit_exponential(element.raw) * (1 / rate)
+    return unit_exponential(element.raw) * (1 / rate)
 
 
 def gumbel(element: Element, loc: Operand, scale: Operand) -> Value:
@@ -76,5 +77,75 @@ def gumbel(element: Element, loc: Operand, scale: Operand) -> Value:
 
 
 def laplace(element: Element, loc: Operand, scale: Operand) -> Value:
-    word = element.raw
-    return scaled(element, flip_sign(_unit_exponential(word | 1), word << word.bits - 1), scale, loc)
+    return scaled(element, _either_sign(element.raw, lambda v: absolute(log(v))), scale, loc)
+
+
+def _either_sign(word: Value, size: Callable[[Value], Value]) -> Value:
+    """The lowest bit gives the sign. `size` takes the rest as a v in (0, 1], and has its tail at 0."""
+    return flip_sign(size(open_unit(word | 1)), word << word.bits - 1)
+
+
+def cauchy(element: Element, loc: Operand, scale: Operand) -> Value:
+    return scaled(element, _either_sign(element.raw, lambda v: quarter_sine(1 - v) / quarter_sine(v)), scale, loc)
+
+
+def logistic(element: Element, loc: Operand, scale: Operand) -> Value:
+    return scaled(element, _either_sign(element.raw, lambda v: log((2 - v) / v)), scale, loc)
+
+
+def rayleigh(element: Element, scale: Operand) -> Value:
+    return scaled(element, sqrt(unit_exponential(element.raw) * 2), scale)
+
+
+def pareto(element: Element, a: Operand) -> Value:
+    """exp(E / a) - 1, for a unit exponential E."""
+    power = unit_exponential(element.raw) / checked(element, a, is_positive)
+    return lazy_select([expm1(minimum(power, 80))], ~(power < 80), lambda: [valid_if(power > 0, exp(power))])[0]
+
+
+def log_exponential(word: Value) -> Value:
+    """ln E, where E is kept above 0."""
+    return log(maximum(unit_exponential(word), 2.0 ** -(FRACTION_BITS[f"float{word.bits}"] + 2)))
+
+
+def weibull(element: Element, a: Operand) -> Value:
+    a = element.real(a)
+    return valid_if(is_positive(a), exp(log_exponential(element.raw) * (1 / a)))
+
+
+def triangular(element: Element, left: Operand, mode: Operand, right: Operand) -> Value:
+    """Each side is measured from its own end."""
+    first, peak, last = map(element.real, (left, mode, right))
+    width, u = last - first, unit(element.raw)
+    rising, falling = (peak - first) / width, (last - peak) / width
+    distance = sqrt(select(u < rising, u * rising, (1 - u) * falling)) * width
+    x = minimum(maximum(select(u < rising, first + distance, last - distance), first), last)
+    return valid_if((first <= peak) & (peak <= last) & is_positive(width), x)
+
+
+def wald(element: Element, mean: Operand, scale: Operand) -> Value:
+    """Michael, Schucany and Haas (1976): a squared normal has the two roots mean / r and mean * r."""
+    mean, scale = (checked(element, x, is_positive) for x in (mean, scale))
+    y = element.raw * element.raw * (mean / scale * 0.5)
+    r = y + sqrt(y * (y + 2)) + 1
+    u = open_unit(fresh_words(element, const(0, "uint32"), 1, y.bits)[0])
+    return select(u * (r + 1) <= r, mean / r, mean * r)
+
+
+def vonmises(element: Element, mu: Operand, kappa: Operand) -> Value:
+    """The density, exp(-2 kappa sin(x / 2)**2), lies under 1 and under exp(-2 kappa (x / pi)**2) on the circle."""
+    kappa = element.real(kappa)
+    is_peaked = kappa > 0.4  # Either envelope then accepts over 0.63 of its candidates.
+
+    def propose(element: Element, attempt: Value) -> list[Candidate]:
+        size, turn, *tests = fresh_words(element, attempt, 4, kappa.bits)
+        candidates = []
+        for z, word, test in zip(box_muller(size, turn), (size, turn), tests, strict=True):
+            x = select(is_peaked, z * (0.5 / sqrt(kappa)), unit(word) * 2 - 1)  # In half turns.
+            sine, envelope = quarter_sine(x), select(is_peaked, z * z * 0.5, 0)
+            candidates.append(((absolute(x) <= 1) & (log(open_unit(test)) <= envelope - kappa * sine * sine * 2), x))
+        return candidates
+
+    valid = (kappa >= 0) & is_finite(kappa)
+    x = first_accepted(element, propose, valid, const(math.nan, kappa.dtype)) + element.real(mu) * (1 / math.pi)
+    return (x - round_even(x * 0.5) * 2) * math.pi

@@ -1,4 +1,4 @@
-"""Poisson and binomial counts, in float64: by inversion for a mean under 10, else by Hoermann's (1993) rejection."""
+"""Counts, in float64. Poisson and binomial ones are by inversion under a mean of 10, else after Hoermann (1993)."""
 
 from __future__ import annotations
 
@@ -9,12 +9,14 @@ from ..elementary import exp, log, log1p, polynomial, sqrt
 from ..kernel import Element
 from ..lang import Cell, Operand, Value, any_lane, cast, const, lazy_select, maximum, minimum, repeat_while, select
 from ..lang.floats import absolute, floor
-from .basics import open_unit, unit
+from .basics import open_unit, unit, unit_exponential, valid_if
+from .gamma import boosted, variate
 from .rejection import Candidate, Propose, first_accepted, fresh_words
 
 # The largest rate and number of trials: the count must fit the type, and a float64.
 LARGEST_RATE = {"int32": 2**30, "int64": 2**50}
 MOST_TRIALS = {"int32": 2**31 - 1, "int64": 2**50}
+LEAST_CHANCE = {"int32": 2**-25, "int64": 2**-47}  # An exponential variate is under 2**6.
 
 _SMALL = 10
 _FARTHEST = 80  # With a mean under 10, a count this large is rarer than 2**-100.
@@ -99,3 +101,19 @@ def binomial(element: Element, n: Operand, p: Operand) -> Value:
 
     count = _count(element, valid, mean, small, large)
     return select(valid & (chance > 0.5), trials - count, count).to(element.dtype)
+
+
+def geometric(element: Element, p: Operand) -> Value:
+    """-1 for a p over 1, or so small that a count might not fit."""
+    chance = cast(p, "float64")
+    rate = select(chance < 1, -log1p(-chance), math.inf)
+    count = floor(unit_exponential(element.raw) * (1 / rate)) + 1
+    return select((chance >= LEAST_CHANCE[element.dtype]) & (chance <= 1), count, -1).to(element.dtype)
+
+
+def negative_binomial(element: Element, n: Operand, p: Operand) -> Value:
+    """A Poisson count whose rate is a gamma variate. -1 for a bad parameter, or a rate that is too large."""
+    successes, chance = cast(n, "float64"), cast(p, "float64")
+    g, boost = variate(element, successes, 1)
+    odds = valid_if((chance > 0) & (chance <= 1), (1 - chance) / chance)
+    return poisson(element, boosted(g, successes < 1, boost) * odds)

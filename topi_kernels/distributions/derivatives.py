@@ -6,15 +6,14 @@ Where no formula takes the noise to the value, the noise is the value's quantile
 
 from __future__ import annotations
 
-import math
-
-from ..elementary import exp, log, log1p, polynomial
+from ..elementary import exp, log, log1p, polynomial, sqrt
 from ..kernel import Element
 from ..lang import Cell, Operand, Value, any_lane, const, floats, fold, maximum, minimum, repeat_while, select
 from ..lang.floats import is_finite
 from . import continuous, truncated
 from . import gamma as gammas
-from .basics import valid_if
+from .basics import unit, unit_exponential, valid_if
+from .truncated import mills_ratio
 
 _LARGE_ALPHA = 4096  # From here on, the series would take too many terms, and an expansion is within 1e-6.
 
@@ -28,12 +27,6 @@ def lognormal(element: Element, mean: Operand, scale: Operand, by: str) -> Value
     return y if by == "mean" else y * element.raw
 
 
-def _mills_ratio(x: Value) -> Value:
-    """The normal's upper tail over its density, for x >= 0."""
-    fraction = fold(16, [x], lambda n, rest: [x + (16 - n).to(x.dtype) / rest[0]])[0]
-    return select(x < 8, truncated.upper_tail(x) * exp(x * x * 0.5) * math.sqrt(2 * math.pi), 1 / fraction)
-
-
 def _by_low(z: Value, low: Value, high: Value) -> Value:
     """The share of the mass that is above z, times the density at `low` over that at z."""
     nearest = minimum(maximum(low, 0), high)
@@ -42,8 +35,8 @@ def _by_low(z: Value, low: Value, high: Value) -> Value:
         return exp((nearest - x) * (nearest + x) * 0.5)
 
     def below(x: Value) -> Value:  # The mass from that point to x, in the same unit.
-        mass = _mills_ratio(floats.absolute(nearest)) - select(
-            is_finite(x), _mills_ratio(floats.absolute(x)) * density(x), 0
+        mass = mills_ratio(floats.absolute(nearest)) - select(
+            is_finite(x), mills_ratio(floats.absolute(x)) * density(x), 0
         )
         return select(x < nearest, -mass, mass)
 
@@ -119,3 +112,57 @@ def beta(element: Element, alpha: Operand, beta: Operand, by: str) -> Value:
 def log_gamma(element: Element, alpha: Operand, by: str) -> Value:
     alpha = element.real(alpha)
     return select(alpha.eq(0), 0, _log_slope(alpha, *gammas.variate(element, alpha)))
+
+
+def chisquare(element: Element, df: Operand, by: str) -> Value:
+    return gamma(element, element.real(df) * 0.5, 1, "alpha")
+
+
+def _by_degrees(element: Element, df: Operand, stream: int) -> Value:
+    """d ln(x / df) / d df, for a chi-squared x."""
+    alpha = element.real(df) * 0.5
+    return (_log_slope(alpha, *gammas.variate(element, alpha, stream)) - 1 / alpha.to("float64")) * 0.5
+
+
+def student_t(element: Element, df: Operand, by: str) -> Value:
+    return gammas.student_t(element, df).to("float64") * _by_degrees(element, df, 0) * -0.5
+
+
+def f(element: Element, dfnum: Operand, dfden: Operand, by: str) -> Value:
+    slope = _by_degrees(element, dfnum, 0) if by == "dfnum" else -_by_degrees(element, dfden, 1)
+    return gammas.f(element, dfnum, dfden).to("float64") * slope
+
+
+def rayleigh(element: Element, scale: Operand, by: str) -> Value:
+    return continuous.rayleigh(element, 1)
+
+
+def pareto(element: Element, a: Operand, by: str) -> Value:
+    a = element.real(a)
+    return -(continuous.pareto(element, a) + 1) * unit_exponential(element.raw) / (a * a)
+
+
+def weibull(element: Element, a: Operand, by: str) -> Value:
+    a = element.real(a)
+    return -continuous.weibull(element, a) * continuous.log_exponential(element.raw) / (a * a)
+
+
+def triangular(element: Element, left: Operand, mode: Operand, right: Operand, by: str) -> Value:
+    """The distance of x from its own end is in proportion to sqrt(width * side)."""
+    first, peak, last = map(element.real, (left, mode, right))
+    x, is_rising = (
+        continuous.triangular(element, first, peak, last),
+        unit(element.raw) < (peak - first) / (last - first),
+    )
+    own, other = select(is_rising, first, last), select(is_rising, last, first)
+    by_peak, by_other = (x - own) / (peak - own) * 0.5, (x - own) / (other - own) * 0.5
+    return by_peak if by == "mode" else select(is_rising ^ (by == "right"), 1 - by_peak - by_other, by_other)
+
+
+def wald(element: Element, mean: Operand, scale: Operand, by: str) -> Value:
+    """Scaling both parameters scales x, and so one derivative gives the other."""
+    x, mean, scale = (
+        y.to("float64") for y in (continuous.wald(element, mean, scale), *map(element.real, (mean, scale)))
+    )
+    by_mean = sqrt(scale * x) * x * mills_ratio(sqrt(scale / x) * (x / mean + 1)) * 2 / (mean * mean)
+    return by_mean if by == "mean" else (x - mean * by_mean) / scale

@@ -9,7 +9,7 @@ from ..elementary import exp, log, log1p, polynomial, sqrt
 from ..kernel import Element
 from ..lang import Operand, Value, const, lazy_select, minimum, select
 from ..lang.floats import LARGEST, absolute
-from .basics import box_muller, open_unit, scaled, valid_if
+from .basics import box_muller, is_positive, open_unit, scaled, valid_if
 from .rejection import Candidate, first_accepted, fresh_words
 
 _STREAM = 1024  # Attempts set aside for each gamma variate of an element. The last serves its boost.
@@ -34,7 +34,7 @@ def _log_boost(log_u: Value, alpha: Value) -> Value:
 def variate(element: Element, alpha: Value, stream: int = 0) -> tuple[Value, Value]:
     """(g, b), where g exp(b) is the variate, which a small alpha would underflow. g is NaN for a bad alpha."""
     bits, lanes = alpha.bits, element.raw.lanes
-    valid, small = (alpha > 0) & (alpha < math.inf), alpha < 1
+    valid, small = is_positive(alpha), alpha < 1
     d = select(small, alpha + 1, alpha) - 1 / 3
     c = 1 / (sqrt(d) * 3)
 
@@ -64,15 +64,13 @@ def variate(element: Element, alpha: Value, stream: int = 0) -> tuple[Value, Val
 def gamma(element: Element, alpha: Operand, scale: Operand) -> Value:
     alpha = element.real(alpha)
     g, boost = variate(element, alpha)
-    return scaled(element, lazy_select([g], alpha < 1, lambda: [g * exp(boost)])[0], scale)
+    return scaled(element, boosted(g, alpha < 1, boost), scale)
 
 
 def beta(element: Element, alpha: Operand, beta: Operand) -> Value:
     alpha, beta = element.real(alpha), element.real(beta)
     (a, boost_a), (b, boost_b) = variate(element, alpha), variate(element, beta, 1)
-    [factor] = lazy_select(
-        [const(1, a.dtype).spread(a.lanes)], (alpha < 1) | (beta < 1), lambda: [exp(boost_b - boost_a)]
-    )
+    factor = boosted(const(1, a.dtype).spread(a.lanes), (alpha < 1) | (beta < 1), boost_b - boost_a)
     return 1 / (b / a * factor + 1)
 
 
@@ -81,3 +79,23 @@ def log_gamma(element: Element, alpha: Operand) -> Value:
     alpha = element.real(alpha)
     g, boost = variate(element, alpha)
     return select(alpha.eq(0), -math.inf, valid_if(g > 0, log(g) + boost))
+
+
+def chisquare(element: Element, df: Operand) -> Value:
+    return gamma(element, element.real(df) * 0.5, 2)
+
+
+def boosted(x: Value, is_small: Value, boost: Value) -> Value:
+    return lazy_select([x], is_small, lambda: [x * exp(boost)])[0]
+
+
+def student_t(element: Element, df: Operand) -> Value:
+    alpha = element.real(df) * 0.5
+    g, boost = variate(element, alpha)
+    return boosted(element.raw * sqrt(alpha / g), alpha < 1, boost * -0.5)
+
+
+def f(element: Element, dfnum: Operand, dfden: Operand) -> Value:
+    alpha, beta = element.real(dfnum) * 0.5, element.real(dfden) * 0.5
+    (a, boost_a), (b, boost_b) = variate(element, alpha), variate(element, beta, 1)
+    return boosted(a / b * (beta / alpha), (alpha < 1) | (beta < 1), boost_a - boost_b)

@@ -99,3 +99,7 @@ def swap_target(element: Element, high: Value) -> Value:
     """Element i is uniform on [i, high)."""
     step = element.number()
     return (step + below(element, high.to("uint64") - step)).to(element.dtype)
+
+
+def rademacher(element: Element) -> Value:
+    return select(element.raw < 1 << element.raw.bits - 1, const(1, "int32"), -1)

@@ -1,12 +1,12 @@
-"""The truncated normal distribution, for any bounds."""
+"""The normal's tails and quantiles, and the truncated normal distribution for any bounds."""
 
 from __future__ import annotations
 
 import math
 
-from ..elementary import exp, expm1, log, log1p, polynomial
+from ..elementary import exp, expm1, log, log1p, polynomial, sqrt
 from ..kernel import Element
-from ..lang import Operand, Value, const, floats, maximum, minimum, select
+from ..lang import Operand, Value, const, floats, fold, lazy_select, maximum, minimum, select
 from ..lang.floats import LARGEST, SMALLEST_NORMAL, is_finite, round_down, round_up
 from .basics import open_unit, scaled, unit, valid_if
 from .rejection import first_accepted, fresh_words
@@ -104,3 +104,23 @@ def truncated_normal(
     first, last = round_up(first, element.dtype), round_down(last, element.dtype)
     # Written so that a bound of NaN, which is 0 * inf, clamps nothing.
     return valid_if(valid & ~(spread & (first > last)), select(x < first, first, select(x > last, last, x)))
+
+
+def mills_ratio(x: Value) -> Value:
+    """The normal's upper tail over its density, for x >= 0."""
+    fraction = fold(16, [x], lambda n, rest: [x + (16 - n).to(x.dtype) / rest[0]])[0]
+    return select(x < 8, upper_tail(x) * exp(x * x * 0.5) * math.sqrt(2 * math.pi), 1 / fraction)
+
+
+def normal_quantile(u: Value) -> Value:
+    """-inf for 0, inf for 1, and NaN outside those."""
+    q = minimum(u, 1 - u)
+
+    def beyond_the_polynomial() -> list[Value]:
+        """Solves q = density(x) * mills_ratio(x). Each step gains a factor of x**2, which is over 40."""
+        square = (log(q * 2.0**64) - 64 * math.log(2)) * -2 - math.log(math.tau)
+        [x] = fold(q.bits // 8, [sqrt(square)], lambda _, x: [sqrt(log(mills_ratio(x[0])) * 2 + square)])
+        return [select(q > 0, x, valid_if(q >= 0, const(math.inf, q.dtype)))]
+
+    [size] = lazy_select([_inverse_tail(q)], ~(q > math.exp(-_LARGEST_W[q.bits]) / 2), beyond_the_polynomial)
+    return select(u < 0.5, -size, size)

@@ -11,6 +11,7 @@ from ..lang.floats import carrier, round_nearest, unfused
 from ..launch.span import Span, unravel
 from ..launch.view import View
 from .formula import formula
+from .graph import node_of
 from .plan import Plan, Term
 
 MakeDraw: TypeAlias = Callable[[Term, dict[Hashable, Value]], Value]
@@ -35,6 +36,9 @@ class Evaluator:
             if term.kind == "draw":
                 assert make_draw is not None
                 value, may_be_product = make_draw(term, operands), True
+            elif term.kind == "function" and (node := node_of(term.tensor)):
+                value = node.kernel.function(**{str(name): x for name, x in operands.items()})
+                value, may_be_product = round_nearest(value, str(term.tensor.dtype)), True
             elif term.kind == "formula":
                 value, may_be_product = formula(term, operands), isinstance(term.tensor.op.body[0], tir.Mul)
             else:

@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 from .. import _tvm, extents
 from .._tvm import Expr, Tensor, tir
 from ..extents import Extent
-from ..kernel import Draw, Layout
+from ..kernel import Draw, Function, Layout
 from ..launch.span import broadcast
 from .graph import Node, identity, is_formula, node_of, postorder
 from .group import Group
@@ -52,7 +52,7 @@ class Term:
 
     tensor: Tensor
     axes: Axes
-    kind: Literal["draw", "formula", "load", "gather"] = "gather"
+    kind: Literal["draw", "function", "formula", "load", "gather"] = "gather"
     operands: dict[Hashable, Term] = field(default_factory=dict)
 
     @property
@@ -151,6 +151,8 @@ class Plan:
 
     def _try_draw(self, term: Term) -> None:
         node, term.kind = node_of(term.tensor), "load"
+        if node and isinstance(node.kernel, Function):
+            term.kind, term.operands = "function", self._parameters(term, node)
         if node is None or not isinstance(node.kernel, Draw) or not self.covers(term):
             return
         geometry = Geometry.of(term.tensor, node, node.kernel)
@@ -159,8 +161,10 @@ class Plan:
             return
         self.geometry = self.geometry or geometry
         if self.geometry.matches(geometry):
-            term.kind = "draw"
-            term.operands = {
-                name: self._term(tensor, broadcast(term.axes, extents.shape_of(tensor), None))
-                for name, tensor in node.parameters.items()
-            }
+            term.kind, term.operands = "draw", {} if node.kernel.reads_tables else self._parameters(term, node)
+
+    def _parameters(self, term: Term, node: Node) -> dict[Hashable, Term]:
+        return {
+            name: self._term(tensor, broadcast(term.axes, extents.shape_of(tensor), None))
+            for name, tensor in node.parameters.items()
+        }

@@ -6,6 +6,7 @@ So the result's shape plays no part: a ragged one is as fast as an aligned one, 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -20,7 +21,7 @@ from ..launch.span import Span, unravel
 from ..launch.view import store_each
 from .evaluate import Evaluator
 from .graph import node_of
-from .group import Keys
+from .group import Group, Keys
 from .plan import Geometry, Plan, Term
 
 # A fused expression with more terms is not copied for each value of a block, which keeps compile time in bounds.
@@ -31,7 +32,7 @@ _FEWEST_LANES = 16  # In a narrower vector, few lanes wait for a rejected one.
 class _Stream:
     """One draw, within a thread or a task."""
 
-    def __init__(self, term: Term, keys: Keys, row: Value, size: Extent) -> None:
+    def __init__(self, term: Term, group: Group, keys: Keys, row: Value, size: Extent) -> None:
         node = node_of(term.tensor)
         assert node is not None
         assert isinstance(node.kernel, Draw)
@@ -39,6 +40,10 @@ class _Stream:
         key = node.key
         words = keys.row(key, unravel(row, extents.shape_of(term.tensor)[: len(key.shape) - 1]))
         self.state = self.draw.source.start(words, size)
+        self.tables: dict[str, Memory] = {}
+        for name, tensor in node.parameters.items() if self.draw.reads_tables else ():
+            table = group.memory(tensor)
+            self.tables[name] = replace(table, origin=(row * -table.shape[-1]).stored()) if table.shape[1:] else table
         builder, prologue = current(), current().scope
 
         @cache
@@ -61,7 +66,7 @@ class _Stream:
         self, raws: list[Value], number: Callable[[], Value], parameters: dict[Any, Value], end: Value | None
     ) -> Value:
         element = Element(raws, self.dtype, self.draw.source, number, self.derive, end)
-        x = self.draw.function(element, **self.draw.constants, **parameters)
+        x = self.draw.function(element, **self.draw.constants, **self.tables, **parameters)
         return x if self.draw.is_rounded else round_nearest(x, self.dtype)
 
 
@@ -110,7 +115,7 @@ class Tiles:
     def begin(self, row: Value) -> None:
         """Works out what all the steps of this row of keys share."""
         keys, offset = Keys(self.plan.group), self.geometry.offset
-        self.streams = {term: _Stream(term, keys, row, self.size) for term in self.plan.draws}
+        self.streams = {term: _Stream(term, self.plan.group, keys, row, self.size) for term in self.plan.draws}
         self.evaluate = Evaluator(self.plan)
         self.offset = (
             const(offset, "uint64") if isinstance(offset, int) else self.plan.group.read(offset, []).to("uint64")

@@ -97,9 +97,8 @@ def _by_tracing_back(out: Memory, targets: Memory, shape: tuple[Extent, Extent],
     """
 
     def bucket(place: Value) -> Value:
-        return index(
-            place.to("uint64") * index(shape[1]).to("uint64") // maximum(index(length), 1).to("uint64")
-        ).stored()
+        width = (maximum(index(length), 1) - 1) // maximum(index(shape[1]), 1) + 1
+        return (index(place) // width).stored()
 
     lists = _Lists(shape, lambda at: bucket(targets[at]))
     with lists.each() as (base, own):

@@ -88,7 +88,7 @@ def _ars_words(
     each, wanted = 128 // bits, counter[0].lanes
     lanes = max(wanted, each)
     width = min(width, lanes // each)
-    low = counter[0].spread(lanes) if wanted in (1, lanes) else shuffle([counter[0]], [0, 1, 0, 1])
+    low = counter[0].spread(lanes) if wanted in (1, lanes) else shuffle([counter[0]] * 2, range(4))
     low, high, keys = low.stored(), counter[1].spread(each * width), _round_keys(width, key, rounds)
     words = [Cell(const(0, f"uint{bits}"), lanes) for _ in range(each)]
     for first in range(0, lanes, each * width):

@@ -62,6 +62,14 @@ def _as_tensor(op: Op, name: str, number: Any) -> np.ndarray | None:
     return np.array(number, "int64" if number < 2**63 else "uint64") if number < 2**64 else None
 
 
+def check_out(op: str, out: Any, result: Type) -> None:
+    if not isinstance(out, np.ndarray) or (out.shape, out.dtype) != (result.shape, result.dtype):
+        got = f"{out.dtype}{list(out.shape)}" if isinstance(out, np.ndarray) else type(out).__name__
+        raise ValueError(f"{op}: out must be an array of {result}, got {got}.")
+    if not out.flags.writeable:
+        raise ValueError(f"{op}: out is read-only. Pass a copy.")
+
+
 class _Scratch(threading.local):
     """A thread's copy of a key, which a kernel can read with no conversion."""
 
@@ -95,13 +103,6 @@ class Launch:
         del self.arrays[self.op.shape_from or ""], self._operands[self._input_at]
         return self
 
-    def fits(self, out: Any) -> None:
-        if not isinstance(out, np.ndarray) or (out.shape, out.dtype) != (self.result.shape, self.result.dtype):
-            got = f"{out.dtype}{list(out.shape)}" if isinstance(out, np.ndarray) else type(out).__name__
-            raise ValueError(f"{self.op.name}: out must be an array of {self.result}, got {got}.")
-        if not out.flags.writeable:
-            raise ValueError(f"{self.op.name}: out is read-only. Pass a copy.")
-
     def run(self, out: np.ndarray | None = None, x: np.ndarray | None = None) -> np.ndarray:
         """For the key that this thread has put in `key.words`."""
         operands, given = self._operands, self.arrays.values()
@@ -126,10 +127,13 @@ def prepare(op: Op, key: np.ndarray, *shape: Any, **arguments: Any) -> Launch:
     result, options = op.infer(call), dict(call.options)
     del arrays["key"]
     for name in op.named(Role.PARAMETER, Role.OFFSET):
+        if name == "a" and op.name == "choice":  # A population past int32, which is the size of a tensor.
+            continue
         if name in options and (tensor := _as_tensor(op, name, options[name])) is not None:
             arrays[name] = tensor
             del options[name]
-    return (_elementwise if isinstance(op, DrawOp) else _along_axes)(call, key, options, arrays, result)
+    is_elementwise = isinstance(op, DrawOp) and set(arrays) <= {*op.parameters, op.shape_from, *op.named(Role.OFFSET)}
+    return (_elementwise if is_elementwise else _along_axes)(call, key, options, arrays, result)
 
 
 def _sizes(shape: tuple[int, ...]) -> np.ndarray:

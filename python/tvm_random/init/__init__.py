@@ -4,6 +4,7 @@ An initialiser is `(key, shape, dtype="float32", *, rows=None) -> (next_key, val
 """
 
 from .models import bind, compile, module
+from .orthogonal import orthogonal
 from .weights import (
     constant,
     fans,
@@ -25,6 +26,7 @@ __all__ = [
     "lecun_normal",
     "lecun_uniform",
     "module",
+    "orthogonal",
     "xavier_normal",
     "xavier_uniform",
 ]

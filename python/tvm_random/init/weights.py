@@ -83,7 +83,7 @@ def fans(shape: Shape) -> tuple[int, int]:
     return _fans("fans", shape)
 
 
-def _shard(op: str, shape: Any, rows: Rows) -> tuple[tuple[int, ...], int]:
+def shard(op: str, shape: Any, rows: Rows) -> tuple[tuple[int, ...], int]:
     """Its shape and its offset."""
     sizes = fixed_sizes(op, shape)
     if rows is None:
@@ -98,7 +98,7 @@ def _draw(op: str, key: Graph, shape: Any, dtype: Any, rows: Rows, gain: float, 
     """With the variance gain**2 / fan."""
     if not isinstance(gain, numbers.Real) or not 0 < float(gain) < math.inf:
         raise ValueError(f"{op}: gain must be a positive number, got {gain!r}. For zeros, use constant.")
-    (sizes, offset), deviation = _shard(op, shape, rows), float(gain) / math.sqrt(fan or 1)
+    (sizes, offset), deviation = shard(op, shape, rows), float(gain) / math.sqrt(fan or 1)
     if op.endswith("normal"):
         return normal.normal(key, sizes, dtype, scale=deviation, offset=offset)
     return uniform.uniform(key, sizes, dtype, -math.sqrt(3) * deviation, math.sqrt(3) * deviation, offset=offset)
@@ -361,4 +361,4 @@ def constant(
     >>> weight.tolist()
     [1.0, 1.0]
     """
-    return draw(_CONSTANT, key, _shard("constant", shape, rows)[0], dtype=dtype, value=value, engine="threefry")
+    return draw(_CONSTANT, key, shard("constant", shape, rows)[0], dtype=dtype, value=value, engine="threefry")

@@ -5,21 +5,42 @@ from __future__ import annotations
 import numpy as np
 
 from topi_kernels.distributions import continuous, derivatives
-from topi_kernels.distributions import gamma as gammas
+from topi_kernels.distributions.basics import Normals
 from topi_kernels.streams.engines import Substreams
 
 from ..core.op import Call
-from ..core.rules import finite, not_negative, positive
+from ..core.rules import finite, not_negative, ordered, positive, together
 from ..typing import DType, Engine, Key, Operand, Shape, Size, Tensor
 from .gradients import location_scale
 from .native import declare, draw, public
 
-__all__ = ["beta", "exponential", "gamma", "gumbel", "laplace"]
+__all__ = [
+    "cauchy",
+    "exponential",
+    "gumbel",
+    "laplace",
+    "logistic",
+    "pareto",
+    "rayleigh",
+    "triangular",
+    "vonmises",
+    "wald",
+    "weibull",
+]
 
 
 def _has_a_finite_mean(call: Call) -> None:
     call.require("rate", lambda x: (x > 0) & (x < np.inf), "positive and finite")
     call.require("rate", lambda x: 1 / x < np.inf, "large enough to have a finite inverse", computed=True)
+
+
+def _is_a_triangle(call: Call) -> None:
+    for low, high in (("left", "mode"), ("mode", "right"), ("left", "right")):
+        with np.errstate(over="ignore"):
+            if (ends := together(call.computed(low), call.computed(high))) and not np.all(
+                (ends[0] <= ends[1]) & (ends[1] - ends[0] < np.inf)
+            ):
+                call.fail(f"{low} must be at most {high}, and a finite distance from it, got {ends[0]} and {ends[1]}.")
 
 
 _LOCATED = finite("loc"), not_negative("scale")
@@ -28,24 +49,40 @@ _EXPONENTIAL = declare(
 )
 _GUMBEL = declare("gumbel", continuous.gumbel, *_LOCATED, parameters="loc scale", derivative=location_scale)
 _LAPLACE = declare("laplace", continuous.laplace, *_LOCATED, parameters="loc scale", derivative=location_scale)
-_GAMMA = declare(
-    "gamma",
-    gammas.gamma,
-    positive("alpha"),
-    not_negative("scale"),
-    parameters="alpha scale",
-    source=Substreams,
-    loops=True,
-    slope=derivatives.gamma,
+_CAUCHY = declare("cauchy", continuous.cauchy, *_LOCATED, parameters="loc scale", derivative=location_scale)
+_LOGISTIC = declare("logistic", continuous.logistic, *_LOCATED, parameters="loc scale", derivative=location_scale)
+_RAYLEIGH = declare(
+    "rayleigh", continuous.rayleigh, not_negative("scale"), parameters="scale", slope=derivatives.rayleigh
 )
-_BETA = declare(
-    "beta",
-    gammas.beta,
-    positive("alpha beta"),
-    parameters="alpha beta",
+_PARETO = declare("pareto", continuous.pareto, positive("a"), parameters="a", slope=derivatives.pareto)
+_WEIBULL = declare("weibull", continuous.weibull, positive("a"), parameters="a", slope=derivatives.weibull)
+_TRIANGULAR = declare(
+    "triangular",
+    continuous.triangular,
+    finite("left mode right"),
+    ordered("left", "right"),
+    _is_a_triangle,
+    parameters="left mode right",
+    slope=derivatives.triangular,
+)
+_WALD = declare(
+    "wald",
+    continuous.wald,
+    positive("mean scale"),
+    parameters="mean scale",
+    source=Normals,
+    loops=True,
+    slope=derivatives.wald,
+)
+_VONMISES = declare(
+    "vonmises",
+    continuous.vonmises,
+    finite("mu"),
+    not_negative("kappa"),
+    parameters="mu kappa",
     source=Substreams,
     loops=True,
-    slope=derivatives.beta,
+    derivative=lambda call, arguments, grad: {"mu": grad},
 )
 
 
@@ -61,27 +98,12 @@ def exponential(
 ) -> tuple[Tensor, Tensor]:
     """Draws from an exponential distribution.
 
+    Its density is rate exp(-rate x), for x >= 0.
+
     Parameters
     ----------
-    key
-        A uint64[10] key, or a batch of them. Use it only once.
-    shape
-        The shape to draw, for each key.
-    dtype
-        float16, bfloat16, float32 or float64.
     rate
         The inverse of the mean, above 0.
-    engine
-        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars5" on a CPU with AES instructions.
-    offset
-        Where to start: element i is element `offset + i` of the same draw.
-
-    Returns
-    -------
-    next_key : Tensor
-        The key to go on from.
-    x : Tensor
-        The values, in the shape `[*batch, *shape]`.
 
     Examples
     --------
@@ -106,29 +128,14 @@ def gumbel(
 ) -> tuple[Tensor, Tensor]:
     """Draws from a Gumbel distribution, whose long tail is on the right.
 
+    Its density is exp(-z - exp(-z)) / scale, where z = (x - loc) / scale.
+
     Parameters
     ----------
-    key
-        A uint64[10] key, or a batch of them. Use it only once.
-    shape
-        The shape to draw, for each key.
-    dtype
-        float16, bfloat16, float32 or float64.
     loc
         The mode.
     scale
         The width, 0 or more.
-    engine
-        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars5" on a CPU with AES instructions.
-    offset
-        Where to start: element i is element `offset + i` of the same draw.
-
-    Returns
-    -------
-    next_key : Tensor
-        The key to go on from.
-    x : Tensor
-        The values, in the shape `[*batch, *shape]`.
 
     Examples
     --------
@@ -153,29 +160,14 @@ def laplace(
 ) -> tuple[Tensor, Tensor]:
     """Draws from a Laplace distribution, which is exponential on either side of `loc`.
 
+    Its density is exp(-abs(x - loc) / scale) / (2 scale).
+
     Parameters
     ----------
-    key
-        A uint64[10] key, or a batch of them. Use it only once.
-    shape
-        The shape to draw, for each key.
-    dtype
-        float16, bfloat16, float32 or float64.
     loc
         The mode.
     scale
         The width, 0 or more.
-    engine
-        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars5" on a CPU with AES instructions.
-    offset
-        Where to start: element i is element `offset + i` of the same draw.
-
-    Returns
-    -------
-    next_key : Tensor
-        The key to go on from.
-    x : Tensor
-        The values, in the shape `[*batch, *shape]`.
 
     Examples
     --------
@@ -187,93 +179,239 @@ def laplace(
     return draw(_LAPLACE, key, shape, dtype=dtype, loc=loc, scale=scale, engine=engine, offset=offset)
 
 
-@public(_GAMMA)
-def gamma(
+@public(_CAUCHY)
+def cauchy(
     key: Key,
     shape: Shape,
     dtype: DType = "float32",
-    *,
-    alpha: Operand,
+    loc: Operand = 0.0,
     scale: Operand = 1.0,
+    *,
     engine: Engine = "threefry",
     offset: Size = 0,
 ) -> tuple[Tensor, Tensor]:
-    """Draws from a gamma distribution, whose mean is alpha * scale.
+    """Draws from a Cauchy distribution, whose tails are so long that it has no mean.
+
+    Its density is 1 / (pi scale (1 + z**2)), where z = (x - loc) / scale.
 
     Parameters
     ----------
-    key
-        A uint64[10] key, or a batch of them. Use it only once.
-    shape
-        The shape to draw, for each key.
-    dtype
-        float16, bfloat16, float32 or float64.
-    alpha
-        The shape parameter, above 0.
+    loc
+        The centre.
     scale
         The width, 0 or more.
-    engine
-        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars5" on a CPU with AES instructions.
-    offset
-        Where to start: element i is element `offset + i` of the same draw.
-
-    Returns
-    -------
-    next_key : Tensor
-        The key to go on from.
-    x : Tensor
-        The values, in the shape `[*batch, *shape]`.
 
     Examples
     --------
-    >>> draw = tr.jit(lambda key: tr.gamma(key, 10_000, alpha=3, scale=0.5))
+    >>> draw = tr.jit(lambda key: tr.cauchy(key, 50_000, loc=3))
+    >>> key, x = draw(tr.key_data(0))
+    >>> round(float(np.median(x)), 1)
+    3.0
+    """
+    return draw(_CAUCHY, key, shape, dtype=dtype, loc=loc, scale=scale, engine=engine, offset=offset)
+
+
+@public(_LOGISTIC)
+def logistic(
+    key: Key,
+    shape: Shape,
+    dtype: DType = "float32",
+    loc: Operand = 0.0,
+    scale: Operand = 1.0,
+    *,
+    engine: Engine = "threefry",
+    offset: Size = 0,
+) -> tuple[Tensor, Tensor]:
+    """Draws from a logistic distribution.
+
+    Its distribution function is the sigmoid of (x - loc) / scale.
+
+    Parameters
+    ----------
+    loc
+        The centre.
+    scale
+        The width, 0 or more.
+
+    Examples
+    --------
+    >>> draw = tr.jit(lambda key: tr.logistic(key, 50_000, loc=3))
     >>> key, x = draw(tr.key_data(0))
     >>> round(float(x.mean()), 1)
-    1.5
+    3.0
     """
-    return draw(_GAMMA, key, shape, dtype=dtype, alpha=alpha, scale=scale, engine=engine, offset=offset)
+    return draw(_LOGISTIC, key, shape, dtype=dtype, loc=loc, scale=scale, engine=engine, offset=offset)
 
 
-@public(_BETA)
-def beta(
+@public(_RAYLEIGH)
+def rayleigh(
+    key: Key,
+    shape: Shape,
+    dtype: DType = "float32",
+    scale: Operand = 1.0,
+    *,
+    engine: Engine = "threefry",
+    offset: Size = 0,
+) -> tuple[Tensor, Tensor]:
+    """Draws the length of a pair of normal values.
+
+    Its density is x exp(-(x / scale)**2 / 2) / scale**2, for x >= 0.
+
+    Parameters
+    ----------
+    scale
+        Their standard deviation, 0 or more.
+
+    Examples
+    --------
+    >>> draw = tr.jit(lambda key: tr.rayleigh(key, 50_000, scale=2))
+    >>> key, x = draw(tr.key_data(0))
+    >>> round(float(x.mean()), 1)
+    2.5
+    """
+    return draw(_RAYLEIGH, key, shape, dtype=dtype, scale=scale, engine=engine, offset=offset)
+
+
+@public(_PARETO)
+def pareto(
+    key: Key, shape: Shape, dtype: DType = "float32", *, a: Operand, engine: Engine = "threefry", offset: Size = 0
+) -> tuple[Tensor, Tensor]:
+    """Draws from a Pareto distribution that starts at 0, as in NumPy. Add 1 for the classical one.
+
+    Its density is a / (1 + x)**(a + 1), for x >= 0.
+
+    Parameters
+    ----------
+    a
+        The index of the tail, above 0.
+
+    Examples
+    --------
+    >>> draw = tr.jit(lambda key: tr.pareto(key, 50_000, a=3))
+    >>> key, x = draw(tr.key_data(0))
+    >>> round(float(x.mean()), 1)
+    0.5
+    """
+    return draw(_PARETO, key, shape, dtype=dtype, a=a, engine=engine, offset=offset)
+
+
+@public(_WEIBULL)
+def weibull(
+    key: Key, shape: Shape, dtype: DType = "float32", *, a: Operand, engine: Engine = "threefry", offset: Size = 0
+) -> tuple[Tensor, Tensor]:
+    """Draws from a Weibull distribution of scale 1.
+
+    Its density is a x**(a - 1) exp(-x**a), for x >= 0.
+
+    Parameters
+    ----------
+    a
+        The shape parameter, above 0.
+
+    Examples
+    --------
+    >>> draw = tr.jit(lambda key: tr.weibull(key, 50_000, a=2))
+    >>> key, x = draw(tr.key_data(0))
+    >>> round(float(x.mean()), 1)
+    0.9
+    """
+    return draw(_WEIBULL, key, shape, dtype=dtype, a=a, engine=engine, offset=offset)
+
+
+@public(_TRIANGULAR)
+def triangular(
     key: Key,
     shape: Shape,
     dtype: DType = "float32",
     *,
-    alpha: Operand,
-    beta: Operand,
+    left: Operand,
+    mode: Operand,
+    right: Operand,
     engine: Engine = "threefry",
     offset: Size = 0,
 ) -> tuple[Tensor, Tensor]:
-    """Draws from a beta distribution, whose mean is alpha / (alpha + beta).
+    """Draws from a triangular distribution.
+
+    Its density rises in a straight line from 0 at `left` to its peak at `mode`, and falls to 0 at `right`.
 
     Parameters
     ----------
-    key
-        A uint64[10] key, or a batch of them. Use it only once.
-    shape
-        The shape to draw, for each key.
-    dtype
-        float16, bfloat16, float32 or float64.
-    alpha, beta
-        The shape parameters, above 0.
-    engine
-        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars5" on a CPU with AES instructions.
-    offset
-        Where to start: element i is element `offset + i` of the same draw.
-
-    Returns
-    -------
-    next_key : Tensor
-        The key to go on from.
-    x : Tensor
-        The values, in the shape `[*batch, *shape]`.
+    left
+        The least value.
+    mode
+        The likeliest value, from `left` to `right`.
+    right
+        The largest value, above `left`.
 
     Examples
     --------
-    >>> draw = tr.jit(lambda key: tr.beta(key, 10_000, alpha=2, beta=3))
+    >>> draw = tr.jit(lambda key: tr.triangular(key, 50_000, left=0, mode=1, right=5))
     >>> key, x = draw(tr.key_data(0))
     >>> round(float(x.mean()), 1)
-    0.4
+    2.0
     """
-    return draw(_BETA, key, shape, dtype=dtype, alpha=alpha, beta=beta, engine=engine, offset=offset)
+    return draw(_TRIANGULAR, key, shape, dtype=dtype, left=left, mode=mode, right=right, engine=engine, offset=offset)
+
+
+@public(_WALD)
+def wald(
+    key: Key,
+    shape: Shape,
+    dtype: DType = "float32",
+    *,
+    mean: Operand,
+    scale: Operand,
+    engine: Engine = "threefry",
+    offset: Size = 0,
+) -> tuple[Tensor, Tensor]:
+    """Draws from an inverse Gaussian distribution.
+
+    Its density is sqrt(scale / (2 pi x**3)) exp(-scale (x - mean)**2 / (2 mean**2 x)), for x > 0.
+
+    Parameters
+    ----------
+    mean
+        The mean, above 0.
+    scale
+        Above 0. The variance is mean**3 / scale.
+
+    Examples
+    --------
+    >>> draw = tr.jit(lambda key: tr.wald(key, 50_000, mean=2, scale=5))
+    >>> key, x = draw(tr.key_data(0))
+    >>> round(float(x.mean()), 1)
+    2.0
+    """
+    return draw(_WALD, key, shape, dtype=dtype, mean=mean, scale=scale, engine=engine, offset=offset)
+
+
+@public(_VONMISES)
+def vonmises(
+    key: Key,
+    shape: Shape,
+    dtype: DType = "float32",
+    *,
+    mu: Operand,
+    kappa: Operand,
+    engine: Engine = "threefry",
+    offset: Size = 0,
+) -> tuple[Tensor, Tensor]:
+    """Draws angles in [-pi, pi], from a von Mises distribution.
+
+    Its density is in proportion to exp(kappa cos(x - mu)).
+
+    Parameters
+    ----------
+    mu
+        The likeliest angle.
+    kappa
+        The concentration, 0 or more.
+
+    Examples
+    --------
+    >>> draw = tr.jit(lambda key: tr.vonmises(key, 50_000, mu=1, kappa=20))
+    >>> key, x = draw(tr.key_data(0))
+    >>> round(float(x.mean()), 1)
+    1.0
+    """
+    return draw(_VONMISES, key, shape, dtype=dtype, mu=mu, kappa=kappa, engine=engine, offset=offset)

@@ -1,4 +1,4 @@
-"""Poisson and binomial counts. Each returns `(next_key, values)`."""
+"""Counts and signs. Each returns `(next_key, values)`."""
 
 from __future__ import annotations
 
@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from topi_kernels.distributions import counts
+from topi_kernels.distributions import counts, integers
 
-from ..core.op import Call
-from ..core.rules import probability
+from ..core.op import FLOATS, Call
+from ..core.rules import positive, probability, together
 from ..typing import DType, Engine, Key, Operand, Shape, Size, Tensor
 from .native import declare, draw, public
 
-__all__ = ["binomial", "poisson"]
+__all__ = ["binomial", "geometric", "negative_binomial", "poisson", "rademacher"]
 
 
 def _rate(call: Call) -> None:
@@ -28,9 +28,28 @@ def _trials(call: Call) -> None:
     )
 
 
+def _chance(call: Call) -> None:
+    least = counts.LEAST_CHANCE[call.choose("dtype", counts.LEAST_CHANCE)]
+    call.require("p", lambda x: (x >= least) & (x <= 1), f"from {least:.3g} to 1, so that every count fits this dtype")
+
+
+def _failures_fit(call: Call) -> None:
+    most = counts.LARGEST_RATE[call.choose("dtype", counts.LARGEST_RATE)]
+    call.require("p", lambda x: (x > 0) & (x <= 1), "above 0, and at most 1")
+    if given := together(call.known("n"), call.known("p")):
+        n, p = (x.astype("float64") for x in given)
+        if np.any((n + 10 * np.sqrt(n) + 50) * (1 - p) > most * p):
+            call.fail(f"n and p could give a count over {most}. Lower n, raise p, or widen the dtype.")
+
+
 _COUNT: dict[str, Any] = {"bits": 64, "dtypes": ("int32", "int64"), "loops": True}
 _POISSON = declare("poisson", counts.poisson, _rate, parameters="rate", **_COUNT)
-_BINOMIAL = declare("binomial", counts.binomial, _trials, probability("p"), parameters="n p", **_COUNT)
+BINOMIAL = declare("binomial", counts.binomial, _trials, probability("p"), parameters="n p", **_COUNT)
+_GEOMETRIC = declare("geometric", counts.geometric, _chance, parameters="p", bits=64, dtypes=("int32", "int64"))
+_NEGATIVE_BINOMIAL = declare(
+    "negative_binomial", counts.negative_binomial, positive("n"), _failures_fit, parameters="n p", **_COUNT
+)
+_RADEMACHER = declare("rademacher", integers.rademacher, bits=32, dtypes=(*FLOATS, "int8", "int16", "int32", "int64"))
 
 
 @public(_POISSON)
@@ -39,27 +58,14 @@ def poisson(
 ) -> tuple[Tensor, Tensor]:
     """Draws Poisson counts.
 
+    The count k has the probability rate**k exp(-rate) / k!.
+
     Parameters
     ----------
-    key
-        A uint64[10] key, or a batch of them. Use it only once.
-    shape
-        The shape to draw, for each key.
     dtype
         int32 or int64.
     rate
         The mean, up to 2**30, or 2**50 for int64. A bad one at run time gives -1.
-    engine
-        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars5" on a CPU with AES instructions.
-    offset
-        Where to start: element i is element `offset + i` of the same draw.
-
-    Returns
-    -------
-    next_key : Tensor
-        The key to go on from.
-    x : Tensor
-        The values, in the shape `[*batch, *shape]`.
 
     Examples
     --------
@@ -71,7 +77,7 @@ def poisson(
     return draw(_POISSON, key, shape, dtype=dtype, rate=rate, engine=engine, offset=offset)
 
 
-@public(_BINOMIAL)
+@public(BINOMIAL)
 def binomial(
     key: Key,
     shape: Shape,
@@ -84,31 +90,18 @@ def binomial(
 ) -> tuple[Tensor, Tensor]:
     """Draws the number of successes in `n` trials.
 
+    The count k has the probability C(n, k) p**k (1 - p)**(n - k).
+
     A bad parameter at run time gives -1.
 
     Parameters
     ----------
-    key
-        A uint64[10] key, or a batch of them. Use it only once.
-    shape
-        The shape to draw, for each key.
     dtype
         int32 or int64.
     n
         The number of trials: under 2**31, or up to 2**50 for int64.
     p
         The probability of each success.
-    engine
-        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars5" on a CPU with AES instructions.
-    offset
-        Where to start: element i is element `offset + i` of the same draw.
-
-    Returns
-    -------
-    next_key : Tensor
-        The key to go on from.
-    x : Tensor
-        The values, in the shape `[*batch, *shape]`.
 
     Examples
     --------
@@ -117,4 +110,86 @@ def binomial(
     >>> round(float(x.mean()), 1)
     3.0
     """
-    return draw(_BINOMIAL, key, shape, dtype=dtype, n=n, p=p, engine=engine, offset=offset)
+    return draw(BINOMIAL, key, shape, dtype=dtype, n=n, p=p, engine=engine, offset=offset)
+
+
+@public(_GEOMETRIC)
+def geometric(
+    key: Key, shape: Shape, dtype: DType = "int32", *, p: Operand, engine: Engine = "threefry", offset: Size = 0
+) -> tuple[Tensor, Tensor]:
+    """Draws the number of trials up to and including the first success.
+
+    The count k, from 1, has the probability p (1 - p)**(k - 1). A bad parameter at run time gives -1.
+
+    Parameters
+    ----------
+    dtype
+        int32 or int64.
+    p
+        The chance of success, up to 1. It is at least 2**-25 for int32, and 2**-47 for int64.
+
+    Examples
+    --------
+    >>> draw = tr.jit(lambda key: tr.geometric(key, 50_000, p=0.25))
+    >>> key, x = draw(tr.key_data(0))
+    >>> round(float(x.mean()), 1)
+    4.0
+    """
+    return draw(_GEOMETRIC, key, shape, dtype=dtype, p=p, engine=engine, offset=offset)
+
+
+@public(_NEGATIVE_BINOMIAL)
+def negative_binomial(
+    key: Key,
+    shape: Shape,
+    dtype: DType = "int32",
+    *,
+    n: Operand,
+    p: Operand,
+    engine: Engine = "threefry",
+    offset: Size = 0,
+) -> tuple[Tensor, Tensor]:
+    """Draws the number of failures before the n-th success.
+
+    The count k has the probability C(k + n - 1, k) p**n (1 - p)**k. A bad parameter at run time gives -1.
+
+    Parameters
+    ----------
+    dtype
+        int32 or int64.
+    n
+        The number of successes, above 0. It need not be whole.
+    p
+        The chance of success, above 0 and up to 1.
+
+    Examples
+    --------
+    >>> draw = tr.jit(lambda key: tr.negative_binomial(key, 50_000, n=2, p=0.5))
+    >>> key, x = draw(tr.key_data(0))
+    >>> round(float(x.mean()), 1)
+    2.0
+    """
+    return draw(_NEGATIVE_BINOMIAL, key, shape, dtype=dtype, n=n, p=p, engine=engine, offset=offset)
+
+
+@public(_RADEMACHER)
+def rademacher(
+    key: Key, shape: Shape, dtype: DType = "float32", *, engine: Engine = "threefry", offset: Size = 0
+) -> tuple[Tensor, Tensor]:
+    """Draws -1 or 1.
+
+    Each has the probability 1/2.
+
+    Parameters
+    ----------
+    dtype
+        A float, or a signed integer.
+
+    Examples
+    --------
+    >>> draw = tr.jit(lambda key: tr.rademacher(key, 100))
+    >>> key, x = draw(tr.key_data(0))
+    >>> sorted(set(x.tolist()))
+    [-1.0, 1.0]
+    """
+    return draw(_RADEMACHER, key, shape, dtype=dtype, engine=engine, offset=offset)

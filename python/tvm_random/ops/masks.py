@@ -32,23 +32,8 @@ def bernoulli(
 
     Parameters
     ----------
-    key
-        A uint64[10] key, or a batch of them. Use it only once.
-    shape
-        The shape to draw, for each key.
     p
         It is met to within 2**-33. At run time, NaN or less than 0 is never, and more than 1 is always.
-    engine
-        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars5" on a CPU with AES instructions.
-    offset
-        Where to start: element i is element `offset + i` of the same draw.
-
-    Returns
-    -------
-    next_key : Tensor
-        The key to go on from.
-    x : Tensor
-        The values, in the shape `[*batch, *shape]`.
 
     Examples
     --------
@@ -70,16 +55,10 @@ def dropout(
 
     Parameters
     ----------
-    key
-        A uint64[10] key, or a batch of them. Use it only once.
     x
         A tensor of floats.
     rate
         The probability of a zero, from 0 to 1.
-    engine
-        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars5" on a CPU with AES instructions.
-    offset
-        Where to start: element i is element `offset + i` of the same draw.
 
     Returns
     -------

@@ -16,6 +16,7 @@ from ..core.kinds import DrawOp
 from ..core.op import Call, Graph, Op
 from ..core.rules import Rule, rules
 from .apply import apply
+from .docstrings import completed
 from .gradients import by_kernel
 from .keys import next_key
 
@@ -26,10 +27,13 @@ Function = TypeVar("Function", bound=Callable[..., Graph])
 class PublicDraw:
     function: Callable[..., Graph]
     op: Op
+    composed: bool  # Of several calls of `op`, and array code.
 
 
 class Eager(ABC):
     """Stands in for the key of a draw that is to be made at once, outside any graph."""
+
+    batch: tuple[int, ...]
 
     @abstractmethod
     def draw(self, op: Op, *shape: Any, **arguments: Any) -> Any: ...
@@ -39,11 +43,11 @@ DRAWS: dict[str, PublicDraw] = {}
 """Every native draw, by name. The package's exports, `Rng`, `tvm-random verify` and the reference are made from it."""
 
 
-def public(op: Op) -> Callable[[Function], Function]:
+def public(op: Op, *, composed: bool = False) -> Callable[[Function], Function]:
     """Marks the function through which users call this operator."""
 
     def record(function: Function) -> Function:
-        DRAWS[function.__name__] = PublicDraw(function, op)
+        DRAWS[function.__name__], function.__doc__ = PublicDraw(function, op, composed), completed(function)
         return function
 
     return record

@@ -32,7 +32,7 @@ def _holds_a_value(call: Call) -> None:
 
 
 _MEAN_AND_SCALE = finite("mean"), not_negative("scale")
-_NORMAL, _NORMAL_LIKE = (
+NORMAL, _NORMAL_LIKE = (
     declare(
         name,
         continuous.normal,
@@ -65,7 +65,7 @@ _LOGNORMAL = declare(
 )
 
 
-@public(_NORMAL)
+@public(NORMAL)
 def normal(
     key: Key,
     shape: Shape,
@@ -78,29 +78,14 @@ def normal(
 ) -> tuple[Tensor, Tensor]:
     """Draws from a normal distribution.
 
+    Its density is exp(-z**2 / 2) / (scale sqrt(2 pi)), where z = (x - mean) / scale.
+
     Parameters
     ----------
-    key
-        A uint64[10] key, or a batch of them. Use it only once.
-    shape
-        The shape to draw, for each key.
-    dtype
-        float16, bfloat16, float32 or float64.
     mean
         The mean.
     scale
         The standard deviation, 0 or more.
-    engine
-        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars5" on a CPU with AES instructions.
-    offset
-        Where to start: element i is element `offset + i` of the same draw.
-
-    Returns
-    -------
-    next_key : Tensor
-        The key to go on from.
-    x : Tensor
-        The values, in the shape `[*batch, *shape]`.
 
     Examples
     --------
@@ -109,7 +94,7 @@ def normal(
     >>> round(float(x.mean()), 1), round(float(x.std()), 1)
     (1.0, 0.5)
     """
-    return draw(_NORMAL, key, shape, dtype=dtype, mean=mean, scale=scale, engine=engine, offset=offset)
+    return draw(NORMAL, key, shape, dtype=dtype, mean=mean, scale=scale, engine=engine, offset=offset)
 
 
 @public(_NORMAL_LIKE)
@@ -127,8 +112,6 @@ def normal_like(
 
     Parameters
     ----------
-    key
-        A uint64[10] key, or a batch of them. Use it only once.
     x
         The tensor whose shape to take. Its values are not read.
     dtype
@@ -137,10 +120,6 @@ def normal_like(
         The mean.
     scale
         The standard deviation, 0 or more.
-    engine
-        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars5" on a CPU with AES instructions.
-    offset
-        Where to start: element i is element `offset + i` of the same draw.
 
     Returns
     -------
@@ -177,31 +156,16 @@ def truncated_normal(
 ) -> tuple[Tensor, Tensor]:
     """Draws from a normal distribution, between two bounds.
 
+    Its density is in proportion to the normal's between the bounds, and 0 outside them.
+
     Parameters
     ----------
-    key
-        A uint64[10] key, or a batch of them. Use it only once.
-    shape
-        The shape to draw, for each key.
-    dtype
-        float16, bfloat16, float32 or float64.
     low, high
         The bounds, in standard deviations from the mean. They may be infinite, or far in a tail.
     mean, scale
         The mean and the standard deviation, before truncation.
     absolute
         Whether the bounds are values instead. Then no result passes them, however far they are from the mean.
-    engine
-        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars5" on a CPU with AES instructions.
-    offset
-        Where to start: element i is element `offset + i` of the same draw.
-
-    Returns
-    -------
-    next_key : Tensor
-        The key to go on from.
-    x : Tensor
-        The values, in the shape `[*batch, *shape]`.
 
     Examples
     --------
@@ -227,27 +191,12 @@ def lognormal(
 ) -> tuple[Tensor, Tensor]:
     """Draws the exponential of a normal value.
 
+    Its density is exp(-z**2 / 2) / (x scale sqrt(2 pi)), where z = (ln x - mean) / scale.
+
     Parameters
     ----------
-    key
-        A uint64[10] key, or a batch of them. Use it only once.
-    shape
-        The shape to draw, for each key.
-    dtype
-        float16, bfloat16, float32 or float64.
     mean, scale
         The mean and the standard deviation of the logarithm.
-    engine
-        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars5" on a CPU with AES instructions.
-    offset
-        Where to start: element i is element `offset + i` of the same draw.
-
-    Returns
-    -------
-    next_key : Tensor
-        The key to go on from.
-    x : Tensor
-        The values, in the shape `[*batch, *shape]`.
 
     Examples
     --------

@@ -39,7 +39,7 @@ def _below(call: Call, function: Any, key: te.Tensor, high: Extent, result: Type
 
 def _permutation(call: Call, key: te.Tensor, length: Extent, start: extents.Shape | None = None) -> te.Tensor:
     """Of `length` indices: all, or just the `start`."""
-    result = Type((*batch_of(call), *((length,) if start is None else start)), "int32")
+    result = Type((*batch_of(call), *((length,) if start is None else start)), call.options.get("dtype", "int32"))
     tensors = {"targets": _below(call, integers.swap_target, key, length, result)}
     if start is not None:  # An empty tensor carries the length, which may be symbolic.
         tensors["population"] = te.compute((extents.expr(length), 0), lambda *_: 0)
@@ -96,9 +96,12 @@ def _choice_shape(call: Call) -> extents.Shape:
 
 
 def _choice_type(call: Call) -> str:
-    dtype = call.expect("a", _ANY, rank=1).dtype if "a" in call.types else "int32"
+    dtype = call.expect("a", _ANY, rank=1).dtype if "a" in call.types else call.options.get("dtype", "int32")
     length, count = _population(call), extents.product(_samples(call))
-    check_length(call, "a", length)
+    if "dtype" not in call.options:
+        check_length(call, "a", length)
+    elif not call.options["replace"]:
+        check_length(call, "shape", count, least=0)
     if "p" in call.types or "p" in call.options:
         message = f"p must be a vector of one weight for each of the {length} entries of a."
         call.assume(len(call.expect("p", (*FLOATS, *INTEGERS), rank=1).shape) == 1, message)
@@ -113,7 +116,7 @@ def _choice_type(call: Call) -> str:
 
 def _choice(call: Call, tensors: dict[str, te.Tensor], result: Type) -> te.Tensor:
     key, length, batch = tensors["key"], _population(call), len(batch_of(call))
-    chosen = Type((*batch_of(call), *_samples(call)), "int32")
+    chosen = Type((*batch_of(call), *_samples(call)), call.options.get("dtype", "int32"))
     if "p" in tensors:
         sampler = (
             Routine(weights.with_replacement)
@@ -167,12 +170,8 @@ def permutation(key: Key, n: Size, *, engine: Engine = "threefry") -> tuple[Tens
 
     Parameters
     ----------
-    key
-        A uint64[10] key, or a batch of them. Use it only once.
     n
         How many there are.
-    engine
-        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars5" on a CPU with AES instructions.
 
     Returns
     -------
@@ -197,14 +196,10 @@ def shuffle(key: Key, x: Tensor, axis: int = 0, *, engine: Engine = "threefry") 
 
     Parameters
     ----------
-    key
-        A uint64[10] key, or a batch of them. Use it only once.
     x
         The tensor to shuffle.
     axis
         An axis of `x`, past those of a batch of keys.
-    engine
-        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars5" on a CPU with AES instructions.
 
     Returns
     -------
@@ -239,25 +234,19 @@ def choice(
 
     Parameters
     ----------
-    key
-        A uint64[10] key, or a batch of them. Use it only once.
     a
         A tensor, whose first axis to choose along, or the number of indices.
-    shape
-        The shape to draw, for each key.
     replace
         Whether an entry can be drawn again.
     p
         A weight for each entry. They need not sum to 1. None is equal weights.
-    engine
-        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars5" on a CPU with AES instructions.
 
     Returns
     -------
     next_key : Tensor
         The key to go on from.
     x : Tensor
-        The entries, or int32 indices.
+        The entries, or indices. Those are int32, or int64 for a population of 2**31 or more.
 
     Examples
     --------
@@ -266,6 +255,10 @@ def choice(
     >>> sorted(x.tolist())
     [1, 3]
     """
+    if p is None and isinstance(a, numbers.Integral) and int(a) >= 2**31:
+        if int(a) >= 2**63:
+            raise ValueError(f"choice: a must be under 2**63, got {a}. Use randint, with the dtype uint64.")
+        return draw(_CHOICE, key, shape, a=int(a), replace=replace, engine=engine, dtype="int64")
     if host.is_size(a) or (isinstance(key, Eager) and isinstance(a, numbers.Integral) and int(a) > 0):
         sizes = (*dimensions("choice", shape), a)
         return draw(_CHOICE, key, sizes, optional=["p"], p=p, replace=replace, engine=engine)

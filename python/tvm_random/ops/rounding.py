@@ -38,16 +38,10 @@ def stochastic_round(
 
     Parameters
     ----------
-    key
-        A uint64[10] key, or a batch of them. Use it only once.
     x
         A float32 tensor.
     dtype
         bfloat16, float16, float8_e4m3fn or float8_e5m2.
-    engine
-        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars5" on a CPU with AES instructions.
-    offset
-        Where to start: element i is element `offset + i` of the same draw.
 
     Returns
     -------

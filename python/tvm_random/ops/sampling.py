@@ -8,7 +8,7 @@ import numpy as np
 from tvm import te
 
 from topi_kernels import extents
-from topi_kernels.distributions import derivatives, gamma
+from topi_kernels.distributions import gamma
 from topi_kernels.kernel import Draw, Routine
 from topi_kernels.routines import tokens, weights
 from topi_kernels.routines.dirichlet import softmax
@@ -20,8 +20,9 @@ from ..core.kinds import RoutineOp
 from ..core.op import FLOATS, INTEGERS, Call, Graph, Type, batch_of
 from ..core.rules import rules
 from ..typing import DType, Engine, Key, Operand, Shape, Size, Tensor
+from .gammas import LOG_GAMMA_DERIVATIVE
 from .gradients import replayed
-from .native import declare, draw, engine, public, word_bits
+from .native import draw, engine, public, word_bits
 from .rows import check_length, check_weights, index_type, rows_of, words
 
 __all__ = ["categorical", "dirichlet", "multinomial"]
@@ -65,13 +66,10 @@ def _dirichlet(call: Call, tensors: dict[str, te.Tensor], result: Type) -> te.Te
 def _dirichlet_gradient(call: Call, arguments: dict[str, Graph], grad: Graph) -> dict[str, Graph | None]:
     """That of the softmax of the logarithms of gamma variates."""
     y, classes = replayed(call, arguments), call.types["alpha"].shape[-1]
-    slope = replayed(replace(call, shape=(*call.shape, classes)), arguments, _LOG_GAMMA_DERIVATIVE, by="alpha")
+    slope = replayed(replace(call, shape=(*call.shape, classes)), arguments, LOG_GAMMA_DERIVATIVE, by="alpha")
     return {"alpha": y * slope * (grad - asarray(grad * y).sum(-1, keepdims=True))}
 
 
-_LOG_GAMMA_DERIVATIVE = declare(
-    "log_gamma_derivative", derivatives.log_gamma, parameters="alpha", source=Substreams, extras=("by",), loops=True
-)
 _CATEGORICAL = RoutineOp(
     "categorical",
     (roles.KEY, roles.tensor("logits")),
@@ -105,12 +103,8 @@ def categorical(key: Key, logits: Tensor, *, engine: Engine = "threefry") -> tup
 
     Parameters
     ----------
-    key
-        A uint64[10] key, or a batch of them. Use it only once.
     logits
         Floats, with the classes on the last axis.
-    engine
-        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars5" on a CPU with AES instructions.
 
     Returns
     -------
@@ -135,14 +129,10 @@ def multinomial(key: Key, probs: Tensor, num_samples: Size, *, engine: Engine = 
 
     Parameters
     ----------
-    key
-        A uint64[10] key, or a batch of them. Use it only once.
     probs
         Weights, with the classes on the last axis. They need not sum to 1, and none may be negative.
     num_samples
         How many to draw from each row.
-    engine
-        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars5" on a CPU with AES instructions.
 
     Returns
     -------
@@ -167,18 +157,12 @@ def dirichlet(
 ) -> tuple[Tensor, Tensor]:
     """Draws vectors that sum to 1, from a Dirichlet distribution.
 
+    Its density is in proportion to prod(x**(alpha - 1)).
+
     Parameters
     ----------
-    key
-        A uint64[10] key, or a batch of them. Use it only once.
-    shape
-        The shape to draw, for each key.
-    dtype
-        float16, bfloat16, float32 or float64.
     alpha
         The K concentrations, on the last axis. Some may be 0.
-    engine
-        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars5" on a CPU with AES instructions.
 
     Returns
     -------

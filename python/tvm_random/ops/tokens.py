@@ -113,8 +113,6 @@ def sample_tokens(
         Keeps the best tokens until they hold this share of the probability.
     min_p
         Keeps the tokens that have at least this share of the best one's probability.
-    engine
-        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars5" on a CPU with AES instructions.
     mask
         int32[..., ceil(V / 32)], as xgrammar fills it. Bit t % 32 of word t // 32 allows token t.
     num_samples

@@ -73,24 +73,6 @@ def threefry_generate(
 ) -> tuple[Tensor, Tensor]:
     """Draws the stream's 64-bit words.
 
-    Parameters
-    ----------
-    key
-        A uint64[10] key, or a batch of them. Use it only once.
-    shape
-        The shape to draw, for each key.
-    engine
-        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars5" on a CPU with AES instructions.
-    offset
-        Where to start: element i is element `offset + i` of the same draw.
-
-    Returns
-    -------
-    next_key : Tensor
-        The key to go on from.
-    x : Tensor
-        The values, in the shape `[*batch, *shape]`.
-
     Examples
     --------
     >>> draw = tr.jit(lambda key: tr.threefry_generate(key, 4))
@@ -109,23 +91,8 @@ def bits(
 
     Parameters
     ----------
-    key
-        A uint64[10] key, or a batch of them. Use it only once.
-    shape
-        The shape to draw, for each key.
     dtype
         uint8, uint16, uint32 or uint64.
-    engine
-        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars5" on a CPU with AES instructions.
-    offset
-        Where to start: element i is element `offset + i` of the same draw.
-
-    Returns
-    -------
-    next_key : Tensor
-        The key to go on from.
-    x : Tensor
-        The values, in the shape `[*batch, *shape]`.
 
     Examples
     --------
@@ -152,27 +119,10 @@ def uniform(
 
     Parameters
     ----------
-    key
-        A uint64[10] key, or a batch of them. Use it only once.
-    shape
-        The shape to draw, for each key.
-    dtype
-        float16, bfloat16, float32 or float64.
     low
         The least value.
     high
         The bound that all values lie under.
-    engine
-        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars5" on a CPU with AES instructions.
-    offset
-        Where to start: element i is element `offset + i` of the same draw.
-
-    Returns
-    -------
-    next_key : Tensor
-        The key to go on from.
-    x : Tensor
-        The values, in the shape `[*batch, *shape]`.
 
     Examples
     --------
@@ -199,8 +149,6 @@ def uniform_like(
 
     Parameters
     ----------
-    key
-        A uint64[10] key, or a batch of them. Use it only once.
     x
         The tensor whose shape to take. Its values are not read.
     dtype
@@ -209,10 +157,6 @@ def uniform_like(
         The least value.
     high
         The bound that all values lie under.
-    engine
-        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars5" on a CPU with AES instructions.
-    offset
-        Where to start: element i is element `offset + i` of the same draw.
 
     Returns
     -------
@@ -250,27 +194,12 @@ def randint(
 
     Parameters
     ----------
-    key
-        A uint64[10] key, or a batch of them. Use it only once.
-    shape
-        The shape to draw, for each key.
     dtype
         Any integer type.
     low
         The least value.
     high
         The bound that all values lie under.
-    engine
-        The hash that makes the bits. "philox" is the fastest on a GPU, and "ars5" on a CPU with AES instructions.
-    offset
-        Where to start: element i is element `offset + i` of the same draw.
-
-    Returns
-    -------
-    next_key : Tensor
-        The key to go on from.
-    x : Tensor
-        The values, in the shape `[*batch, *shape]`.
 
     Examples
     --------

@@ -14,11 +14,12 @@ from topi_kernels.fusion.lower import stage
 from topi_kernels.kernel import KeyFunction
 from topi_kernels.lang.floats import round_nearest
 
-from ..compat import cinn, jax, relay, tensorflow, torch_cuda, xla2018
+from ..compat import cinn, jax, relay, tensorflow, torch_cpu, torch_cuda, xla2018
 from ..core.roles import Role
 from ..ops import DRAWS, keys
 from ..ops.apply import integers
 from .executor import Executor
+from .programs import PROGRAMS
 
 Result = tuple[np.ndarray, Any]
 Handler = Callable[..., Result]
@@ -128,6 +129,10 @@ def _torch(
     return values, state[1]
 
 
+def _torch_cpu(function: Callable[..., Any], run: Executor, seed: int, **arguments: Any) -> Result:
+    return run(function, torch_cpu.state_data(seed), **arguments)[1], None
+
+
 def _simple_randn(run: Executor, seed: int, call: int, shape: Any) -> Result:
     state, values = run(torch_cuda.randn, torch_cuda.state_data(seed, 4 * call), shape=shape)
     return values, state[1] // 4
@@ -149,6 +154,10 @@ STREAMS: dict[str, dict[str, Handler]] = {
         "split_many": _keyed(keys.split_many, "uint64"),
         "fold_in": _keyed(keys.fold_in, "uint64"),
         **{name: _stateful(draw.function, *draw.op.named(Role.INPUT)) for name, draw in DRAWS.items()},
+    },
+    "programs": dict(PROGRAMS),
+    "torch_cpu": {
+        name: partial(_torch_cpu, getattr(torch_cpu, name)) for name in ("rand", "randn", "randint", "randperm")
     },
     "random123": {
         name: partial(_block, getattr(topi_kernels, name))
@@ -200,7 +209,7 @@ def stream_of(case: dict[str, Any]) -> str | None:
     op, arguments = case["op"], case["args"]
     if "stream" in case:
         return str(case["stream"])
-    owners = [name for name, handlers in STREAMS.items() if op in handlers]
+    owners = [name for name, handlers in STREAMS.items() if op in handlers and name != "torch_cpu"]
     if len(owners) == 1:
         return owners[0]
     if "partitionable" in arguments or (isinstance(arguments.get("key"), list) and len(arguments["key"]) == 2):

@@ -13,7 +13,7 @@ from tvm import relax
 from ...array.core import Array, wrap
 from ...core.op import INTEGERS
 from ...hosts import host
-from ...ops import continuous, counts, orders, sampling, uniform
+from ...ops import continuous, counts, gammas, orders, sampling, uniform
 from ..indices import constant
 from ..stream import Stream, widened
 from .use import Use
@@ -58,7 +58,7 @@ def _random(use: Use, stream: Stream) -> Array:
 
 def _gamma(use: Use, stream: Stream) -> Array:
     """Never 0, as in torch."""
-    x = stream.draw(continuous.gamma, use.shape, use.dtype, alpha=use["self"])
+    x = stream.draw(gammas.gamma, use.shape, use.dtype, alpha=use["self"])
     return np.maximum(x, ml_dtypes.finfo(use.dtype).tiny)
 
 

@@ -1,0 +1,88 @@
+"""Random matrices with orthonormal rows or columns."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from typing import Any
+
+import numpy as np
+
+from topi_kernels.lang.floats import carrier
+
+from ..array import asarray, like, pair
+from ..ops.apply import dtype_name
+from ..ops.normal import normal
+from ..typing import DType, Key, Shape, Tensor
+from .weights import Rows, fixed_sizes, shard
+
+_BLOCK = 128  # Reflections that are applied as one product of matrices.
+
+
+def _block_of(v: Any) -> Any:
+    """W, such that the reflections in the rows of v, the last one first, are I - v^T W. See Joffrain et al. (2006)."""
+    size = v.shape[-2]
+    half = (np.eye(size) / 2).astype(v.dtype)
+    lower, inverse = np.where(np.tri(size, k=-1, dtype=bool), v @ v.swapaxes(-1, -2), half), half * 4
+    for _ in range((size - 1).bit_length() + 1):  # Each of Newton's steps doubles the diagonals that are right.
+        inverse = inverse + inverse @ (half * 2 - lower @ inverse)
+    return inverse @ v
+
+
+def _orthonormal_rows(z: Any) -> Any:
+    """Stewart (1980): the reflections that a QR factorization would find are themselves made of independent normals."""
+    count, length = z.shape[-2:]
+    row, column = asarray(np.arange(count, dtype="int32"))[:, None], asarray(np.arange(length, dtype="int32"))
+    x, is_diagonal = np.where(column >= row, z, 0), column == row
+    sign = np.where(np.where(is_diagonal, z, 0).sum(-1, keepdims=True) < 0, *np.array([-1, 1], z.dtype))
+    v = x + np.where(is_diagonal, sign * (np.sqrt((x * x).sum(-1, keepdims=True)) + 1e-18), 0)
+    v, q = v / np.sqrt((v * v).sum(-1, keepdims=True)), np.where(is_diagonal, -sign, 0)
+    for start in reversed(range(0, count, _BLOCK)):
+        block = v[..., start : start + _BLOCK, :]
+        q = q - q @ block.swapaxes(-1, -2) @ _block_of(block)
+    return q
+
+
+def orthogonal(
+    key: Key, shape: Shape, dtype: DType = "float32", gain: float = 1.0, *, rows: Rows = None
+) -> tuple[Tensor, Tensor]:
+    """Draws a matrix with orthonormal rows, or columns if it has fewer of those. Every such matrix is as likely.
+
+    Parameters
+    ----------
+    key
+        A uint64[10] key, or a batch of them. Use it only once.
+    shape
+        Two or more fixed sizes. As in torch, all axes after the first count as one.
+    dtype
+        float16, bfloat16, float32 or float64.
+    gain
+        A factor for the result.
+    rows
+        (start, stop), to keep only those rows. The whole matrix is still computed.
+
+    Returns
+    -------
+    next_key : Tensor
+        The key to go on from.
+    weight : Tensor
+        The values.
+
+    Examples
+    --------
+    >>> key, w = tr.jit(lambda key: tr.init.orthogonal(key, (3, 5)))(tr.key_data(0))
+    >>> np.allclose(w @ w.T, np.eye(3), atol=1e-5)
+    True
+    """
+    sizes, dtype = fixed_sizes("orthogonal", shape), dtype_name("orthogonal", dtype)
+    if len(sizes) < 2:
+        raise ValueError(f"orthogonal: shape must have two or more axes, got {list(sizes)}. Use constant for a bias.")
+    if not isinstance(gain, numbers.Real) or not 0 < float(gain) < math.inf:
+        raise ValueError(f"orthogonal: gain must be a positive number, got {gain!r}. For zeros, use constant.")
+    (kept, _), height, width = shard("orthogonal", sizes, rows), sizes[0], math.prod(sizes[1:])
+    if not height * width:
+        return normal(key, kept, dtype)
+    after, z = normal(key, sorted((height, width)), carrier(dtype))
+    q = _orthonormal_rows(asarray(z))
+    q = (q.swapaxes(-1, -2) if height > width else q)[..., slice(*map(int, (height,) if rows is None else rows)), :]
+    return pair(after, like((q * float(gain)).astype(dtype).reshape(*q.shape[:-2], *kept), [key]))

@@ -1,0 +1,173 @@
+"""Quasi-random points, and the function that makes normal values of them."""
+
+from __future__ import annotations
+
+import functools
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tvm import te
+
+from topi_kernels import extents
+from topi_kernels.distributions import integers, truncated
+from topi_kernels.distributions import sobol as kernels
+from topi_kernels.kernel import Draw, Function
+from topi_kernels.streams.engines import Words
+
+from ..array import asarray
+from ..core import roles
+from ..core.kinds import DrawOp
+from ..core.op import FLOATS, Call, Graph, Op, Type, batch_of
+from ..typing import DType, Engine, Key, Shape, Size, Tensor
+from .apply import apply, dimensions, known_or_none
+from .native import draw, engine, public
+
+__all__ = ["sobol"]
+
+_MOST_DIMENSIONS, _BITS = 21_201, 32
+
+
+@functools.lru_cache(4)
+def _table(count: int, bits: int, scramble: bool) -> np.ndarray:
+    """From the polynomials and first direction numbers of Joe and Kuo: see joe_kuo.txt."""
+    with np.load(Path(__file__).with_name("joe_kuo.npz")) as data:
+        polynomials, first = data["polynomials"][:count], data["first"][:, :count]
+    degrees, columns = np.log2(polynomials).astype(int), np.arange(count)
+    directions = np.zeros((_BITS, count), "uint32")
+    for n in range(_BITS):
+        oldest = directions[np.maximum(n - degrees, 0), columns]
+        new = oldest >> degrees.astype("uint32")
+        for back in range(1, min(n, len(first)) + 1):
+            new ^= directions[n - back] * ((back <= degrees) & (polynomials >> np.maximum(degrees - back, 0) & 1 > 0))
+        directions[n] = np.where(n < degrees, first[min(n, len(first) - 1)] << _BITS - 1 - n, new)
+        directions[n, 0] = 1 << _BITS - 1 - n
+    return kernels.table_of(kernels.reversed_bits(directions) if scramble else directions, bits)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _SobolOp(DrawOp):
+    """Its operand `table` is read whole, and does not broadcast."""
+
+    @property
+    def parameters(self) -> list[str]:
+        return []
+
+    def compute(self, call: Call, tensors: dict[str, te.Tensor], result: Type) -> te.Tensor:
+        count, key, tables = call.options["dimensions"], tensors["key"], {"table": tensors["table"]}
+        if call.options["scramble"]:
+            source = Draw(integers.bits, source=Words(call.options["engine"], 32))
+            words = call.stage(source, {}, Type((*batch_of(call), count), "uint32"), key=key)
+            shape = [*map(extents.expr, (*batch_of(call), count + kernels.RUN))]
+            tables["seeds"] = te.compute(shape, lambda *at: words(*at[:-1], at[-1] % count))
+        constants, offset = {"dimensions": count, "bits": call.options["bits"]}, call.options.get("offset", 0)
+        kernel = Draw(self.function, constants, source=kernels.Places(), offset=offset, reads_tables=True)
+        return call.stage(kernel, tables, result, key=key, offset=tensors.get("offset"))
+
+
+_SOBOL = _SobolOp(
+    "sobol",
+    (roles.KEY, roles.SHAPE, roles.OFFSET, "table"),
+    function=kernels.sobol,
+    source=lambda *_: kernels.Places(),
+    dtypes=("float32", "float64"),
+    constants=engine,
+)
+
+
+@public(_SOBOL)
+def sobol(
+    key: Key,
+    shape: Shape,
+    dtype: DType = "float32",
+    *,
+    scramble: bool = True,
+    engine: Engine = "threefry",
+    offset: Size = 0,
+) -> tuple[Tensor, Tensor]:
+    """Gives Sobol points, which fill the unit cube more evenly than random ones.
+
+    They are best in counts that are powers of two. The direction numbers are Joe and Kuo's.
+
+    Parameters
+    ----------
+    shape
+        (points, dimensions). The dimensions are a constant from 1 to 21,201, and there are 2**32 points in all.
+    dtype
+        float32 or float64.
+    scramble
+        Whether the key scrambles them by Owen's method. Each is then uniform, and never 0 or 1. If not, they are
+        those of SciPy's `qmc.Sobol(scramble=False)`.
+    offset
+        The number of the first point.
+
+    Examples
+    --------
+    >>> draw = tr.jit(lambda key: tr.sobol(key, (4, 2), scramble=False))
+    >>> key, x = draw(tr.key_data(0))
+    >>> x.tolist()
+    [[0.0, 0.0], [0.5, 0.5], [0.75, 0.25], [0.25, 0.75]]
+    """
+    sizes, start = dimensions("sobol", shape), known_or_none(offset)
+    if len(sizes) != 2 or not isinstance(sizes[1], int) or not 1 <= sizes[1] <= _MOST_DIMENSIONS:
+        raise ValueError(
+            f"sobol: shape must be (points, dimensions), with a constant 1 to {_MOST_DIMENSIONS} dimensions, "
+            f"got {list(sizes)}."
+        )
+    if not isinstance(scramble, (bool, np.bool_)):
+        raise TypeError(f"sobol: scramble must be True or False, got {scramble!r}.")
+    points, count = sizes
+    first: Any = asarray(offset, "int64") if start is None else start.tolist()
+    if start is not None and not (isinstance(first, (int, np.integer)) and first >= 0):
+        raise ValueError(f"sobol: offset must be an integer, 0 or more, got {offset!r}.")
+    end = (0 if start is None else int(first)) + (points if isinstance(points, int) else 0)
+    if end > 2**_BITS:
+        raise ValueError(f"sobol: there are 2**32 points, but offset and shape reach {end}. Use more keys instead.")
+    bits = max(end - 1, 0).bit_length() // 4 * 4 + 5 if start is not None and isinstance(points, int) else _BITS
+    bits = min(bits, _BITS)
+    options = {"dimensions": count, "bits": bits, "scramble": bool(scramble), "table": _table(count, bits, scramble)}
+    first = first if start is None else int(first)
+    return draw(_SOBOL, key, sizes, dtype=dtype, engine=engine, offset=first * count, **options)
+
+
+class _QuantileOp(Op):
+    kind = "draw"  # It fuses as one does.
+
+    def shape(self, call: Call) -> extents.Shape:
+        return call.types["u"].shape
+
+    def dtype(self, call: Call) -> str:
+        return call.expect("u", FLOATS).dtype
+
+    def compute(self, call: Call, tensors: dict[str, te.Tensor], result: Type) -> te.Tensor:
+        return call.stage(Function(truncated.normal_quantile), tensors, result)
+
+    def gradient(self, call: Call, arguments: dict[str, Graph], grad: Graph) -> dict[str, Graph | None]:
+        z = asarray(normal_quantile(arguments["u"]))
+        return {"u": np.exp(z * z / 2) * math.sqrt(math.tau) * grad}
+
+
+_QUANTILE = _QuantileOp("normal_quantile", (roles.tensor("u"),), key=None, consumes_key=False)
+
+
+def normal_quantile(u: Tensor) -> Tensor:
+    """Gives the standard normal value below which each share lies. It keeps Sobol points evenly spread.
+
+    Parameters
+    ----------
+    u
+        Floats in [0, 1]. 0 gives -inf, 1 gives inf, and any value outside gives NaN.
+
+    Returns
+    -------
+    z : Tensor
+        In the shape and dtype of `u`.
+
+    Examples
+    --------
+    >>> tr.jit(tr.normal_quantile)(np.array([0.025, 0.5, 1])).round(2).tolist()
+    [-1.96, 0.0, inf]
+    """
+    return apply(_QUANTILE, u=u)

@@ -1,0 +1,201 @@
+"""Draws of vectors, which are composed of others. The same code serves a graph's Arrays and a Generator's."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from topi_kernels.lang.floats import carrier
+
+from ..array import Array, arrays_in, asarray, like, pair
+from ..core.arrays import refuse_masked
+from ..core.op import FLOATS, Call
+from ..core.rules import finite
+from ..hosts import host
+from ..typing import DType, Engine, Key, Operand, Shape, Tensor
+from .apply import checked_arguments, dimensions, dtype_name
+from .counts import BINOMIAL
+from .keys import next_key
+from .native import Eager, draw, public
+from .normal import NORMAL
+from .rows import check_weights
+
+__all__ = ["multinomial_counts", "multivariate_normal"]
+
+_LARGEST_FACTOR = 64  # Rows of a covariance that is factored in the graph, which takes a few operators for each.
+
+
+def _operand(call: Call, name: str, given: Any, rank: int) -> Any:
+    """A NumPy array if it is known, and else an Array. Its last `rank` sizes are fixed."""
+    refuse_masked(call.options["after"], name, given)
+    x = host.unwrap(asarray(given) if arrays_in(given) else given)
+    value = host.constant_value(x) if host.is_graph(x) else x
+    try:
+        x = asarray(x) if value is None and x is not None else np.asarray(value).astype("float64", casting="same_kind")
+    except (TypeError, ValueError):
+        call.fail(f"{name} must be an array of numbers, or a tensor of the graph, got {given!r}.", TypeError)
+    if x.ndim < rank or not all(isinstance(size, int) and size for size in x.shape[x.ndim - rank :]):
+        call.fail(f"{name} must end in {rank} axes whose sizes are fixed and not 0, got the shape {list(x.shape)}.")
+    if not isinstance(x, Array):
+        call.arrays[name] = x
+    return x
+
+
+def _must_broadcast(call: Call, name: str, own: tuple[Any, ...], shape: tuple[Any, ...]) -> None:
+    fixed = [pair for pair in zip(own[::-1], shape[::-1], strict=False) if all(isinstance(n, int) for n in pair)]
+    if len(own) > len(shape) or any(size not in (1, wanted) for size, wanted in fixed):
+        call.fail(f"the leading axes of {name}, {list(own)}, must broadcast to the shape {list(shape)}.")
+
+
+def _values(key: Any, drawn: Any) -> Any:
+    return drawn if isinstance(key, Eager) else asarray(drawn[1])
+
+
+def _with_next_key(key: Any, values: Any, *arguments: Any) -> Any:
+    return values if isinstance(key, Eager) else pair(next_key(key), like(values, (key, *arguments)))
+
+
+def _known_factor(call: Call, cov: np.ndarray) -> np.ndarray:
+    """Cholesky's, or for a singular matrix its symmetric root. Each is unique, and so the same on every machine."""
+    finite("cov")(call)
+    scales = np.sqrt(abs(np.diagonal(cov, 0, -2, -1)))[..., None]
+    unit = cov / np.where(scales, scales, 1) / np.where(scales, scales, 1).swapaxes(-1, -2)
+    variances, axes = np.linalg.eigh(unit)
+    if not np.allclose(unit, unit.swapaxes(-1, -2), atol=1e-5) or (variances < -1e-6 * variances[..., -1:]).any():
+        call.fail("cov must be symmetric, with no negative eigenvalue. Repair it, or pass a factor as scale_tril.")
+    is_singular = (variances[..., :1] < 1e-10)[..., None]
+    root = axes * np.sqrt(np.where(variances < 1e-10, 0, variances))[..., None, :] @ axes.swapaxes(-1, -2)
+    return scales * np.where(is_singular, root, np.linalg.cholesky(np.where(is_singular, np.eye(len(unit.T)), unit)))
+
+
+def _factor(call: Call, cov: Any) -> Any:
+    """Cholesky's, in the graph. A matrix that is not positive definite gives NaN."""
+    size, columns = cov.shape[-1], []
+    if size > _LARGEST_FACTOR:
+        call.fail(f"a run-time cov may have up to {_LARGEST_FACTOR} rows, got {size}. Pass its factor as scale_tril.")
+    for n in range(size):
+        columns.append(np.where(np.arange(size) >= n, cov[..., n] / np.sqrt(cov[..., n, n, None]), 0))
+        cov = cov - columns[-1][..., None] * columns[-1][..., None, :]
+    return np.stack(columns, -1)
+
+
+@public(NORMAL, composed=True)
+def multivariate_normal(
+    key: Key,
+    shape: Shape,
+    dtype: DType = "float32",
+    *,
+    mean: Operand,
+    cov: Operand | None = None,
+    scale_tril: Operand | None = None,
+    engine: Engine = "threefry",
+) -> tuple[Tensor, Tensor]:
+    """Draws normal vectors with a given mean and covariance.
+
+    Each is mean + L z, where z is `normal` in the shape `[*shape, d]`, and L L^T is the covariance.
+
+    Parameters
+    ----------
+    mean
+        [..., d]. Its leading axes broadcast to `shape`, and so do those of the matrix.
+    cov
+        The covariance, [..., d, d]. A constant may be singular. A tensor must be positive definite, with d up to 64.
+    scale_tril
+        L, in place of `cov`. Only its lower triangle is read.
+
+    Returns
+    -------
+    next_key : Tensor
+        The key to go on from.
+    x : Tensor
+        The vectors, in the shape `[*batch, *shape, d]`.
+
+    Examples
+    --------
+    >>> draw = tr.jit(lambda key: tr.multivariate_normal(key, 50_000, mean=[0, 5], cov=[[1, 1], [1, 4]]))
+    >>> key, x = draw(tr.key_data(0))
+    >>> np.cov(x.T).round().tolist()
+    [[1.0, 1.0], [1.0, 4.0]]
+    """
+    op = "multivariate_normal"
+    call = Call(NORMAL, {"after": op, "dtype": dtype_name(op, dtype)})
+    if (cov is None) == (scale_tril is None):
+        call.fail("it takes one of cov and scale_tril. Pass just one.", TypeError)
+    name, wide = "scale_tril" if cov is None else "cov", carrier(call.choose("dtype", FLOATS))
+    centre, matrix = _operand(call, "mean", mean, 0), _operand(call, name, scale_tril if cov is None else cov, 2)
+    size = matrix.shape[-1]
+    if matrix.shape[-2] != size or centre.shape[-1:] not in ((), (size,)):
+        call.fail(f"mean must be [..., d] and {name} [..., d, d], got {list(centre.shape)} and {list(matrix.shape)}.")
+    finite("mean scale_tril")(call)
+    if cov is None:
+        factor = np.where(np.tri(size, dtype=bool), matrix, 0)
+    else:
+        factor = _factor(call, matrix.astype(wide)) if isinstance(matrix, Array) else _known_factor(call, matrix)
+    z = _values(key, draw(NORMAL, key, (*dimensions(op, shape), size), dtype=wide, mean=0.0, scale=1.0, engine=engine))
+    _must_broadcast(call, "mean", centre.shape[:-1], z.shape[:-1])
+    _must_broadcast(call, name, matrix.shape[:-2], z.shape[:-1])
+    factor = factor.astype(wide)
+    x = z @ factor.T if factor.ndim == 2 else (factor @ z[..., None])[..., 0]
+    return _with_next_key(key, (x + centre.astype(wide)).astype(call.options["dtype"]), mean, cov, scale_tril)
+
+
+def _halves(x: Any) -> tuple[Any, Any]:
+    """The even and the odd entries of the last axis, which gains a 0 if it is odd."""
+    x = np.concatenate([x, np.zeros_like(x[..., :1])], -1) if x.shape[-1] % 2 else x
+    return x[..., ::2], x[..., 1::2]
+
+
+@public(BINOMIAL, composed=True)
+def multinomial_counts(
+    key: Key, shape: Shape, dtype: DType = "int32", *, n: Operand, p: Operand, engine: Engine = "threefry"
+) -> tuple[Tensor, Tensor]:
+    """Draws how many of `n` trials fall in each class, as NumPy's `multinomial` does.
+
+    The counts x have the probability n! prod(p**x / x!). A bad parameter at run time gives a row of -1.
+
+    Parameters
+    ----------
+    dtype
+        int32 or int64.
+    n
+        The number of trials. It broadcasts to `shape`.
+    p
+        The weights, [..., classes], which need not sum to 1. The leading axes broadcast to `shape`.
+
+    Returns
+    -------
+    next_key : Tensor
+        The key to go on from.
+    x : Tensor
+        The counts, in the shape `[*batch, *shape, classes]`.
+
+    Examples
+    --------
+    >>> draw = tr.jit(lambda key: tr.multinomial_counts(key, 2, n=10, p=[1, 0, 3]))
+    >>> key, x = draw(tr.key_data(0))
+    >>> x.sum(1).tolist(), x[:, 1].tolist()
+    ([10, 10], [0, 0])
+    """
+    op = "multinomial_counts"
+    call, sizes = Call(BINOMIAL, {"after": op}), dimensions(op, shape)
+    counts, levels = _operand(call, "n", n, 0), [_operand(call, "p", p, 1).astype("float64")]
+    checked_arguments(BINOMIAL, after=op, dtype=dtype, engine=engine, n=call.arrays.get("n", 0))
+    check_weights("p")(call)
+    batch = key.batch if isinstance(key, Eager) else asarray(key).shape[:-1]
+    _must_broadcast(call, "n", counts.shape, (*batch, *sizes))
+    _must_broadcast(call, "p", levels[0].shape[:-1], (*batch, *sizes))
+    while levels[-1].shape[-1] > 1 or not levels[1:]:
+        levels.append(np.add(*_halves(levels[-1])))
+    total, counts = levels[-1], counts[..., None]
+    if isinstance(total, Array):
+        is_valid = (levels[0] >= 0).all(-1, keepdims=True) & (total > 0) & (total < np.inf)
+        counts = np.where(is_valid, counts.astype("float64"), -1)
+    # Down a binary tree, a binomial shares each node's count between its children. Each level has its own offset.
+    for depth, (weights, totals) in enumerate(zip(levels[-2::-1], levels[::-1], strict=False)):
+        share = _halves(weights)[0] / np.where(totals > 0, totals, 1)
+        options = {"dtype": dtype, "engine": engine, "offset": depth << 48, **({"replay": True} if depth else {})}
+        left = _values(key, draw(BINOMIAL, key, (*sizes, totals.shape[-1]), n=counts, p=share, **options))
+        both = np.stack([left, np.where(left < 0, -1, counts.astype(left.dtype) - left)], -1)
+        counts = both.reshape(*left.shape[:-1], 2 * totals.shape[-1])[..., : weights.shape[-1]]
+    return _with_next_key(key, counts, n, p)

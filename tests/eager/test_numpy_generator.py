@@ -1,0 +1,126 @@
+"""`default_rng` in place of NumPy's, under NumPy's own tests too."""
+
+import copy
+import inspect
+import pickle
+import re
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import oracle
+import tvm_random as tr
+from graphs import same
+from tvm_random import numpy_generator
+
+N = numpy_generator.THRESHOLD
+ARGUMENTS = {
+    **dict.fromkeys(("random", "standard_normal", "standard_exponential", "standard_cauchy"), ()),
+    **dict.fromkeys(("standard_gamma", "standard_t", "exponential", "poisson", "chisquare"), (3.5,)),
+    **dict.fromkeys(("pareto", "rayleigh", "weibull", "geometric"), (0.4,)),
+    **dict.fromkeys(("normal", "lognormal", "gamma", "beta", "uniform", "f", "laplace", "logistic"), (2, 3)),
+    **dict.fromkeys(("gumbel", "wald", "vonmises", "integers"), (2, 7)),
+    "binomial": (50, 0.7),
+    "triangular": (1, 2, 6),
+}
+
+
+@pytest.mark.mathematics
+@pytest.mark.parametrize("name", numpy_generator._LAWS)
+def test_each_law_is_numpys(name):
+    ours, theirs = (getattr(make(1), name) for make in (tr.default_rng, np.random.default_rng))
+    assert inspect.signature(ours) == inspect.signature(theirs)
+    same(ours(*ARGUMENTS[name], size=N - 1), theirs(*ARGUMENTS[name], size=N - 1))
+    x, y = (draw(*ARGUMENTS[name], size=(3, N)) for draw in (ours, theirs))
+    assert (x.shape, x.dtype) == (y.shape, y.dtype) and not np.array_equal(x, y)
+    assert stats.ks_2samp(x.ravel(), y.ravel()).pvalue > 1e-3
+
+
+def test_a_large_draw_takes_its_key_from_the_bit_generator():
+    rng, twin = tr.default_rng(5), np.random.default_rng(5)
+    key = oracle.fresh(twin.bit_generator.random_raw(4))
+    means = np.arange(N)[:, None]
+    np.testing.assert_allclose(rng.normal(means, [1, 2]), means + [1, 2] * oracle.normal(key, (N, 2), "float64"), 1e-9)
+    assert rng.random() == twin.random()
+    out = np.empty(N, "float32")
+    assert rng.random(out=out, dtype=np.float32) is out
+    same(out, oracle.uniform(oracle.fresh(twin.bit_generator.random_raw(4)), (N,)))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "normal(0, -1, N)",
+        "normal(0, -0.0, N)",
+        "normal(np.nan, 1, N)",
+        "normal([1, 2], 1, N)",
+        "normal('1', 1, N)",
+        "normal(0, 1, float(N))",
+        "normal(0, 1, N, loc=2)",
+        "normal(None, 1, N)",
+        "uniform(-1e308, 1e308, N)",
+        "uniform(2, 2, N)",
+        "exponential(0, N)",
+        "integers(0, 300, N, 'uint8')",
+        "integers(0, 2, N, bool)",
+        "binomial(2.5, 0.5, N)",
+        "geometric(1e-30, N)",
+        "random(N, 'float16')",
+        "random(N, out=np.empty(N + 1))",
+        "gamma(size=N)",
+    ],
+)
+def test_corners_and_errors_are_numpys(call):
+    def outcome(rng):
+        try:
+            return repr(eval(f"rng.{call}", {"rng": rng, "np": np, "N": N}))
+        except Exception as error:
+            return repr(error)
+
+    assert outcome(tr.default_rng(0)) == outcome(np.random.default_rng(0))
+
+
+def test_state_copies_children_and_threads():
+    rng = tr.default_rng(np.random.SeedSequence(3), engine="philox")
+    state, twins = rng.bit_generator.state, [pickle.loads(pickle.dumps(rng)), copy.deepcopy(rng)]
+    wanted = [rng.random(N) for _ in range(8)]
+    rng.bit_generator.state = state
+    for twin in twins:
+        same(twin.random(N), wanted[0])
+    with ThreadPoolExecutor(4) as pool:
+        assert sorted(x.sum() for x in pool.map(rng.random, [N] * 8)) == sorted(x.sum() for x in wanted)
+    child, other = rng.spawn(2)
+    assert child.engine == "philox" and not np.intersect1d(child.random(N), other.random(N)).size
+    assert tr.default_rng(rng) is rng and tr.default_rng().random() != tr.default_rng().random()
+
+
+def test_scipy_reaches_the_kernels():
+    same(stats.norm.rvs(size=N, random_state=tr.default_rng(0)), tr.default_rng(0).standard_normal(N))
+    assert stats.bootstrap(([1, 2, 3, 4],), np.mean, rng=tr.default_rng(0)).standard_error == pytest.approx(0.56, 0.05)
+
+
+@pytest.mark.slow
+@pytest.mark.mathematics
+@pytest.mark.parametrize("threshold", [N, 0])
+def test_numpys_own_tests(threshold):
+    """A test may fail only in an assertion that compares a draw with values that it has stored."""
+    tests = Path(np.random.__file__).parent / "tests"
+    start = f"""
+import sys, numpy, pytest
+from tvm_random import numpy_generator
+numpy_generator.THRESHOLD, numpy.random.Generator = {threshold}, numpy_generator.NumPyGenerator
+sys.exit(pytest.main(["-q", "--tb=line", "-p", "no:cacheprovider", "-c", "/dev/null", *sys.argv[1:]]))
+"""
+    files = [tests / f"test_generator_mt19937{kind}.py" for kind in ("", "_regressions")]
+    report = subprocess.run([sys.executable, "-c", start, *files], cwd=tests, capture_output=True, text=True).stdout
+    print(report.splitlines()[-1])
+    assert int(re.search(r"(\d+) passed", report)[1]) > 300
+    source = "".join(path.read_text() for path in files)
+    for name in set(re.findall(r"(?m)^(?:FAILED|ERROR) \S*::(\w+)", report)):
+        bodies = re.findall(rf"(?s)def {name}\(.*?(?=\n *(?:def |class |@)|\Z)", source)
+        assert any(re.search(r"desired|sha256|expected|tgt = ", body) for body in bodies), name
