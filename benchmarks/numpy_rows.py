@@ -1,5 +1,6 @@
 """`default_rng` and the less common draws beside NumPy, and Sobol points beside torch."""
 
+import itertools
 from functools import partial
 
 import numpy as np
@@ -66,11 +67,11 @@ def drop_in():
     yield row("calls of random()", 1000, lambda rng: repeated(rng.random), 0.5)
     yield row("calls of normal(1.0, 2.0)", 1000, lambda rng: repeated(partial(rng.normal, 1.0, 2.0)), 0.5)
     yield row("calls of random(10)", 1000, lambda rng: repeated(partial(rng.random, 10)), 0.5)
-    highs = np.random.default_rng(0).integers(2, 10**6, 300).tolist()
+    highs = itertools.count(1000)
     yield row(
-        "integers, 2^15, with a new bound each time",
-        300 << 15,
-        lambda rng: lambda: [rng.integers(n, size=1 << 15)[0] for n in highs],
+        "integers, 2^18, with a new bound each time",
+        30 << 18,
+        lambda rng: lambda: [rng.integers(next(highs), size=1 << 18)[0] for _ in range(30)],
         0.5,
     )
 

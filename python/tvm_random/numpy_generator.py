@@ -17,7 +17,10 @@ from .ops.keys import SPLIT_MANY, key_data
 from .ops.native import engine as check_engine
 from .typing import Engine
 
-THRESHOLD = 1 << 15  # The fewest elements that a kernel draws. The values that a seed gives depend on it.
+# The fewest elements that a kernel draws. NumPy makes fewer in the time that it takes to check new parameters.
+# The values that a seed gives depend on these.
+THRESHOLD = 1 << 16
+_TIMES_THE_THRESHOLD = {"integers": 4, "uniform": 2}
 
 _ROOT = key_data(0)
 _NUMBERS = {float, int, np.float64, np.int64}
@@ -73,7 +76,11 @@ def _launch(method: str, given: dict[str, Any], engine: str) -> Any:
         shape = np.broadcast_shapes(*map(np.shape, numbers.values())) if out is None else out.shape
     else:
         shape = tuple(map(operator.index, size)) if np.ndim(size) else (operator.index(size),)
-    if not shape or math.prod(shape) < THRESHOLD or bool in map(type, np.ravel(np.array(size, object))):
+    if (
+        not shape
+        or math.prod(shape) < THRESHOLD * _TIMES_THE_THRESHOLD.get(method, 1)
+        or bool in map(type, np.ravel(np.array(size, object)))
+    ):
         return None
     with np.errstate(all="raise"):
         name, arguments = _LAWS[method](**given | numbers)
@@ -154,8 +161,7 @@ def _restored(bit_generator: np.random.BitGenerator, engine: Engine) -> NumPyGen
 def default_rng(seed: Any = None, *, engine: Engine = "threefry") -> np.random.Generator:
     """Makes a `numpy.random.Generator` that is faster for large draws. Use it in place of NumPy's `default_rng`.
 
-    A draw of 32,768 values or more from a common distribution runs one of our kernels, on all cores. Any other is
-    NumPy's own.
+    A large draw from a common distribution runs one of our kernels, on all cores. Any other is NumPy's own.
 
     Parameters
     ----------

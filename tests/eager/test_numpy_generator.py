@@ -36,7 +36,7 @@ def test_each_law_is_numpys(name):
     ours, theirs = (getattr(make(1), name) for make in (tr.default_rng, np.random.default_rng))
     assert inspect.signature(ours) == inspect.signature(theirs)
     same(ours(*ARGUMENTS[name], size=N - 1), theirs(*ARGUMENTS[name], size=N - 1))
-    x, y = (draw(*ARGUMENTS[name], size=(3, N)) for draw in (ours, theirs))
+    x, y = (draw(*ARGUMENTS[name], size=(4, N)) for draw in (ours, theirs))
     assert (x.shape, x.dtype) == (y.shape, y.dtype) and not np.array_equal(x, y)
     assert stats.ks_2samp(x.ravel(), y.ravel()).pvalue > 1e-3
 
@@ -106,9 +106,13 @@ def test_scipy_reaches_the_kernels():
 
 @pytest.mark.slow
 @pytest.mark.mathematics
-@pytest.mark.parametrize("threshold", [N, 0])
-def test_numpys_own_tests(threshold):
-    """A test may fail only in an assertion that compares a draw with values that it has stored."""
+def test_numpys_own_tests(request):
+    for threshold in (N, 0) if request.config.getoption("--in-depth") else (N,):
+        check_numpys_tests(threshold)
+
+
+def check_numpys_tests(threshold):
+    """One may fail only if it compares a draw with stored values. Those that open NumPy's old pickles do not apply."""
     tests = Path(np.random.__file__).parent / "tests"
     start = f"""
 import sys, numpy, pytest
@@ -117,8 +121,9 @@ numpy_generator.THRESHOLD, numpy.random.Generator = {threshold}, numpy_generator
 sys.exit(pytest.main(["-q", "--tb=line", "-p", "no:cacheprovider", "-c", "/dev/null", *sys.argv[1:]]))
 """
     files = [tests / f"test_generator_mt19937{kind}.py" for kind in ("", "_regressions")]
-    report = subprocess.run([sys.executable, "-c", start, *files], cwd=tests, capture_output=True, text=True).stdout
-    print(report.splitlines()[-1])
+    chosen = [*files, "-k", "not legacy_pickle and not old_style_pickle"]
+    report = subprocess.run([sys.executable, "-c", start, *chosen], cwd=tests, capture_output=True, text=True).stdout
+    print(*re.findall(r"(?m)^FAILED .*|^\d+ .*passed.*", report), sep="\n")
     assert int(re.search(r"(\d+) passed", report)[1]) > 300
     source = "".join(path.read_text() for path in files)
     for name in set(re.findall(r"(?m)^(?:FAILED|ERROR) \S*::(\w+)", report)):

@@ -44,6 +44,11 @@ def test_against_the_reference(op, inputs, outputs, attributes, weights):
     check(model([node(op, inputs, outputs, **attributes)], [value("x", X.shape)], outputs, 23, **weights), X)
 
 
+@pytest.mark.slow_on_relay
+def test_waves_of_a_symbolic_size():
+    check(model([node("Cos", "x", "z"), node("Sin", "z")], [value("x", ["n", 2, 5, 7])]), IMAGE)
+
+
 def test_a_type_that_tvm_lacks_is_named():
     with pytest.raises(NotImplementedError, match=r"Cast node 'y'.*'to', of the type int4"):
         tr.frontend.from_onnx(model([node("Cast", "x", to=22)], [value("x", [2])]))

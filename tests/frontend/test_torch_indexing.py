@@ -165,6 +165,10 @@ def test_arithmetic():
     close(fn, IMAGE)
 
 
+def test_scattering_a_sum_of_booleans():
+    close(lambda x: (x > 9).scatter_add(0, x.long() % 1, x > 0.5), IMAGE)
+
+
 def test_a_nan_is_the_extreme():
     def fn(x):
         return x.amax(-1), x.amin(), x.max(), *x.min(-1), *x.max(2, keepdim=True), x.argmax(), x.argmin(1), x.nanmean(2)

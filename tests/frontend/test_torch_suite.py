@@ -85,4 +85,4 @@ def all_outcomes(info):
 def test_each_sample_is_right_or_refused(request):
     pytest.importorskip("tvm_random.frontend.torch.graph")
     found = operators(1 if request.config.getoption("--in-depth") else 16)
-    suites.judge({name: text for info in found for name, text in all_outcomes(info).items()}, 0.6)
+    suites.judge({name: text for info in found for name, text in all_outcomes(info).items()}, 0.7)

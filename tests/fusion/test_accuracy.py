@@ -72,6 +72,7 @@ SUMS = {
     ],
 )
 def test_sums(dtype, length, symbolic, target):
+    length = min(length, 70_001) if target else length  # The stand-in is slow, and no rule changes past this.
     x = noise((3, length), dtype)
     names = [name for name in SUMS if not (symbolic and HAS_RELAY and name in ("cumsum", "einsum"))]  # It has no such.
     names = [name for name in names if not (target and name == "cumsum")]  # The stand-in finds a race in TVM's kernel.

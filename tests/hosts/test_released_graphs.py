@@ -1,9 +1,11 @@
-"""Graphs that release 3737813 saved, which between them hold all its operators, give the values that they gave there.
+"""What each release saved gives the values that it gave there. The files in released/ must never be written again.
 
-The files in released/ were written by that release, and must never be written again.
+Release 3737813 wrote native, compat and symbolic. Release 19d56cb wrote later, which has the operators that it added
+and a loop, and generator.pickle.
 """
 
 import gzip
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +23,9 @@ def stored(name, form):
 
 
 @pytest.mark.parametrize("form", ["txt", pytest.param("json", marks=pytest.mark.slow)])
-@pytest.mark.parametrize("name", ["native", "compat", "symbolic"])
+@pytest.mark.parametrize(
+    "name", ["native", "compat", "symbolic", pytest.param("later", marks=pytest.mark.slow_on_relay)]
+)
 def test_a_saved_graph_gives_its_values(name, form):
     parse = tvm.ir.load_json if form == "json" else tvm.relay.fromtext if HAS_RELAY else tvm.script.from_source
     results = built(parse(stored(name, form)))(*INPUTS)
@@ -30,3 +34,9 @@ def test_a_saved_graph_gives_its_values(name, form):
             np.testing.assert_allclose(got, want, rtol=1e-5, atol=1e-6, strict=True)
         else:
             same(got, want)
+
+
+def test_a_pickled_generator_goes_on():
+    generator, wanted = pickle.loads((FOLDER / "generator.pickle").read_bytes())
+    np.testing.assert_allclose(generator.gamma(600, alpha=0.7), wanted[0], rtol=1e-5, strict=True)
+    same(generator.randint(600, high=1000), wanted[1])

@@ -285,7 +285,9 @@ def test_signs_and_wrapped_angles():
     signs, angles = run(
         lambda a, b: (tr.rademacher(a, 999, "int8")[1], tr.vonmises(b, 9999, mu=9, kappa=2)[1]), KEY, KEY
     )
-    same(signs, np.where(oracle.words32(KEY, (999,)) < 2**31, 1, -1).astype("int8"))
+    words = oracle.words32(KEY, (2, 1, 256))
+    halves = np.concatenate([words & 0xFFFF, words >> 16], 1)
+    same(signs, np.where(halves.ravel()[:999] < 2**15, 1, -1).astype("int8"))
     assert abs(angles).max() <= np.float32(np.pi) and abs(stats.circmean(angles) - (9 - 2 * np.pi)) < 0.03
 
 

@@ -71,7 +71,10 @@ def beta(element: Element, alpha: Operand, beta: Operand) -> Value:
     alpha, beta = element.real(alpha), element.real(beta)
     (a, boost_a), (b, boost_b) = variate(element, alpha), variate(element, beta, 1)
     factor = boosted(const(1, a.dtype).spread(a.lanes), (alpha < 1) | (beta < 1), boost_b - boost_a)
-    return 1 / (b / a * factor + 1)
+    is_subnormal = factor > LARGEST[a.dtype] * 2.0**-24  # Or nearly: the sum might overflow.
+    return lazy_select(
+        [1 / (b / a * factor + 1)], is_subnormal & (a > 0) & (b > 0), lambda: [exp(log(a / b) + boost_a - boost_b)]
+    )[0]
 
 
 def log_gamma(element: Element, alpha: Operand) -> Value:

@@ -51,13 +51,16 @@ def below(element: Element, span: Value) -> Value:
 
         return first_accepted(element, propose, word * span < surplus, high_product(word, span))
 
-    if bits_of(element.dtype) == 64:
+    def in_general() -> Value:
         return select(
             span > 0, lazy_select([high_product(word, span)], word * span < span, lambda: [exactly()])[0], word
         )
-    # The span is at most 2**32, so two narrow products give the result, and the top half of the fraction.
+
+    # For a span up to 2**32, two narrow products give the result, and the top half of the fraction.
     (low, high), most = (word & 0xFFFFFFFF, word >> 32), span - 1 & 0xFFFFFFFF
     fraction, scaled = permuted_halves(high * most + high + (low * most + low >> 32))
+    if bits_of(element.dtype) == 64:
+        return lazy_select([scaled.to("uint64")], fraction.eq(0) | (most < span - 1), lambda: [in_general()])[0]
     return lazy_select([scaled], fraction.eq(0), lambda: [exactly().to("uint32")])[0].to("uint64")
 
 
@@ -102,4 +105,4 @@ def swap_target(element: Element, high: Value) -> Value:
 
 
 def rademacher(element: Element) -> Value:
-    return select(element.raw < 1 << element.raw.bits - 1, const(1, "int32"), -1)
+    return select(element.raw < 1 << 15, const(1, "int32"), -1)

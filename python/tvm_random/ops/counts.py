@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from topi_kernels.distributions import counts, integers
+from topi_kernels.streams.engines import HalfWords
 
 from ..core.op import FLOATS, Call
 from ..core.rules import positive, probability, together
@@ -49,7 +50,9 @@ _GEOMETRIC = declare("geometric", counts.geometric, _chance, parameters="p", bit
 _NEGATIVE_BINOMIAL = declare(
     "negative_binomial", counts.negative_binomial, positive("n"), _failures_fit, parameters="n p", **_COUNT
 )
-_RADEMACHER = declare("rademacher", integers.rademacher, bits=32, dtypes=(*FLOATS, "int8", "int16", "int32", "int64"))
+_RADEMACHER = declare(
+    "rademacher", integers.rademacher, source=HalfWords, bits=32, dtypes=(*FLOATS, "int8", "int16", "int32", "int64")
+)
 
 
 @public(_POISSON)

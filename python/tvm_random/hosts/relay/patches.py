@@ -64,7 +64,7 @@ def _keep_erf_in_float64() -> None:
 
 def _complete_shape_functions() -> None:
     """Without one, an operator cannot take a tensor of run-time size."""
-    unary = "abs sign trunc tan sinh cosh asin acos atan asinh acosh atanh isnan isfinite isinf log2 log10 bitwise_not"
-    for name in unary.split():
+    unary = "abs sign trunc sin cos tan sinh cosh asin acos atan asinh acosh atanh erf rsqrt log2 log10 round"
+    for name in (*unary.split(), "isnan", "isfinite", "isinf", "bitwise_not"):
         if tvm.ir.Op.get(name).get_attr("FShapeFunc") is None:
             relay.op.op.register_shape_func(name, False, elemwise_shape_func)
