@@ -104,7 +104,7 @@ tr.uniform(key, 2.5)  # wrong
 tr.compat.jax.normal("key")  # wrong
 tr.Generator(0, engine="pcg")  # wrong
 generator.normal(3, scael=2)  # wrong
-tr.Rng(tr.key_input()).cauchy(3)  # wrong
+tr.Rng(tr.key_input()).zipf(3)  # wrong
 """
 
 
