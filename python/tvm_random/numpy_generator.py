@@ -26,8 +26,14 @@ _ROOT = key_data(0)
 _NUMBERS = {float, int, np.float64, np.int64}
 
 
+def _bound(x: Any) -> Any:
+    """A Python int if it can be, since that may go one past the end of its dtype."""
+    x = np.asarray(x)
+    return operator.index(x.flat[0]) if (x == x.flat[0]).all() else x.astype("int64", casting="safe")
+
+
 def _integers(low: Any, high: Any, dtype: Any, endpoint: bool) -> tuple[str, dict[str, Any]]:
-    return "randint", {"low": operator.index(low), "high": operator.index(high) + bool(endpoint), "dtype": dtype}
+    return "randint", {"low": _bound(low), "high": _bound(high) + bool(endpoint), "dtype": dtype}
 
 
 def _binomial(n: Any, p: Any) -> tuple[str, dict[str, Any]]:
@@ -82,6 +88,8 @@ def _launch(method: str, given: dict[str, Any], engine: str) -> Any:
         or bool in map(type, np.ravel(np.array(size, object)))
     ):
         return None
+    if np.broadcast_shapes(shape, *map(np.shape, numbers.values())) != shape:
+        return None
     with np.errstate(all="raise"):
         name, arguments = _LAWS[method](**given | numbers)
         if method == "uniform":
@@ -104,7 +112,7 @@ def _method(name: str) -> Callable[..., Any]:
         is_bound = len(args) <= len(names) == len(given) and kwargs.keys().isdisjoint(names[: len(args)])
         try:
             launch = _launch(name, dict(given), self.engine) if is_bound else None
-        except (ArithmeticError, AttributeError, KeyError, TypeError, ValueError):
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
             launch = None  # NumPy knows what to make of a corner, and how to word an error.
         if launch is None:
             return stock(self, *args, **kwargs)
