@@ -49,6 +49,11 @@ def test_waves_of_a_symbolic_size():
     check(model([node("Cos", "x", "z"), node("Sin", "z")], [value("x", ["n", 2, 5, 7])]), IMAGE)
 
 
+def test_the_loss_of_a_class_whose_probability_underflows():
+    proto = model([node("SoftmaxCrossEntropyLoss", "x labels")], [value("x", [1, 2])], labels=np.int64([0]))
+    assert built(tr.frontend.from_onnx(proto))(KEY, np.float32([[0, 200]]))[0] == 200
+
+
 def test_a_type_that_tvm_lacks_is_named():
     with pytest.raises(NotImplementedError, match=r"Cast node 'y'.*'to', of the type int4"):
         tr.frontend.from_onnx(model([node("Cast", "x", to=22)], [value("x", [2])]))

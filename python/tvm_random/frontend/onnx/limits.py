@@ -87,6 +87,8 @@ def _misread(node: Any, opset: int, used: Collection[str]) -> str | None:
     op, given, schema = node.op_type, attributes_of(node), schema_of(node, opset)
     if op == "Attention" and schema:  # TVM's is Microsoft's operator of that name.
         return "the standard operator"
+    if op == "SoftmaxCrossEntropyLoss" and HAS_RELAY:
+        return "a probability that underflows"
     if op in _FIRST_OUTPUT_ONLY and any(name in used for name in node.output[1:] if name):
         return "outputs after the first"
     if op == "Unique" and "axis" in given and not given.get("sorted", 1) and not HAS_RELAY:
