@@ -138,15 +138,19 @@ def _float8_byte(x: Expr, dtype: str) -> Expr:
     return (code | bits >> word(24) & word(0x80)).astype("uint8")
 
 
-def _exact_cast(cast: Expr) -> Expr:
+def converted(x: Expr, dtype: str) -> Expr:
     """TVM's casts to and from float8 are wrong for 0, for subnormal numbers and for NaN."""
-    x, dtype = cast.value, _tvm.dtype_of(cast)
     old, new = _tvm.plain_dtype(_tvm.dtype_of(x)), _tvm.plain_dtype(dtype)
+    if old == new:
+        return x
     if old in FLOAT8:
-        x = float8_value(tir.reinterpret("uint8", x).astype("uint32"), old, 1)
-    if new in FLOAT8:
-        return tir.reinterpret(dtype, _float8_byte(x.astype("float32"), new))
-    return x.astype(dtype) if old in FLOAT8 else _strict(cast)
+        return converted(float8_value(tir.reinterpret("uint8", x).astype("uint32"), old, 1), dtype)
+    return tir.reinterpret(dtype, _float8_byte(x.astype("float32"), new)) if new in FLOAT8 else tir.Cast(dtype, x)
+
+
+def _exact_cast(cast: Expr) -> Expr:
+    dtype = _tvm.dtype_of(cast)
+    return converted(cast.value, dtype) if "float8" in dtype + _tvm.dtype_of(cast.value) else _strict(cast)
 
 
 def strict(code: Expr | Stmt) -> Expr | Stmt:

@@ -189,8 +189,10 @@ def test_functions_that_tvm_cannot_vectorize(target):
 
 @pytest.mark.parametrize(("dtype", "model"), list(zip(FLOAT8, ["float8_e4m3fn", "float8_e5m2"], strict=True)))
 def test_a_draw_cast_to_float8(dtype, model):
-    u = tr.jit(lambda key: tr.uniform(key, 100, low=1, high=9)[1])(KEY)
-    got = tr.jit(lambda key: cast(cast(tr.uniform(key, 100, low=1, high=9)[1], dtype), "float32"))(KEY)
+    def draw(key):
+        return tr.cauchy(key, 1000)[1] ** 3  # From those that round to 0 to those that overflow.
+
+    u, got = tr.jit(draw)(KEY), tr.jit(lambda key: cast(cast(draw(key), dtype), "float32"))(KEY)
     same(got, u.astype(model).astype("float32"))
 
 

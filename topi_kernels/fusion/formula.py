@@ -6,11 +6,11 @@ from collections.abc import Hashable
 
 from .. import _tvm, ieee
 from .._tvm import Expr, Tensor, tir
+from ..ieee import converted
 from ..lang import Value, current, widest
 from ..lang.control import lanewise
 from ..lang.floats import carrier, round_nearest
 from ..vector_math import version_of
-from .group import converted
 from .plan import Term, operand_name
 
 # What TVM is known to make correct vector code of. Its vectorizer and its lowering rules fail on some of the rest.
@@ -58,8 +58,8 @@ class _Scalars:
         values = [self._values[variable] for variable in used]
         kind = "vectorized" if _vectorizes(expr) else "serial"
         value = lanewise(element, carrier(dtype), values, widest(0, *values), kind)
-        # TVM computes these in a wider type, and rounds only as it stores them.
-        return round_nearest(value, dtype) if dtype == "bfloat16" or "float8" in dtype else value
+        # TVM computes bfloat16 in a wider type, and rounds only as it stores it.
+        return round_nearest(value, dtype) if dtype == "bfloat16" else value
 
     def with_vector_math(self, call: Expr) -> Expr:
         """TVM would call the C library for each lane. A scalar takes the same way, and so gets the same value."""

@@ -8,6 +8,7 @@ from typing import Any
 from .. import _tvm, extents, ieee
 from .._tvm import Expr, Tensor, tir
 from ..extents import Extent
+from ..ieee import converted
 from ..kernel import KeyContext, KeyFunction
 from ..lang import Memory, Value, current, index, widest
 from ..lang.control import lanewise
@@ -16,10 +17,6 @@ from ..launch.span import broadcast
 from .graph import identity, is_formula, node_of, postorder, reads_of
 
 _LARGEST_INLINED = 24
-
-
-def converted(expr: Expr, dtype: str) -> Expr:
-    return expr if _tvm.dtype_of(expr) == dtype else tir.Cast(dtype, expr)
 
 
 def substitute(expr: Expr, axes: Sequence[Expr], values: Sequence[Expr], on_load: Any = None) -> Expr:

@@ -97,9 +97,14 @@ class _Partition:
         return True
 
     def _buffers(self, steps: list[Step]) -> int:
-        """At most this many. A key or a draw may go by way of a temporary, even if it is no output."""
-        stored = (s.kind != "formula" or s.name in self.escaping or not {*self.users[s]} <= {*steps} for s in steps)
-        return len(Region(steps).inputs) + sum(stored)
+        """At most this many. A temporary may hold a key, a draw, an operand that broadcasts, or partial sums."""
+        last = steps[-1]
+
+        def is_in_passing(step: Step) -> bool:
+            is_inside = step.name not in self.escaping and {*self.users[step]} <= {*steps}
+            return step.kind == "formula" and is_inside and extents.same_shape(step.shape, last.shape)
+
+        return len(Region(steps).inputs) + sum((not is_in_passing(s)) + (s.kind == "reduction") for s in steps)
 
     def is_output(self, step: Step) -> bool:
         regions = {self.region[user] for user in self.users[step]}
