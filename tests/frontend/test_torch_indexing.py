@@ -166,7 +166,7 @@ def test_arithmetic():
 
 
 def test_scattering_a_sum_of_booleans():
-    close(lambda x: (x > 9).scatter_add(0, x.long() % 1, x > 0.5), IMAGE)
+    close(lambda x: [(x > 9).scatter_add(0, x.long() % 1, x > 0.5)], IMAGE)
 
 
 def test_a_nan_is_the_extreme():

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tvm
 from scipy import special
 from tvm import te
 
@@ -102,6 +103,18 @@ def test_a_result_and_its_uses_share_a_kernel(target):
     assert len(kernels(mod, target)) == 1
     for got, want in zip(built(mod, target)(KEY), (u, u + 1, u.sum(1, "float64").astype("float32")), strict=True):
         same(got, want)
+
+
+def test_results_that_simplify_to_one():
+    def graph(key):
+        u = tr.uniform(key, 99)[1]
+        x = op.add(u, const(1))
+        return u, x, cast(x, "float32"), op.multiply(x, const(1)), op.add(u, const(1)), op.sum(u), op.sum(u)
+
+    with tvm.transform.PassContext(3):
+        u, *copies, first, second = run(graph, KEY)
+    same(np.stack(copies), np.stack([u + 1] * 4))
+    np.testing.assert_allclose([first, second], u.sum(), 1e-6)
 
 
 def test_regions_that_need_each_others_results():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -31,19 +32,21 @@ def unit_exponential(word: Value) -> Value:
     return absolute(log(open_unit(word)))
 
 
-def box_muller(size: Value, turn: Value) -> tuple[Value, Value]:
-    return polar(quick_sqrt(log(open_unit(size)) * -2), turn)
+def box_muller(size: Value, turn: Value, rotate: Callable[..., tuple[Value, Value]] = polar) -> tuple[Value, Value]:
+    return rotate(quick_sqrt(log(open_unit(size)) * -2), turn)
 
 
 @dataclass(frozen=True)
 class Normals(Words):
     """Standard normal values, each pair made from the two words whose places it takes."""
 
+    is_magnified: bool = False  # If so it avoids a GPU's own sine, whose error is large beside a value near 0.
+
     def values(self, state: Any, blocks: Blocks, size: Extent) -> Sequence[Value]:
         words = list(super().values(state, blocks, size))
-        pack = self.layout(size).pack
+        pack, rotate = self.layout(size).pack, inspect.unwrap(polar) if self.is_magnified else polar
         for n in (n for n in range(len(words)) if n // pack % 2 == 0):
-            words[n], words[n + pack] = box_muller(words[n], words[n + pack])
+            words[n], words[n + pack] = box_muller(words[n], words[n + pack], rotate)
         return words
 
 

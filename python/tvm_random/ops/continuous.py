@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from topi_kernels.distributions import continuous, derivatives
@@ -70,7 +72,7 @@ _WALD = declare(
     continuous.wald,
     positive("mean scale"),
     parameters="mean scale",
-    source=Normals,
+    source=partial(Normals, is_magnified=True),
     loops=True,
     slope=derivatives.wald,
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from topi_kernels.distributions import derivatives
@@ -39,7 +40,7 @@ _STUDENT_T = declare(
     positive("df"),
     parameters="df",
     slope=derivatives.student_t,
-    source=Normals,
+    source=partial(Normals, is_magnified=True),
     loops=True,
 )
 LOG_GAMMA_DERIVATIVE = declare(

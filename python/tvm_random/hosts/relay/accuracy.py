@@ -262,5 +262,7 @@ def following_ieee(target: Any) -> Any:
     config = {**outer.config, key: [(0, strict), *outer.config.get(key, [])]}
     if target.kind.name == "llvm":  # LLVM does the same. It rejects the debug records of TVM's, for floats and vectors.
         config["tir.disable_cse_tir"] = True
+    if target.kind.name == "c":  # TVM would print vector types, which C lacks.
+        config["tir.disable_vectorize"] = True
     lists = (list(names) for names in (outer.required_pass, outer.disabled_pass, outer.instruments))
     return tvm.transform.PassContext(outer.opt_level, *lists, config)

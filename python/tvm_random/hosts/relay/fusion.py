@@ -119,7 +119,10 @@ def _primitive(region: Region, arguments: list[Graph]) -> Any:
             values[call] = relay.transpose(operands[0], axes)
         else:
             values[call] = relay.Call(call.op, operands, call.attrs)
-    results = [values[step.name] for step in region.outputs]
+    results = [
+        make("result", [values[step.name]], str(n)) if n and step.kind == "formula" else values[step.name]
+        for n, step in enumerate(region.outputs)
+    ]
     return relay.Function(parameters, relay.Tuple(results) if results[1:] else results[0]).with_attr("Primitive", 1)
 
 

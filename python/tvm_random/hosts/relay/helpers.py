@@ -46,6 +46,15 @@ define(
     lambda text, xs, *_: te.compute([*xs[0].shape, 1], lambda *at: xs[0](*at[:-1]), "fence", topi.tag.BROADCAST),
     lambda text, shapes: (*entries(shapes[0]), 1),
 )
+# A copy, numbered by its text. Relay cannot lower a kernel two of whose results it has simplified to one tensor.
+define(
+    "result",
+    ["data"],
+    OpPattern.ELEMWISE,
+    lambda text, types: types[0],
+    lambda text, xs, *_: topi.identity(xs[0]),
+    lambda text, shapes: entries(shapes[0]),
+)
 # An empty tensor that carries run-time sizes in its shape, where operators can see them without a look at any data.
 define(
     "shaped",
