@@ -79,7 +79,8 @@ class Packer(Executor):
 
         def make():
             given = [host.variable(f"x{n}", x.shape, x.dtype.name) for n, x in enumerate(inputs)]
-            leading, named = given[: len(given) - len(arrays)], dict(zip(arrays, given[1:], strict=True))
+            leading = given[: len(given) - len(arrays)]
+            named = dict(zip(arrays, given[len(leading) :], strict=True))
             results = lambda: host.fields(result := function(*leading, **named, **constants)) or [result]  # noqa: E731
             return tr.compile(host.module(given, results), self.target)
 

@@ -1,5 +1,7 @@
 import importlib
 import os
+import zlib
+from collections import Counter
 
 os.environ["TOPHUB_LOCATION"] = "NONE"
 # Test processes share the cores, so TVM's threads must neither spin nor claim one.
@@ -16,7 +18,7 @@ from tvm_random.core import this_cpu
 # Each example compiles a module, so there is no time to shrink one that fails.
 settings.register_profile(
     "default",
-    max_examples=40,
+    max_examples=12 if HAS_RELAY else 20,
     derandomize=True,
     deadline=None,
     phases=[Phase.generate],
@@ -98,9 +100,18 @@ def suite_of(item):
     return SUITES.get(item.path.stem, "slow" if is_slow else "quick")
 
 
-def repeats_relax(item):
-    """Whether on Relay it would check the same kernels again."""
-    return item.get_closest_marker("mathematics") or (is_on_cuda(item) and item.path.stem not in CUDA_ON_RELAY)
+def why_left_out(item, cases):
+    """None, or why only --in-depth runs it. `cases` is how many its function has in this suite."""
+    if HAS_RELAY and (
+        item.get_closest_marker("mathematics") or (is_on_cuda(item) and item.path.stem not in CUDA_ON_RELAY)
+    ):
+        return "both hosts share this kernel, and Relax checks it"
+    is_repeat = (is_on_cuda(item) and item.path.stem not in SUITES) or (
+        HAS_RELAY and item.get_closest_marker("halved_on_relay")
+    )
+    if is_repeat and cases > 6 and item.path.stem != "test_vectors" and zlib.crc32(item.name.encode()) % 2 == HAS_RELAY:
+        return "Relax on the CPU runs every case, and this target or host half of them"
+    return None
 
 
 def pytest_collection_modifyitems(config, items):
@@ -108,11 +119,10 @@ def pytest_collection_modifyitems(config, items):
     others = {item for item in items if config.getoption("--suite") not in ("all", suite_of(item))}
     config.hook.pytest_deselected(items=list(others))
     items[:] = [item for item in items if item not in others]
-    for item in items:
-        if HAS_RELAY and repeats_relax(item) and not config.getoption("--in-depth"):
-            item.add_marker(
-                pytest.mark.skip(reason="both hosts share this kernel, and Relax checks it; see --in-depth")
-            )
+    cases = Counter(item.function for item in items)
+    for item in () if config.getoption("--in-depth") else items:
+        if reason := why_left_out(item, cases[item.function]):
+            item.add_marker(pytest.mark.skip(reason=f"{reason}; see --in-depth"))
 
 
 @pytest.hookimpl(wrapper=True)

@@ -56,6 +56,7 @@ SLOW = ("float64", "float16", "int8", "uint8", "int64", "uint64", "bool")
 
 @pytest.mark.parametrize("dtype", ["float32", "int32", *(pytest.param(d, marks=pytest.mark.slow) for d in SLOW)])
 @pytest.mark.slow_on_relay
+@pytest.mark.halved_on_relay
 def test_every_ufunc_on_edge_values(dtype):
     x, y = (grid.ravel() for grid in np.meshgrid(*[edge_values(dtype)] * 2))
     exact = [

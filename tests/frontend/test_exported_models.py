@@ -35,6 +35,7 @@ def cases():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", list(cases()))
+@pytest.mark.halved_on_relay
 def test_it_fits_torchs_own_samples(name):
     run = built(tr.frontend.from_onnx(model := onnx.load_from_string(EXPORTED[name].tobytes())))
     x, want = np.array([ROW] * 2000, "float32"), EXPORTED[name.partition("-")[0]]

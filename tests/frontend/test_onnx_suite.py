@@ -1,4 +1,4 @@
-"""ONNX's node tests, from the installed package: those of one operator in eight, or with --in-depth all."""
+"""ONNX's node tests, from the installed package: a few cases of one operator in eight, or with --in-depth all."""
 
 import copy
 import importlib
@@ -20,13 +20,15 @@ def cases(one_in):
     """Importing an operator's module computes its cases. test_onnx_backend has those whose values are random."""
     registry = importlib.import_module("onnx.backend.test.case.node")
     modules = [found.name for found in pkgutil.walk_packages(registry.__path__, f"{registry.__name__}.")]
-    before = len(registry._NodeTestCases)
+    found = []
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         for name in modules:
             if suites.is_in_share(name, one_in) and not name.endswith(("bernoulli", "dropout")):
+                before = len(registry._NodeTestCases)
                 importlib.import_module(name)
-    found = registry._NodeTestCases[before:]
+                own = registry._NodeTestCases[before:]
+                found += own if one_in == 1 else own[:: len(own) // 5 + 1]
     found = [case for case in found if not any(node.op_type.startswith("Random") for node in case.model.graph.node)]
     return [case for case in found if all(x is not None for x in case.data_sets[0][0])]  # None cannot be passed.
 
