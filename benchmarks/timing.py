@@ -82,7 +82,7 @@ def _millions(rate):
 def line(result):
     others = ", ".join(f"{name} {_millions(rate)}" for name, rate in result["rates"].items() if name != "ours")
     goals = "; ".join(
-        f"{ratio:.2f} × {peer}" + f" ({least:g})" * bool(least) + " **short**" * (ratio < least)
+        f"{ratio:.2f} × {peer}" + f" ({least:g})" * bool(least) + " **short**" * bool(ratio < least)
         for peer, ratio, least in result["goals"]
     )
     return f"| {result['name']} | {_millions(result['rates']['ours'])} | {others} | {goals} |"
