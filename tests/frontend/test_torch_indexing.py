@@ -227,3 +227,16 @@ def test_no_output_may_depend_on_a_changed_buffer():
         tr.frontend.from_exported_program(torch.export.export(Counter(), (x,)))
     [y] = built(tr.frontend.from_exported_program(torch.export.export(norm, (x,))))(KEY, IMAGE)
     np.testing.assert_allclose(y, norm(x).detach().numpy(), atol=1e-5)
+
+
+def test_norms_in_eval_mode_use_their_running_statistics():
+    nn, x = torch.nn, torch.tensor(IMAGE)
+    model = nn.Sequential(
+        nn.BatchNorm2d(2),
+        nn.InstanceNorm2d(2, affine=True, track_running_stats=True),
+        nn.Flatten(2),
+        nn.BatchNorm1d(2, affine=False),
+    )
+    model(3 * x + 1)
+    [y] = built(tr.frontend.from_exported_program(torch.export.export(model.eval(), (x,))))(KEY, IMAGE)
+    np.testing.assert_allclose(y, model(x).detach().numpy(), atol=1e-5)

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from torch._decomp import decomposition_table, get_decompositions
-from torch._decomp.decompositions import _grid_sampler_2d, pw_cast_for_opmath
+from torch._decomp.decompositions import _grid_sampler_2d, native_batch_norm_helper, pw_cast_for_opmath
 
 from ..errors import UnsupportedModel, host_importer
 from .graph import NAME, arguments_of, draws_of, is_operator, is_random, nodes_of, op_name, place_of
@@ -58,6 +58,11 @@ def _geometric(x: Any, p: float, generator: Any = None) -> Any:
     return decomposition_table[aten.geometric.default](x if x.is_floating_point() else x.double(), p).to(x.dtype)
 
 
+def _batch_norm_in_eval(x: Any, weight: Any, bias: Any, mean: Any, variance: Any, momentum: float, eps: float) -> Any:
+    """torch's own goes through an operator that may change its inputs, which an exported program cannot hold."""
+    return native_batch_norm_helper(x, weight, bias, mean, variance, False, momentum, eps, functional=False)[:3]
+
+
 @pw_cast_for_opmath
 def _grid_sample(x: Any, grid: Any, mode: int = 0, padding: int = 0, align_corners: bool = False) -> Any:
     """For the default modes, a border of zeros saves the tests and indices that torch's own has at each corner."""
@@ -100,6 +105,7 @@ def decomposed(
             table[op] = rule
     table.update({aten.linalg_cholesky.default: _cholesky, aten.linalg_solve_triangular.default: _solve_triangular})
     table[aten.grid_sampler_2d.default] = _grid_sample
+    table[aten._native_batch_norm_legit_no_training.default] = _batch_norm_in_eval
     if through_uniforms:
         table.update(get_decompositions([aten.cauchy, aten.log_normal]) | {aten.geometric.default: _geometric})
     if through_uniforms or not any(op_name(node).startswith("rrelu") for node in draws_of(program)):
