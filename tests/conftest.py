@@ -1,5 +1,6 @@
 import importlib
 import os
+import time
 import zlib
 from collections import Counter
 
@@ -57,6 +58,8 @@ CUDA_ON_RELAY = (
     "test_scan",
     "test_accuracy",
 )
+ALWAYS_WHOLE = ("test_vectors", "test_docs", "test_released_graphs")
+STARTED = time.monotonic()
 
 
 @pytest.fixture(scope="session")
@@ -75,6 +78,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--in-depth", action="store_true", help="also the tests that Relay or a stand-in would only repeat"
     )
+    parser.addoption("--minutes", type=float, help="after this long, skip what is left, except the vectors and the manual")
     parser.addoption("--cpu", help="compile for this older CPU, such as haswell (AVX2) or x86-64 (SSE2)")
 
 
@@ -123,6 +127,26 @@ def pytest_collection_modifyitems(config, items):
     for item in () if config.getoption("--in-depth") else items:
         if reason := why_left_out(item, cases[item.function]):
             item.add_marker(pytest.mark.skip(reason=f"{reason}; see --in-depth"))
+    if config.getoption("--minutes") is not None:
+        sort_by_priority(items)
+
+
+def sort_by_priority(items):
+    """Each test's first case goes before any second one. Each group is mixed, so that no file is always last."""
+    firsts = {item.function: item for item in reversed(items) if not item.get_closest_marker("skip")}
+    items.sort(
+        key=lambda item: (
+            item.path.stem not in ALWAYS_WHOLE,
+            item is not firsts.get(item.function),
+            zlib.crc32(item.nodeid.encode()),
+        )
+    )
+
+
+def pytest_runtest_setup(item):
+    minutes = item.config.getoption("--minutes")
+    if minutes is not None and time.monotonic() - STARTED > 60 * minutes and item.path.stem not in ALWAYS_WHOLE:
+        pytest.skip("this machine ran out of --minutes")
 
 
 @pytest.hookimpl(wrapper=True)

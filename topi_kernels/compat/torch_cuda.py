@@ -39,7 +39,7 @@ def _block_values(state: list[Value], step: Value, thread: Value, *, wide: bool,
     count = (state[1] >> 2) + step
     x = philox(halves(state[0]), [*halves(count), thread.to("uint32"), const(0, "uint32")])
     if not wide:
-        return [z for n in (0, 2) for z in box_muller(*x[n : n + 2])[::-1]] if normal else [*map(open_unit, x)]
+        return [z for n in (0, 2) for z in box_muller(x[n], x[n + 1])[::-1]] if normal else [*map(open_unit, x)]
     first, second = (x[n].to("uint64") ^ x[n + 1].to("uint64") << 21 for n in (0, 2))
     if not normal:
         return [_fraction(first), _fraction(second)]
