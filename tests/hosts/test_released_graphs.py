@@ -26,6 +26,7 @@ def stored(name, form):
 @pytest.mark.parametrize(
     "name", ["native", "compat", "symbolic", pytest.param("later", marks=pytest.mark.slow_on_relay)]
 )
+@pytest.mark.slow
 def test_a_saved_graph_gives_its_values(name, form):
     parse = tvm.ir.load_json if form == "json" else tvm.relay.fromtext if HAS_RELAY else tvm.script.from_source
     results = built(parse(stored(name, form)))(*INPUTS)
