@@ -58,7 +58,6 @@ CUDA_ON_RELAY = (
     "test_scan",
     "test_accuracy",
 )
-ALWAYS_WHOLE = ("test_vectors", "test_docs", "test_released_graphs")
 STARTED = time.monotonic()
 
 
@@ -131,12 +130,16 @@ def pytest_collection_modifyitems(config, items):
         sort_by_priority(items)
 
 
+def always_runs(item):
+    return item.path.stem in ("test_vectors", "test_docs", "test_released_graphs") and not is_on_cuda(item)
+
+
 def sort_by_priority(items):
     """Each test's first case goes before any second one. Each group is mixed, so that no file is always last."""
     firsts = {item.function: item for item in reversed(items) if not item.get_closest_marker("skip")}
     items.sort(
         key=lambda item: (
-            item.path.stem not in ALWAYS_WHOLE,
+            not always_runs(item),
             item is not firsts.get(item.function),
             zlib.crc32(item.nodeid.encode()),
         )
@@ -145,7 +148,7 @@ def sort_by_priority(items):
 
 def pytest_runtest_setup(item):
     minutes = item.config.getoption("--minutes")
-    if minutes is not None and time.monotonic() - STARTED > 60 * minutes and item.path.stem not in ALWAYS_WHOLE:
+    if minutes is not None and time.monotonic() - STARTED > 60 * minutes and not always_runs(item):
         pytest.skip("this machine ran out of --minutes")
 
 
