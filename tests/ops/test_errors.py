@@ -1,5 +1,8 @@
 """Bad input is refused as the graph is built, in words that name the operator and the argument."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import tvm
@@ -136,3 +139,29 @@ def test_on_relay_a_bad_key_is_also_tvms_error(module, error):
         for use in (module.threefry_split, lambda key: module.threefry_generate(key, (12,))):
             with pytest.raises(getattr(tvm.error, error, TypeError), match="key must be uint64"):
                 run_infer_type(use(key))
+
+
+def test_a_users_draw_may_have_the_name_of_one_of_ours():
+    """In a process of its own, since a declaration cannot be undone."""
+    program = """
+import pytest
+import tvm_random as tr
+from topi_kernels.distributions.basics import open_unit
+from tvm_random.ops.native import declare, draw, public
+
+def negative(element):
+    return open_unit(element.raw) * -1
+
+OWN = declare("rayleigh", negative)
+
+@public(OWN)
+def rayleigh(key, shape, dtype="float32", *, engine="threefry", offset=0):
+    "Negative uniforms."
+    return draw(OWN, key, shape, dtype=dtype, engine=engine, offset=offset)
+
+own, ours = tr.jit(lambda key: (rayleigh(key, 99)[1], tr.rayleigh(tr.fold_in(key, 1), 99)[1]))(tr.key_data(0))
+assert (own < 0).all() and (ours > 0).all() and (tr.default_rng(0).rayleigh(size=2**16) > 0).all()
+with pytest.raises(ValueError, match="already declared"):
+    declare("rayleigh", negative)
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

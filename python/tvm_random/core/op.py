@@ -210,6 +210,8 @@ class Op(ABC):
     def __post_init__(self) -> None:
         if taken := set(self.operands) & set(_RESERVED):
             raise ValueError(f"{self.name}: graphs store {taken.pop()!r} for their own use. Rename that operand.")
+        if self.name in OPS:
+            raise ValueError(f"{self.name}: an operator of this name is already declared. Choose another name.")
         OPS[self.name] = self
         for registrar in _REGISTRARS:
             registrar(self)

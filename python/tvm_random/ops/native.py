@@ -13,7 +13,7 @@ from topi_kernels.streams.engines import ENGINES, Words
 from ..array import pair
 from ..core import roles
 from ..core.kinds import DrawOp
-from ..core.op import Call, Graph, Op
+from ..core.op import OPS, Call, Graph, Op
 from ..core.rules import Rule, rules
 from .apply import apply
 from .docstrings import completed
@@ -47,7 +47,8 @@ def public(op: Op, *, composed: bool = False) -> Callable[[Function], Function]:
     """Marks the function through which users call this operator."""
 
     def record(function: Function) -> Function:
-        DRAWS[function.__name__], function.__doc__ = PublicDraw(function, op, composed), completed(function)
+        DRAWS.setdefault(function.__name__, PublicDraw(function, op, composed))
+        function.__doc__ = completed(function)
         return function
 
     return record
@@ -73,6 +74,8 @@ def declare(
     **details: Any,
 ) -> DrawOp:
     """An elementwise draw. Its words are as wide as its dtype needs. `slope` is from `distributions.derivatives`."""
+    if name in OPS:  # A user's draw goes on working when the package gains one of the same name.
+        name = f"own_{name}"
     if slope:
         twin_details = {**details, "extras": ("by", *details.get("extras", ()))}
         twin = declare(f"{name}_derivative", slope, parameters=parameters, source=source, **twin_details)
