@@ -77,7 +77,9 @@ def pytest_addoption(parser):
     parser.addoption(
         "--in-depth", action="store_true", help="also the tests that Relay or a stand-in would only repeat"
     )
-    parser.addoption("--minutes", type=float, help="after this long, skip what is left, except the vectors and the manual")
+    parser.addoption(
+        "--minutes", type=float, help="after this long, skip what is left, except the vectors and the manual"
+    )
     parser.addoption("--cpu", help="compile for this older CPU, such as haswell (AVX2) or x86-64 (SSE2)")
 
 
