@@ -13,6 +13,7 @@ os.environ.setdefault("JAX_PLATFORMS", "cpu")
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 
+from suites import is_in_share
 from topi_kernels._tvm import HAS_RELAY
 from tvm_random.core import this_cpu
 
@@ -114,7 +115,7 @@ def why_left_out(item, cases):
     is_repeat = (is_on_cuda(item) and item.path.stem not in SUITES) or (
         HAS_RELAY and item.get_closest_marker("halved_on_relay")
     )
-    if is_repeat and cases > 6 and item.path.stem != "test_vectors" and zlib.crc32(item.name.encode()) % 2 == HAS_RELAY:
+    if is_repeat and cases > 6 and item.path.stem != "test_vectors" and is_in_share(item.name, 2) != HAS_RELAY:
         return "Relax on the CPU runs every case, and this target or host half of them"
     return None
 

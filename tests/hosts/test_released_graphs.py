@@ -22,10 +22,8 @@ def stored(name, form):
     return gzip.decompress((FOLDER / f"{name}.{HOST}.{form}.gz").read_bytes()).decode()
 
 
-@pytest.mark.parametrize("form", ["txt", pytest.param("json", marks=pytest.mark.slow)])
-@pytest.mark.parametrize(
-    "name", ["native", "compat", "symbolic", pytest.param("later", marks=pytest.mark.slow_on_relay)]
-)
+@pytest.mark.parametrize("form", ["txt", "json"])
+@pytest.mark.parametrize("name", ["native", "compat", "symbolic", "later"])
 @pytest.mark.slow
 def test_a_saved_graph_gives_its_values(name, form):
     parse = tvm.ir.load_json if form == "json" else tvm.relay.fromtext if HAS_RELAY else tvm.script.from_source
