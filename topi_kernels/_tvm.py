@@ -143,6 +143,19 @@ def register_intrinsic(name: str, lowerings: Mapping[str, Callable[[Expr], Expr]
     return tvm.ir.Op.get(name)
 
 
+VECTOR_INTRINSICS: set[str] = set()  # The names of those that `vector_intrinsic` has made, as `called` gives them.
+
+
+def vector_intrinsic(
+    name: str, lower: Callable[[Expr], Expr], on_llvm: Callable[[Expr], Expr] | None = None
+) -> Callable[..., Expr]:
+    """Registers an intrinsic that TVM may vectorize. The result makes a call of it from a dtype and the operands."""
+    op = register_intrinsic(name, {"default": lower, **dict.fromkeys(("llvm", "nvptx", "rocm"), on_llvm or lower)})
+    tvm.ir.register_op_attr(op.name, "TVectorizable", True)
+    VECTOR_INTRINSICS.add(op.name.partition(".")[2])
+    return lambda dtype, *operands: tir.call_intrin(dtype, op, *operands)
+
+
 def rewrite(
     expr: Expr, on_load: Callable[[Any, list[Expr]], Expr] | None, on_var: Callable[[Expr], Expr] | None = None
 ) -> Expr:
@@ -221,13 +234,15 @@ def loaded_from(expr: Expr) -> Buffer | None:
 
 
 _OPERANDS = (("args",), ("condition", "true_value", "false_value"), ("a", "b"), ("a",), ("value",))
+_OPERAND_NAMES: dict[type, tuple[str, ...]] = {tir.IntImm: (), tir.FloatImm: ()}
 
 
 def operands_of(expr: Expr) -> list[Any]:
     """Of a scalar call or operation. A constant or a variable has none."""
-    if isinstance(expr, (tir.IntImm, tir.FloatImm)):
-        return []
-    names = next((names for names in _OPERANDS if all(hasattr(expr, name) for name in names)), ())
+    if type(expr) not in _OPERAND_NAMES:  # Looking for an attribute that is missing is slow.
+        found = (names for names in _OPERANDS if all(hasattr(expr, name) for name in names))
+        _OPERAND_NAMES[type(expr)] = next(found, ())
+    names = _OPERAND_NAMES[type(expr)]
     return list(expr.args) if names == ("args",) else [getattr(expr, name) for name in names]
 
 

@@ -66,7 +66,7 @@ def quick_sqrt(x: Value) -> Value:
     return sqrt(x)
 
 
-def _decompose(x: Value) -> tuple[Value, Value]:
+def decompose(x: Value) -> tuple[Value, Value]:
     """(e, f) with x = 2**e (1 + f), and 1 + f within a factor sqrt(2) of 1."""
     integer, fraction = f"int{x.bits}", FRACTION_BITS[x.dtype]
     lowest = const(math.sqrt(0.5), x.dtype).view(integer)
@@ -79,7 +79,7 @@ def _decompose(x: Value) -> tuple[Value, Value]:
     return exponent, ((above & (1 << fraction) - 1) + lowest).view(x.dtype) - 1
 
 
-def _log(exponent: Value, f: Value) -> Value:
+def log_of_parts(exponent: Value, f: Value) -> Value:
     if f.bits == 32:
         return exponent * math.log(2) + (f * f * polynomial(f, _LOG[32]) + f)
     s = f / (f + 2)
@@ -90,13 +90,13 @@ def _log(exponent: Value, f: Value) -> Value:
 
 def log(x: Value) -> Value:
     """For a positive, finite, normal x. The accuracy is relative, also near 1."""
-    return _log(*_decompose(x))
+    return log_of_parts(*decompose(x))
 
 
 def log1p(x: Value) -> Value:
     """log(1 + x), for x above -1."""
-    exponent, f = _decompose(x.stored() + 1)  # No FMA: the sum must be of the rounded x.
-    return _log(exponent, select(exponent.eq(0), x, f))
+    exponent, f = decompose(x.stored() + 1)  # No FMA: the sum must be of the rounded x.
+    return log_of_parts(exponent, select(exponent.eq(0), x, f))
 
 
 def _reduced_exp(x: Value) -> tuple[Value, Value]:

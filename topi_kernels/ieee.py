@@ -1,24 +1,21 @@
 """Makes TIR that is not ours treat NaN, infinity and integers that overflow as NumPy does.
 
 TVM's `max` and `min` drop a NaN, start a reduction from the largest finite number, and on LLVM call NaN equal to
-everything. Its simplifier turns `x - x` and `x * 0` into 0, `x == x` into true and `not x < y` into `y <= x`. The
-intrinsics here are opaque to it, and are lowered after it has run.
+everything. Its simplifier turns `x - x` and `x * 0` into 0, `x / 3` into a product, `x == x` into true and `not x < y`
+into `y <= x`. The intrinsics here and in `wrapping` are opaque to it, and are lowered after it has run.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
-import tvm
 
-from . import _tvm
+from . import _tvm, wrapping
 from ._tvm import Expr, Stmt, tir
 from .lang.floats import FLOAT8, LARGEST, float8_value
-from .lang.value import WRAPPING
 
 
 def _size(expr: Expr) -> int:
@@ -41,23 +38,13 @@ def _c_extreme(beats: Any, call: Expr) -> Expr:
     )
 
 
-def _intrinsic(name: str, **lowerings: Callable[[Expr], Expr]) -> Callable[..., Expr]:
-    on_llvm = dict.fromkeys(("llvm", "nvptx", "rocm"), lowerings.get("llvm", lowerings["default"]))
-    op = _tvm.register_intrinsic(name, {**lowerings, **on_llvm})
-    tvm.ir.register_op_attr(op.name, "TVectorizable", True)
-    return lambda dtype, *operands: tir.call_intrin(dtype, op, *operands)
-
-
-_OPAQUE = _intrinsic("opaque", default=lambda call: call.args[0])
-_UNEQUAL = _intrinsic("unequal", default=lambda call: tir.NE(*call.args), llvm=lambda call: tir.Not(tir.EQ(*call.args)))
+_OPAQUE = _tvm.vector_intrinsic("opaque", lambda call: call.args[0])
+_UNEQUAL = _tvm.vector_intrinsic("unequal", lambda call: tir.NE(*call.args), lambda call: tir.Not(tir.EQ(*call.args)))
 _EXTREMES = {
-    node: _intrinsic(name, default=partial(_c_extreme, beats), llvm=partial(_llvm_extreme, node))
+    node: _tvm.vector_intrinsic(name, partial(_c_extreme, beats), partial(_llvm_extreme, node))
     for node, name, beats in ((tir.Max, "maximum", tir.GT), (tir.Min, "minimum", tir.LT))
 }
-INTRINSICS = {
-    f"tvm_random_{name}" for name in ("opaque", "not_finite", "unequal", "maximum", "minimum", "add", "sub", "mul")
-}
-_COMPARISONS = (tir.LT, tir.LE, tir.GT, tir.GE, tir.EQ)
+_INDEX_TYPES = ("int32", "int64")
 
 
 def _from_bits(call: Expr) -> Expr:
@@ -68,7 +55,7 @@ def _from_bits(call: Expr) -> Expr:
 
 
 # TVM prints infinity and NaN as names that some of its source languages lack.
-_NOT_FINITE = _intrinsic("not_finite", default=_from_bits, llvm=lambda call: call.args[0])
+_NOT_FINITE = _tvm.vector_intrinsic("not_finite", _from_bits, lambda call: call.args[0])
 
 
 def _printable(x: Expr) -> Expr:
@@ -86,39 +73,17 @@ def _is_zero(x: Expr) -> bool:
     return isinstance(x, tir.FloatImm) and x.value == 0
 
 
-def _is_data(x: Expr) -> bool:
-    """Whether it reads a tensor. If not, it is an index, which TVM must be able to analyze."""
-    return _tvm.is_load(x) or any(map(_is_data, filter(_tvm.is_expr, _tvm.operands_of(x))))
-
-
-def _wrapping(node: Expr) -> Expr:
-    """TVM takes it that integers of 32 bits or more never overflow, and that a cast between integers loses nothing."""
+def _on_floats(node: Expr) -> Expr:
+    """An operation on two floats, with enough of it hidden that no rule of the simplifier applies."""
     kind, dtype = type(node), _tvm.dtype_of(node)
-    if kind in WRAPPING and dtype.endswith(("32", "64")) and _is_data(node):
-        return WRAPPING[kind](node.a, node.b)
-    own = _tvm.dtype_of(node.value) if kind is tir.Cast else ""
-    is_lossy = "int" in own and "x" not in own and not np.can_cast(own, dtype)
-    return _opaque(tir.Cast(dtype, _opaque(node.value))) if is_lossy and _is_data(node) else node
-
-
-def _strict(node: Expr) -> Expr:
-    kind, dtype = type(node), _tvm.dtype_of(node)
-    if "int" in dtype or kind is tir.Add:
-        return _wrapping(node) if "int" in dtype else node
-    if kind is tir.Cast:
-        own = _tvm.dtype_of(node.value)
-        return _UNEQUAL(dtype, node.value, tir.const(0, own)) if dtype == "bool" and own in LARGEST else node
-    if _tvm.dtype_of(node.a) not in LARGEST:
-        return node
     if kind in _EXTREMES:
         return _EXTREMES[kind](dtype, node.a, node.b)
     if kind is tir.NE:
         return _UNEQUAL(dtype, node.a, node.b)
-    if kind in _COMPARISONS:
+    if kind in wrapping.COMPARISONS:
         return _opaque(kind(node.a, _opaque(node.b)))
-    if kind is tir.Sub or _is_zero(node.b):
-        return kind(node.a, _opaque(node.b))
-    return kind(_opaque(node.a), node.b) if _is_zero(node.a) else node
+    a = _opaque(node.a) if _is_zero(node.a) else node.a
+    return kind(a, _opaque(node.b) if kind in (tir.Sub, tir.Div) or _is_zero(node.b) else node.b)
 
 
 def _float8_byte(x: Expr, dtype: str) -> Expr:
@@ -149,14 +114,44 @@ def converted(x: Expr, dtype: str) -> Expr:
 
 
 def _exact_cast(cast: Expr) -> Expr:
-    dtype = _tvm.dtype_of(cast)
-    return converted(cast.value, dtype) if "float8" in dtype + _tvm.dtype_of(cast.value) else _strict(cast)
+    dtype, own = _tvm.dtype_of(cast), _tvm.dtype_of(cast.value)
+    if "float8" in dtype + own:
+        return converted(cast.value, dtype)
+    return _UNEQUAL(dtype, cast.value, tir.const(0, own)) if dtype == "bool" and own in LARGEST else cast
+
+
+class _Rules:
+    """Tells data from indices, innermost first. Data is what reads a tensor, or has a type that no index has.
+
+    TVM must be able to analyze the arithmetic on indices, and must never see that on data.
+    """
+
+    def __init__(self) -> None:
+        self._data: dict[int, Expr] = {}  # By identity. Holding each expression keeps its identity unique.
+
+    def _is_data(self, x: Expr) -> bool:
+        if hash(x) in self._data or _tvm.is_load(x):
+            return True
+        is_leaf = isinstance(x, (tir.IntImm, tir.Var, *wrapping.OPERATIONS))  # `binary` has judged each operation.
+        return not is_leaf and any(self._is_data(part) for part in _tvm.operands_of(x) if _tvm.is_expr(part))
+
+    def binary(self, node: Expr) -> Expr:
+        a, b = node.a, node.b
+        dtype, has_data = _tvm.dtype_of(a), self._is_data(a) or self._is_data(b)
+        if dtype in LARGEST:
+            node = _on_floats(node)
+        elif dtype.startswith(("int", "uint")) and dtype != "uint1":
+            has_data = has_data or dtype.partition("x")[0] not in _INDEX_TYPES
+            node = wrapping.OPERATIONS[type(node)](a, b) if has_data else node
+        if has_data:
+            self._data[hash(node)] = node
+        return node
 
 
 def strict(code: Expr | Stmt) -> Expr | Stmt:
     """The code with IEEE's rules for floats, and integers that wrap. Schedule it first: no schedule knows these."""
-    kinds = (*_EXTREMES, *_COMPARISONS, tir.NE, tir.Add, tir.Sub, tir.Mul, tir.Div)
-    return _tvm.rewrite_nodes(code, {**dict.fromkeys(kinds, _strict), tir.Cast: _exact_cast, tir.FloatImm: _printable})
+    rules = dict.fromkeys(wrapping.OPERATIONS, _Rules().binary)
+    return _tvm.rewrite_nodes(code, {**rules, tir.Cast: _exact_cast, tir.FloatImm: _printable})
 
 
 def _unbounded(x: Expr) -> Expr:

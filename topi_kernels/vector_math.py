@@ -34,7 +34,7 @@ _PI_PARTS = 3.1415926534682512, 1.21542009963449e-10, 1.6667485837041758e-19  # 
 _LARGEST_ANGLE = 2.0**20  # Up to here the multiples of those parts are exact.
 
 
-def _with_sign_of(x: Value, size: Value) -> Value:
+def with_sign_of(x: Value, size: Value) -> Value:
     """For a size that is not negative."""
     return flip_sign(size, x.view(f"uint{x.bits}"))
 
@@ -90,7 +90,7 @@ def log(x: Value) -> Value:
 
 def tanh(x: Value) -> Value:
     t = _one_minus_exp(_at_most(absolute(x), 40) * -2)
-    return _with_sign_of(x, t / (2 - t))
+    return with_sign_of(x, t / (2 - t))
 
 
 def sigmoid(x: Value) -> Value:
@@ -102,7 +102,7 @@ def erf(x: Value) -> Value:
     size = _at_most(absolute(x), _ERF_LIMIT[x.bits])
     terms = [-c for c in _ERF[x.bits]]
     rest = elementary.polynomial(size, terms) if x.bits == 32 else _polynomial(size * (1 / 3) - 1, terms)
-    return _with_sign_of(x, _one_minus_exp((size * rest - 2 / math.sqrt(math.pi)) * size))
+    return with_sign_of(x, _one_minus_exp((size * rest - 2 / math.sqrt(math.pi)) * size))
 
 
 def power(x: Value, y: Value) -> Value:
@@ -110,7 +110,7 @@ def power(x: Value, y: Value) -> Value:
     size = exp(log(absolute(x).to("float64")) * y.to("float64")).to(x.dtype)
     whole, even = (round_even(n) for n in (y, y * 0.5))
     is_whole = (whole <= y) & (whole >= y)
-    signed = select(is_whole & (absolute(y - even * 2) > 0), _with_sign_of(x, size), size)
+    signed = select(is_whole & (absolute(y - even * 2) > 0), with_sign_of(x, size), size)
     usual = select((x < 0) & is_finite(x) & ~is_whole, math.nan, signed)
     is_one = (absolute(y) <= 0) | (absolute(x - 1) <= 0) | ((absolute(x + 1) <= 0) & (absolute(y) >= math.inf))
     return select(is_one, 1, usual)

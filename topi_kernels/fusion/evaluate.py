@@ -37,7 +37,7 @@ class Evaluator:
                 assert make_draw is not None
                 value, may_be_product = make_draw(term, operands), True
             elif term.kind == "function" and (node := node_of(term.tensor)):
-                value = node.kernel.function(**{str(name): x for name, x in operands.items()})
+                value = node.kernel.function(**node.kernel.constants, **{str(name): x for name, x in operands.items()})
                 value, may_be_product = round_nearest(value, str(term.tensor.dtype)), True
             elif term.kind == "formula":
                 value, may_be_product = formula(term, operands), isinstance(term.tensor.op.body[0], tir.Mul)

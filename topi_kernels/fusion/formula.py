@@ -23,7 +23,7 @@ _VECTOR_NODES = {
 _VECTOR_CALLS = {
     *("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not", "shift_left", "shift_right"),
     *("fabs", "floor", "ceil", "trunc", "round", "nearbyint", "sqrt"),
-    *ieee.INTRINSICS,
+    *_tvm.VECTOR_INTRINSICS,
 }
 
 

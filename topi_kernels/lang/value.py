@@ -7,10 +7,10 @@ from functools import cache, lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
-import tvm
 
 from .. import _tvm
 from .._tvm import Buffer, Expr, tir
+from ..wrapping import OPERATIONS
 from .builder import Scope, current
 
 Number: TypeAlias = "int | float | bool"
@@ -43,29 +43,10 @@ def _reinterpreted(bits: Expr, dtype: str) -> Expr:
     return tir.call_intrin(dtype, f"{_tvm.PREFIX}.reinterpret", bits)
 
 
-def _wrapping(node: Any) -> Callable[[Expr, Expr], Expr]:
-    """Arithmetic that wraps. TVM marks its own `nuw` or `nsw`, which makes wrapping undefined on LLVM."""
-
-    def in_double_width(call: Expr) -> Expr:
-        # This cannot overflow, and LLVM narrows it to the plain instruction.
-        narrow = _tvm.dtype_of(call)
-        unsigned, _, size = narrow.partition("int")
-        bits, x, lanes = size.partition("x")
-        wide = f"{'' if node is tir.Sub else unsigned}int{2 * int(bits)}{x}{lanes}"
-        return tir.Cast(narrow, node(*(tir.Cast(wide, operand) for operand in call.args)))
-
-    lowerings = dict.fromkeys(("llvm", "nvptx", "rocm"), in_double_width)
-    op = _tvm.register_intrinsic(node.__name__.lower(), {**lowerings, "default": lambda call: node(*call.args)})
-    tvm.ir.register_op_attr(op.name, "TVectorizable", True)
-    return lambda a, b: tir.call_intrin(_tvm.dtype_of(a), op, a, b)
-
-
-WRAPPING = {node: _wrapping(node) for node in (tir.Add, tir.Sub, tir.Mul)}
-
-
 def _operator(node: Any, *, swap: bool = False, result: str | None = None) -> Callable[[Value, Any], Value]:
     def apply(self: Value, other: Operand) -> Value:
-        make = WRAPPING.get(node, node) if self.dtype.startswith("uint") else node
+        wraps = self.dtype.startswith("uint") and node in (tir.Add, tir.Sub, tir.Mul)
+        make = OPERATIONS[node] if wraps else node
         operands = [self, like(other, self)]
         return combine(make, result or self.dtype, *(operands[::-1] if swap else operands))
 

@@ -1,9 +1,8 @@
-"""The derivatives of TVM's operators, in terms of Arrays. Relay's and Relax's own lack many, and differ."""
+"""The derivatives of TVM's operators that are not elementwise, in terms of Arrays. The hosts' own rules lack many."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,57 +11,13 @@ from topi_kernels import extents
 
 from ..array import Array, wrap
 from ..array.indexing import moved_back
+from ..array.table import BY_STOCK_NAME
 from ..core.op import Graph
 from ..hosts import host
 
 graphs = host.graphs
 
 
-def _split(wins: Array, ties: Array, g: Array) -> list[Any]:
-    """By `where`, so that an infinite gradient does not reach the operand that lost."""
-    share = np.where(ties, g * 0.5, g)
-    return [np.where(wins | ties, share, 0), np.where(wins, 0, share)]
-
-
-def _power(g: Array, z: Array, x: Array, y: Array) -> list[Any]:
-    return [g * np.where(y == 0, 0, y * x ** (y - 1)), g * np.where(x == 0, 0, z * np.log(x))]
-
-
-# From the result's gradient g, the result z and the operands, to each operand's gradient in the result's shape.
-ELEMENTWISE: dict[str, Callable[..., list[Any]]] = {
-    "add": lambda g, z, x, y: [g, g],
-    "subtract": lambda g, z, x, y: [g, -g],
-    "multiply": lambda g, z, x, y: [g * y, g * x],
-    "divide": lambda g, z, x, y: [g / y, -g * z / y],
-    "mod": lambda g, z, x, y: [g, -g * np.trunc(x / y)],
-    "power": _power,
-    "maximum": lambda g, z, x, y: _split(x > y, x == y, g),
-    "minimum": lambda g, z, x, y: _split(x < y, x == y, g),
-    "where": lambda g, z, test, x, y: [None, np.where(test, g, 0), np.where(test, 0, g)],
-    "negative": lambda g, z, x: [-g],
-    "abs": lambda g, z, x: [g * np.sign(x)],
-    "square": lambda g, z, x: [g * x * 2],
-    "exp": lambda g, z, x: [g * z],
-    "log": lambda g, z, x: [g / x],
-    "sqrt": lambda g, z, x: [g * 0.5 / z],
-    "rsqrt": lambda g, z, x: [g * z / x * -0.5],
-    "sigmoid": lambda g, z, x: [g * z * (1 - z)],
-    "erf": lambda g, z, x: [g * np.exp(-x * x) * (2 / math.sqrt(math.pi))],
-    "nn.relu": lambda g, z, x: [np.where(x > 0, g, 0)],
-    "sin": lambda g, z, x: [g * np.cos(x)],
-    "cos": lambda g, z, x: [-g * np.sin(x)],
-    "tan": lambda g, z, x: [g * (1 + z * z)],
-    "sinh": lambda g, z, x: [g * np.cosh(x)],
-    "cosh": lambda g, z, x: [g * np.sinh(x)],
-    "tanh": lambda g, z, x: [g * (1 - z * z)],
-    "asin": lambda g, z, x: [g / np.sqrt(1 - x * x)],
-    "acos": lambda g, z, x: [-g / np.sqrt(1 - x * x)],
-    "atan": lambda g, z, x: [g / (1 + x * x)],
-    "asinh": lambda g, z, x: [g / np.cosh(z)],
-    "acosh": lambda g, z, x: [g / np.sinh(z)],
-    **dict.fromkeys(("cast", "astype", "copy", "broadcast_to"), lambda g, z, x: [g]),
-    **dict.fromkeys(("floor", "ceil", "trunc", "round", "sign", "zeros_like", "ones_like"), lambda g, z, x: [None]),
-}
 _RESHAPES = ("reshape", "expand_dims", "squeeze", "flatten")
 _MOVES = ("strided_slice", "take", "tile", "repeat", "flip", "reverse", "gather", "gather_elements")
 
@@ -114,8 +69,8 @@ def derivative(node: Graph, g: Array) -> list[tuple[Graph, Any]] | None:
             list(zip(parts, np.split(g, np.cumsum(sizes)[:-1], axis), strict=True)) if extents.known(*sizes) else None
         )
     arrays = [wrap(x) for x in operands if graphs.tensor_type(x)]
-    if name in ELEMENTWISE:
-        found = ELEMENTWISE[name](g, z, *arrays)
+    if entry := BY_STOCK_NAME.get(name):
+        found = entry.derivative(g, z, *arrays) if entry.derivative else []
     elif name in _RESHAPES:
         found = [g.reshape(arrays[0].shape)]
     elif name in ("transpose", "permute_dims"):

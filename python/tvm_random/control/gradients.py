@@ -46,12 +46,14 @@ def total(parts: Sequence[Array], x: Array) -> Array:
     return sum((collapsed(g, x) for g in parts[1:]), collapsed(parts[0], x)) if parts else np.zeros_like(x)
 
 
-def _of_a_draw(node: Graph, g: Array, active: set[Graph]) -> list[tuple[Graph, Any]]:
+def _of_our_operator(node: Graph, g: Array, active: set[Graph]) -> list[tuple[Graph, Any]]:
     call, arguments = graphs.our_call(node)
     if not extents.known(*call.shape) and call.op.kind == "draw":
         call = replace(call, shape=tuple(map(host.unwrap, g.shape[len(batch_of(call)) :])))
     found = call.op.gradient(call, arguments, g)
     needed = [name for name, x in arguments.items() if x in active and name not in call.op.named(Role.SHAPE_FROM)]
+    if call.op.kind == "function":  # The table leaves out an operand whose gradient is 0.
+        needed = [name for name in needed if name in found]
     if lacking := [name for name in needed if found.get(name) is None]:
         raise ValueError(
             f"gradient: {call.op.name} has none by {lacking[0]}. Pass that a value that is not differentiated."
@@ -85,7 +87,7 @@ def backward(results: Sequence[Graph], grads: Sequence[Any], variables: Sequence
             continue
         sums = [None if not some else total(some, wrap(x)) for some, x in zip(given, fields or [node], strict=True)]
         if graphs.our_call(node):
-            found = _of_a_draw(node, sums[0], active)
+            found = _of_our_operator(node, sums[0], active)
         elif loop := host.loops.parse(node):
             found = zip(loop[1], host.loops.gradient(*loop, sums, [x in active for x in loop[1]]), strict=True)
         elif fields or (found := derivative(node, sums[0])) is None:

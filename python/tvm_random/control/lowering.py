@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -19,6 +18,7 @@ from topi_kernels.routines import stacking
 from topi_kernels.streams import keys
 
 from ..array import wrap
+from ..array.table import BY_STOCK_NAME
 from ..core import roles
 from ..core.kinds import KeyOp, RoutineOp
 from ..core.op import INTEGERS, Graph, Type
@@ -27,7 +27,7 @@ from ..ops.apply import apply
 from .body import EMPTY, Loop, graphs
 
 _START = KeyOp("loop", (roles.KEY, roles.SHAPE), function=keys.unchanged)  # It consumes the key, and checks the count.
-# The first writes into `rows`, which only the second reads. Its result says that it has.
+# `write_row` changes `rows` and returns a token. `written_rows` takes that token, so it runs afterwards.
 _WRITE_ROW = RoutineOp(
     "write_row",
     tuple(map(roles.tensor, ("rows", "number", "x"))),
@@ -46,12 +46,12 @@ _WRITTEN = RoutineOp(
 )
 
 _KERNEL_DTYPES = ("float32", "float64", "bool", *INTEGERS)
-_IN_KERNELS = re.compile(
-    "add|subtract|multiply|divide|power|(floor_)?mod|floor_divide|m(ax|in)imum|negative|abs|sign|square|clip|where"
-    "|exp|log|r?sqrt|sigmoid|erf|a?(sin|cos|tan)h?|nn.relu|floor|ceil|trunc|round|is(nan|inf|finite)|cast|astype|copy"
-    "|(not_)?equal|(less|greater)(_equal)?|(logical|bitwise)_(and|or|xor|not)|(left|right)_shift|(zeros|ones)_like"
-    "|sum|mean|prod|max|min|take|broadcast_to|transpose|permute_dims|strided_slice|flip|reverse|concat(enate)?"
-)
+# The hosts' operators that a loop's kernel can compute.
+_IN_KERNELS = {
+    *BY_STOCK_NAME,
+    *("clip", "sum", "mean", "prod", "max", "min"),
+    *("take", "transpose", "permute_dims", "strided_slice", "flip", "reverse", "concat", "concatenate"),
+}
 
 
 def expand(text: str, tensors: Sequence[Graph], target: Any, *, for_key_check: bool = False) -> list[Graph] | None:
@@ -150,7 +150,7 @@ def _as_stage(node: Graph, stages: dict[Graph, Tensor]) -> Tensor | None:
         return topi.reshape(stages[graphs.operands(node)[0]], list(map(extents.expr, found.shape)))
     if name in ("matmul", "nn.dense", "nn.batch_matmul"):
         return _product(stages[node.args[0]], stages[node.args[1]], found, node.attrs, name == "nn.dense")
-    is_plain = _IN_KERNELS.fullmatch(name) and ("float" in found.dtype or name != "mean")
+    is_plain = name in _IN_KERNELS and ("float" in found.dtype or name != "mean")
     is_plain = is_plain and (found.dtype != "bool" or name not in ("sum", "prod", "max", "min"))
     return graphs.as_stage(node, stages) if is_plain else None
 

@@ -101,7 +101,7 @@ class KeyOp(Op):
     def shape(self, call: Call) -> Shape:
         batch = batch_of(call) if self.key else ()
         for name in self.parameters:
-            batch = _broadcast(batch, call.types[name].shape) if name in call.types else batch
+            batch = broadcast_shapes(batch, call.types[name].shape) if name in call.types else batch
         return (*batch, *(call.shape if self.fans_out else ()), self._result.width)
 
     def dtype(self, call: Call) -> str:
@@ -131,7 +131,7 @@ def _by_role(op: Op, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     return {role.name.lower(): op.tensor(tensors, role) for role in (Role.KEY, Role.OFFSET, Role.SHAPE_FROM)}
 
 
-def _broadcast(a: Shape, b: Shape) -> Shape:
+def broadcast_shapes(a: Shape, b: Shape = ()) -> Shape:
     def either(m: Extent, n: Extent) -> Extent:
         if extents.is_exactly(m, 1) or extents.is_exactly(n, 1):
             return n if extents.is_exactly(m, 1) else m

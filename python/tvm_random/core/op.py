@@ -205,7 +205,7 @@ class Op(ABC):
 
     derivative: Gradient | None = field(default=None, kw_only=True)  # See `gradient`.
 
-    kind: ClassVar[Literal["draw", "key", "routine"]]
+    kind: ClassVar[Literal["draw", "key", "routine", "function"]]
 
     def __post_init__(self) -> None:
         if taken := set(self.operands) & set(_RESERVED):

@@ -6,7 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from topi_kernels import extents
 from topi_kernels.extents import Shape
@@ -17,6 +17,8 @@ from .roles import Role
 _MOST_STEPS = 32
 _MOST_DRAWS = 4
 
+# The hosts' operators. On integers each repeats its operands, so a chain in one expression would grow exponentially.
+DIVISIONS = ("divide", "mod", "floor_divide", "floor_mod", "trunc_divide", "trunc_mod")
 _OURS = ("draw", "key", "routine")
 _ELEMENTWISE = ("draw", "formula")
 
@@ -30,6 +32,11 @@ class Step:
     inputs: Sequence[tuple[Hashable, Role]]
     shape: Shape = ()  # What its loop runs over: for a reduction, the shape of the terms. See `product_regions`.
     needs_our_kernel: bool = False  # Even with no draw: TVM's own would be wrong, or cannot be compiled.
+
+    @classmethod
+    def of(cls, name: Hashable, kind: Any, inputs: Sequence[tuple[Hashable, Role]], shape: Shape) -> Step:
+        """For one of our operators, by its `kind`. A function of the table fuses as a formula does."""
+        return cls(name, "formula", inputs, shape, True) if kind == "function" else cls(name, kind, inputs, shape)
 
     def can_compute(self, source: Step) -> bool:
         """Whether this step's kernel can work out `source` on its way."""

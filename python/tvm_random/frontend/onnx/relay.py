@@ -20,7 +20,7 @@ from tvm.relay.frontend import onnx as stock
 from ...array import Array, wrap
 from ...core.op import Graph
 from ...hosts import host
-from ...hosts.relay.accuracy import unfolded
+from ...hosts.relay.constants import unfolded
 from ...hosts.relay.exprs import inferred
 from .. import indices
 from ..errors import host_importer

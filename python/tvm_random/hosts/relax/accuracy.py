@@ -13,6 +13,7 @@ from topi_kernels._tvm import Expr
 from topi_kernels.lang.floats import carrier
 
 from ...core.op import INTEGERS, Graph
+from ...core.regions import DIVISIONS
 from ...schedules.blocks import TILE, Block, blocks_of, plain_blocks
 from . import norms
 from .exprs import constant_value, known_type
@@ -87,10 +88,10 @@ def _first_extreme(builder: Any, call: Graph) -> Graph | None:
 
 
 def _with_opaque_zeros(builder: Any, call: Graph) -> Graph | None:
-    """Legalization folds a constant 0: it takes NaN * 0 for 0, and refuses x / 0."""
+    """Legalization folds a constant 0: it takes NaN * 0 for 0 and -0.0 + 0.0 for -0.0, and refuses x / 0."""
 
     def opaque(x: Graph) -> Graph:
-        is_zero = "float" in _dtype(x) and x.ty.ndim == 0 and constant_value(x) == 0
+        is_zero = bool(_dtype(x)) and x.ty.ndim == 0 and constant_value(x) == 0
         return op.reshape(op.reshape(x, [1]), []) if is_zero else x
 
     arguments = list(map(opaque, call.args))
@@ -103,7 +104,7 @@ def rewrite_for_accuracy(target: Any) -> list[Any]:
     rules: dict[str, Rule] = {
         **dict.fromkeys(("cumsum", "cumprod"), partial(_cumulative, accuracy.has_float64(target))),
         **dict.fromkeys(("argmax", "argmin"), _first_extreme),
-        **dict.fromkeys(("multiply", "divide"), _with_opaque_zeros),
+        **dict.fromkeys(("add", "subtract", "multiply", *DIVISIONS), _with_opaque_zeros),
         **{f"nn.{rule.__name__}": rule for rule in (norms.batch_norm, norms.group_norm, norms.instance_norm)},
     }
     return [rewrite_calls("Widen", dict.fromkeys(widened, _widened)), rewrite_calls("RewriteForAccuracy", rules)]

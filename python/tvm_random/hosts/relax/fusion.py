@@ -16,13 +16,14 @@ from tvm import relax, tirx
 from topi_kernels.fusion.graph import postorder
 from topi_kernels.targets import lacks_int64
 
-from ...core.op import Graph
-from ...core.regions import Region, Step, product_regions, regions_of
+from ...core.op import INTEGERS, Graph
+from ...core.regions import DIVISIONS, Region, Step, product_regions, regions_of
 from ...core.roles import Role
 from .calls import parse
 from .exprs import known_type
 from .formulas import Formula, Product
 from .kernels import Kernel
+from .rewriting import op_name
 from .webgpu import most_buffers
 
 _NOT_IN_SHADERS = ("bool", "int8", "uint8", "int16", "uint16", "int64", "uint64")
@@ -48,6 +49,10 @@ def _stretches(block: Any) -> Iterator[list[Any]]:
         else:
             run.append(binding)
     yield run
+
+
+def _divides_integers(value: Graph) -> bool:
+    return op_name(value) in DIVISIONS and (found := known_type(value.ty)) is not None and found.dtype in INTEGERS
 
 
 def _sizes_of(tensors: Sequence[Graph]) -> set[Graph]:
@@ -89,32 +94,32 @@ class _Fuser(relax.PyExprMutator):
         formula = Formula.of(functions[value.args[0]])
         return (value, formula) if formula else None
 
-    def _needs_words(self, value: Graph) -> bool:
-        """Whether this has bools or integers that a shader lacks. Only our kernels keep those in 32-bit words."""
+    def _needs_our_kernel(self, value: Graph) -> bool:
+        """Whether this is elementwise and ours, divides integers, or has a type that a shader keeps in 32-bit words."""
+        if parsed := parse(value):
+            return parsed[0].kind in ("draw", "function")
+        if _divides_integers(value):
+            return True
         if not lacks_int64(self._target) or not isinstance(value, relax.Call):
             return False
         return any((found := known_type(x.ty)) and found.dtype in _NOT_IN_SHADERS for x in (value, *value.args))
 
     def _find_formulas(self, bindings: list[Any], products: Collection[Graph]) -> None:
-        """Those that a draw reaches through formulas and `products`, and those that need words, but no others."""
+        """Finds the formulas that formulas and `products` connect with an operator that needs our kernel."""
         values, neighbours = {binding.var: binding.value for binding in bindings}, defaultdict(list)
         for var, value in values.items():
             for source in filter(values.__contains__, relax.analysis.free_vars(value)):
                 neighbours[var].append(source)
                 neighbours[source].append(var)
-        draws = [var for var, value in values.items() if (parsed := parse(value)) and parsed[0].kind == "draw"]
+
+        starts = {var: None for var, value in values.items() if self._needs_our_kernel(value)}
 
         def reached(var: Graph) -> list[Graph]:
-            parsed = parse(values[var])
-            if not parsed and (found := self._legalized(values[var])):
+            if not parse(values[var]) and (found := self._legalized(values[var])):
                 self._formulas[var] = found
-            return (
-                neighbours[var]
-                if var in self._formulas or var in products or (parsed and parsed[0].kind == "draw")
-                else []
-            )
+            return neighbours[var] if var in self._formulas or var in products or var in starts else []
 
-        postorder([*draws, *(var for var in values if self._needs_words(values[var]))], reached, lambda var: var)
+        postorder(list(starts), reached, lambda var: var)
 
     def _step(self, var: Graph, value: Graph) -> Step:
         parsed = parse(value)
@@ -124,8 +129,12 @@ class _Fuser(relax.PyExprMutator):
         call, formula = self._formulas.get(var, (value, None))
         reduced = formula.reduced_input if formula else None
         found = known_type((value if reduced is None else call.args[1].fields[reduced]).ty)
-        kind = parsed[0].kind if parsed else "other" if not formula else "formula" if reduced is None else "reduction"
-        return Step(var, kind, inputs, found.shape if found else (), bool(formula) and self._needs_words(value))
+        shape = found.shape if found else ()
+        if parsed:
+            return Step.of(var, parsed[0].kind, inputs, shape)
+        if not formula:
+            return Step(var, "other", inputs, shape)
+        return Step(var, "formula" if reduced is None else "reduction", inputs, shape, self._needs_our_kernel(value))
 
     def _regrouped(self, bindings: list[Any], uses: Counter[Graph]) -> list[Any]:
         """Without the bindings that a region computes on its way, and with each region after all of its inputs."""
@@ -181,7 +190,7 @@ class _Fuser(relax.PyExprMutator):
 def _has_our_calls(function: Any) -> bool:
     nodes: list[Graph] = []
     relax.analysis.post_order_visit(function, nodes.append)
-    return any(map(parse, nodes))
+    return any(parse(node) or _divides_integers(node) for node in nodes)
 
 
 def fuse_draws(target: Any) -> Any:

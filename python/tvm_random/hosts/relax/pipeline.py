@@ -44,6 +44,13 @@ def _keep_float8_apart(function: Any, *_: Any) -> Any:
     return function.with_attr("op_pattern", OPAQUE) if narrow else function
 
 
+@tirx.transform.prim_func_pass(opt_level=0, name="tvm_random.KeepRangesApart")
+def _keep_ranges_apart(function: Any, *_: Any) -> Any:
+    """The integers that `arange` makes are data. Inside another operator, `ieee` would take them for an index."""
+    is_range = [block.name_hint for block in plain_blocks(function)] == ["T_arange"]
+    return function.with_attr("op_pattern", OPAQUE) if is_range else function
+
+
 @tirx.transform.prim_func_pass(opt_level=0, name="tvm_random.KeepCompoundSizesApart")
 def _keep_compound_sizes_apart(function: Any, *_: Any) -> Any:
     """For the functions that a module comes with. FuseTIR fails if one has `1 + n` where its neighbour has `n + 1`."""
@@ -101,6 +108,7 @@ def lower(target: Any, *, tunable: bool) -> Any:
         transform.DeadCodeElimination(),
         transform.LegalizeOps(skip_ops=["relax.reshape"] if own_forms else []),
         _keep_float8_apart,
+        _keep_ranges_apart,
         *([_let_take_fuse] if own_forms else []),
         transform.AnnotateTIROpPattern(),
         widen_sums(target),

@@ -12,7 +12,6 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-import numpy as np
 import tvm
 from tvm import relay, tir
 from tvm.relay.op.nn import _make
@@ -23,9 +22,8 @@ from topi_kernels.extents import Extent
 from topi_kernels.lang.floats import carrier
 
 from ...core.op import INTEGERS, Graph
-from .exprs import from_relay, to_numpy
+from .exprs import from_relay
 from .fusion import mark_products
-from .registry import PREFIX, make
 from .rewriting import Rule, each_function, nodes_of, op_name, retyped, rewritten
 
 _MOMENTS = ("mean", "variance")
@@ -162,47 +160,16 @@ def _first_extreme(call: Graph, rebuilt: Graph) -> Graph:
     return relay.Call(tvm.ir.Op.get("argmax"), [relay.cast(is_extreme, "int32")], attrs)
 
 
-def _kept_apart(call: Graph, rebuilt: Graph) -> Graph | None:
-    """SimplifyExpr would drop a cast to a type that cannot hold every value, and would reorder sums with constants."""
-    first = call.args[0]
-    if op_name(call) == "cast":
-        is_risky = op_name(first) == "cast" and _dtype(first.args[0]) in INTEGERS and _dtype(first) != "int64"
-    else:
-        is_risky = op_name(first) in ("add", "multiply") and all(_has_number(x) for x in (call, first))
-    return relay.Call(call.op, [relay.copy(rebuilt.args[0]), *rebuilt.args[1:]], call.attrs) if is_risky else None
-
-
 def _cast(call: Graph, rebuilt: Graph) -> Graph | None:
     """TVM 0.19 makes garbage of a float64 that is cast to float16. A float32 that is rounded to odd loses nothing."""
     if (_dtype(call.args[0]), _dtype(call)) != ("float64", "float16"):
-        return _kept_apart(call, rebuilt) if op_name(call) == "cast" else None
+        return None
     x = rebuilt.args[0]
-    nearest = relay.cast(relay.copy(bits := relay.cast(x, "float32")), "float64")
-    bits = relay.reinterpret(bits, "int32") - relay.cast(relay.abs(nearest) > relay.abs(x), "int32")
+    narrow = relay.cast(x, "float32")
+    nearest = relay.cast(narrow, "float64")
+    bits = relay.reinterpret(narrow, "int32") - relay.cast(relay.abs(nearest) > relay.abs(x), "int32")
     odd = relay.bitwise_or(bits, relay.cast(relay.not_equal(nearest, x), "int32"))
     return relay.cast(relay.reinterpret(odd, "float32"), "float16")
-
-
-def _has_number(call: Graph) -> bool:
-    return any(isinstance(x, relay.Constant) and not x.data.shape for x in call.args)
-
-
-def unfolded(operands: list[Graph]) -> list[Graph]:
-    """Those of one operator, with NaNs and infinities hidden if Relay could fold it. It folds without IEEE's rules."""
-    is_odd = [
-        isinstance(x, relay.Constant) and "float" in x.data.dtype and not np.isfinite(to_numpy(x.data)).all()
-        for x in operands
-    ]
-    if not any(is_odd) or any(relay.analysis.free_vars(x) for x in operands if x is not None):
-        return operands
-    return [relay.squeeze(make("fence", [x]), [-1]) if odd else x for x, odd in zip(operands, is_odd, strict=True)]
-
-
-def _unfolded(call: Graph, rebuilt: Graph) -> Graph | None:
-    operands = unfolded(given := list(rebuilt.args))
-    return (
-        None if all(a is b for a, b in zip(given, operands, strict=True)) else relay.Call(call.op, operands, call.attrs)
-    )
 
 
 def _applied(mod: Any, rules: Mapping[str, Rule]) -> Any:
@@ -225,7 +192,6 @@ def rewrite_for_accuracy(mod: Any, target: Any, *, tuned: bool) -> Any:
     adding = ("sum", *_MOMENTS, *_NORMS, *_SOFTMAXES, *_MATRIX_PRODUCTS, *_CONVOLUTIONS, *_OTHER_SUMS)
     if target.kind.name == "llvm" and not tuned:
         mod = retyped(mod, mark_products)
-    mod = _applied(mod, {name: _unfolded for name in tvm.ir.Op.list_op_names() if not name.startswith(PREFIX)})
     mod = mod if on_gpu else _applied(mod, {"nn.dense": _dense_of_run_time_size})
     mod = _applied(mod, dict.fromkeys(adding, partial(_widened, on_gpu)))
     if any(
@@ -237,7 +203,6 @@ def rewrite_for_accuracy(mod: Any, target: Any, *, tuned: bool) -> Any:
         **dict.fromkeys(_MATRIX_PRODUCTS, partial(_deep_product, has_float64, not on_gpu and not tuned)),
         **dict.fromkeys(_SOFTMAXES, _softmax),
         **dict.fromkeys(("argmax", "argmin"), _first_extreme),
-        **dict.fromkeys(("add", "multiply"), _kept_apart),
         **dict.fromkeys(("cast", "cast_like"), _cast),
         "variance": partial(_variance, has_float64),
     }
@@ -250,7 +215,7 @@ def _exact_tanh(call: Expr) -> Expr:
     return tir.call_pure_extern(call.dtype, name, *call.args) if name and _tvm.called(call) == "tanh" else call
 
 
-def following_ieee(target: Any) -> Any:
+def following_ieee(target: Any, *disabled: str) -> Any:
     """The current PassContext, with a pass that meets each of Relay's kernels before any simplifier does."""
 
     @tir.transform.prim_func_pass(opt_level=0, name="tvm_random.FollowIEEE")
@@ -264,5 +229,8 @@ def following_ieee(target: Any) -> Any:
         config["tir.disable_cse_tir"] = True
     if target.kind.name == "c":  # TVM would print vector types, which C lacks.
         config["tir.disable_vectorize"] = True
-    lists = (list(names) for names in (outer.required_pass, outer.disabled_pass, outer.instruments))
-    return tvm.transform.PassContext(outer.opt_level, *lists, config)
+    # These drop casts that lose digits, regroup sums with constants, and take x + 0.0 for x.
+    left_out = [*outer.disabled_pass, "SimplifyExpr", "SimplifyExprPostAlterOp", *disabled]
+    return tvm.transform.PassContext(
+        outer.opt_level, list(outer.required_pass), left_out, list(outer.instruments), config
+    )

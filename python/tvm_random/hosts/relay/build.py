@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tvm
 from tvm import relay
-from tvm.runtime.vm import Executable
 
 from ...core.op import Graph
 from .accuracy import following_ieee, rewrite_for_accuracy
 from .chains import cut_dynamic_broadcasts, cut_long_chains
+from .constants import fold_constants
 from .fusion import fuse_regions
 from .loops import expanded
 from .rewriting import each_function, is_finished, retyped, without_empty_constants
+from .running import Runner
 
 
 def module(parameters: Sequence[Graph], results: Any) -> Any:
@@ -54,7 +55,20 @@ def compile(code: Any, target: Any, database: Any = None, *, for_arrays: bool = 
         return tvm.build(code, target=target, name="kernel")
     if database is not None:
         raise ValueError("compile: database is for Relax. On Relay, compile inside autotvm.apply_history_best.")
-    mod = rewrite_for_accuracy(relay.transform.InferType()(expanded(code, target)), target, tuned=is_tuning())
+    mod = relay.transform.InferType()(expanded(code, target))
+    return _built(retyped(mod, lambda function: fold_constants(function, _evaluated)), target)
+
+
+def _evaluated(constants: list[Graph]) -> list[np.ndarray]:
+    """The values of expressions that have no variables."""
+    mod, cpu = relay.transform.InferType()(module([], lambda: constants)), tvm.target.Target("llvm")
+    outer = tvm.transform.PassContext.current()
+    with tvm.transform.PassContext(outer.opt_level):  # The user's instruments watch only the model's own compilation.
+        return Runner(_built(mod, cpu, "FoldConstant"), cpu)({})
+
+
+def _built(mod: Any, target: Any, *disabled_passes: str) -> Any:
+    mod = rewrite_for_accuracy(mod, target, tuned=is_tuning())
     mod = retyped(mod, without_empty_constants)
     build = relay.vm.compile if _needs_vm(mod) else relay.build
     if build is relay.vm.compile:
@@ -63,22 +77,13 @@ def compile(code: Any, target: Any, database: Any = None, *, for_arrays: bool = 
     # With no context of its own, Relay would try to download tuning logs.
     with (
         tvm.autotvm.utils.EmptyContext() if is_tuning() else tvm.autotvm.apply_history_best([]),
-        following_ieee(target),
+        following_ieee(target, *disabled_passes),
     ):
         return build(mod, target=target)
 
 
 def is_tuning() -> bool:
     return not isinstance(tvm.autotvm.DispatchContext.current, tvm.autotvm.FallbackContext)
-
-
-def export(compiled: Any, path: Path) -> None:
-    """The virtual machine keeps its bytecode and its kernels together in `mod`."""
-    (compiled.mod if isinstance(compiled, Executable) else compiled).export_library(str(path))
-
-
-def load(path: Path) -> Any:
-    return tvm.runtime.load_module(str(path))
 
 
 def holds_data(mod: Any) -> bool:

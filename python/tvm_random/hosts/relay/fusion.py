@@ -13,16 +13,17 @@ from tvm.relay.op import OpPattern
 from topi_kernels import extents
 from topi_kernels.fusion.product import is_worth_fusing
 
-from ...core.op import DTYPES, Graph
+from ...core.op import DTYPES, INTEGERS, Graph
 from ...core.options import encode
-from ...core.regions import Region, Step, product_regions, regions_of
+from ...core.regions import DIVISIONS, Region, Step, product_regions, regions_of
 from ...core.roles import Role
 from .exprs import from_relay
-from .ops import parse
+from .ops import FUSED, parse
 from .registry import PREFIX, make
 from .rewriting import is_finished, nodes_of, op_name, rewritten
 
 _REDUCTIONS = ("sum", "mean", "max", "min")
+_LITERAL_TYPES = ("bool", "int8", "uint8", "int16", "int32", "int64", "float32", "float64")  # Relay lowers no others.
 _LONGEST_STOCK_SUM = 128
 _NOT_FORMULAS = ("qnn.", "dyn.", "annotation.", "reshape", "squeeze", "expand_dims")  # Rewritten, or free, elsewhere.
 
@@ -71,7 +72,7 @@ def _step(node: Graph, fixed: set[Graph]) -> Step:
     name, inputs = op_name(node), [(child, Role.INPUT) for child in _children(node)]
     if name and (parsed := parse(node)):
         roles = {tensor: parsed[0].operands[operand].role for operand, tensor in parsed[2].items()}
-        return Step(node, parsed[0].kind, [(child, roles.get(child, role)) for child, role in inputs], _shape(node))
+        return Step.of(node, parsed[0].kind, [(child, roles.get(child, role)) for child, role in inputs], _shape(node))
     types = [part.checked_type for part in (node, *node.args)] if name else []
     if not name or not all(isinstance(found, relay.TensorType) and found.dtype in DTYPES for found in types):
         return Step(node, "other", inputs)
@@ -85,7 +86,8 @@ def _step(node: Graph, fixed: set[Graph]) -> Step:
         return Step(node, "formula", inputs, _shape(node))
     computed = node.op.get_attr("FTVMCompute") or node.op.get_attr("FTVMStrategy")
     is_formula = computed and _pattern(node) <= OpPattern.BROADCAST and not name.startswith(_NOT_FORMULAS)
-    return Step(node, "formula" if is_formula else "other", inputs, _shape(node))
+    divides_integers = name in DIVISIONS and types[0].dtype in INTEGERS
+    return Step(node, "formula" if is_formula else "other", inputs, _shape(node), divides_integers)
 
 
 def _relay_would_cut(region: Region) -> bool:
@@ -102,7 +104,9 @@ def _relay_would_cut(region: Region) -> bool:
 
 
 def _is_built_in(node: Graph) -> bool:
-    return op_name(node) == PREFIX + "anchor" or (isinstance(node, relay.Constant) and not node.data.shape)
+    """Whether a kernel holds this itself, in place of taking it as an argument."""
+    is_scalar = isinstance(node, relay.Constant) and not node.data.shape
+    return node.data.dtype in _LITERAL_TYPES if is_scalar else op_name(node) == PREFIX + "anchor"
 
 
 def _primitive(region: Region, arguments: list[Graph]) -> Any:
@@ -117,10 +121,15 @@ def _primitive(region: Region, arguments: list[Graph]) -> Any:
             values[call] = make("reduce", [*operands, anchor], encode(options, ()))
         elif axes := _transposition(call):
             values[call] = relay.transpose(operands[0], axes)
+        elif (parsed := parse(call)) and parsed[0].kind == "function":
+            values[call] = make(parsed[0].name + FUSED, operands, call.attrs.mode)
         else:
             values[call] = relay.Call(call.op, operands, call.attrs)
+    has_anchor = any(step.kind in ("draw", "reduction", "product") for step in region.steps)
     results = [
-        make("result", [values[step.name]], str(n)) if n and step.kind == "formula" else values[step.name]
+        make("result", [values[step.name], anchor], str(n))
+        if step.kind == "formula" and (n or not has_anchor)
+        else values[step.name]
         for n, step in enumerate(region.outputs)
     ]
     return relay.Function(parameters, relay.Tuple(results) if results[1:] else results[0]).with_attr("Primitive", 1)

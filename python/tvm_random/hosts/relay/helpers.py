@@ -46,10 +46,11 @@ define(
     lambda text, xs, *_: te.compute([*xs[0].shape, 1], lambda *at: xs[0](*at[:-1]), "fence", topi.tag.BROADCAST),
     lambda text, shapes: (*entries(shapes[0]), 1),
 )
-# A copy, numbered by its text. Relay cannot lower a kernel two of whose results it has simplified to one tensor.
+# A copy, numbered by its text, since Relay cannot lower a kernel two of whose results it has simplified to one tensor.
+# Its anchor gives the kernel to our schedule.
 define(
     "result",
-    ["data"],
+    ["data", "anchor"],
     OpPattern.ELEMWISE,
     lambda text, types: types[0],
     lambda text, xs, *_: topi.identity(xs[0]),

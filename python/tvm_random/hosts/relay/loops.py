@@ -17,14 +17,14 @@ from topi_kernels import _tvm, extents
 
 from ...core.op import Graph, Type
 from ...core.options import decode
-from .exprs import constant_value, from_relay, inferred, to_relay, unwrap
+from .exprs import constant_value, inferred, to_relay, unwrap
 from .graphs import variable_like
 from .registry import PREFIX, declare, implement, make
 from .rewriting import each_function, nodes_of, op_name, rewritten
 
 _expand: Callable[..., list[Graph] | None]
 gradient: Callable[..., list[Any]]
-_KERNELS = threading.local()  # Those of the module that this thread is compiling, with their results' types, by name.
+_KERNELS = threading.local()  # By name, the buffers and the body of each kernel that this thread is compiling.
 _NUMBERS = itertools.count()
 
 
@@ -80,10 +80,7 @@ def _gradient(call: Graph, grad: Graph) -> list[Graph]:
 
 
 def _kernel_stage(name: str, tensors: Any, _: Any, target: Any) -> Any:
-    body, types = vars(_KERNELS)[name]
-    inputs = [_tvm.new_buffer(x.shape, str(x.dtype), "data") for x in tensors]
-    outputs = [_tvm.new_buffer(to_relay(found).shape, found.dtype, "out") for found in types]
-    statement = body(inputs, outputs, target)
+    inputs, outputs, statement = vars(_KERNELS)[name]
     stages = te.extern(
         [x.shape for x in outputs], list(tensors), lambda *_: statement, "loop", in_buffers=inputs, out_buffers=outputs
     )
@@ -98,7 +95,7 @@ def register(expand: Callable[..., list[Graph] | None], by_operands: Callable[..
     registry.register_legalize(PREFIX + "repeat", _legalize)
 
     def kernel_type(_: Any, attrs: Any) -> Any:
-        return relay.TupleType(list(map(to_relay, vars(_KERNELS)[attrs.mode][1])))
+        return relay.TupleType([relay.TensorType(out.shape, out.dtype) for out in vars(_KERNELS)[attrs.mode][1]])
 
     declare("loop_kernel", ["operands"], OpPattern.OPAQUE, kernel_type)
     implement("loop_kernel", _kernel_stage, lambda outputs, _: te.create_schedule(outputs[0].op))
@@ -141,11 +138,12 @@ def as_size(op: str, name: str, count: Any) -> Any:
 
 
 def call_kernel(body: Callable[..., Any], tensors: list[Graph], types: list[Type], target: Any) -> list[Graph] | None:
-    found = [*(from_relay(inferred(x)) for x in tensors), *types]
-    buffers = [_tvm.new_buffer([*map(extents.expr, x.shape)], x.dtype, "data") for x in found]
-    if body(buffers[: len(tensors)], buffers[len(tensors) :], target) is None:
+    inputs = [_tvm.new_buffer(inferred(x).shape, inferred(x).dtype, "data") for x in tensors]
+    outputs = [_tvm.new_buffer(to_relay(found).shape, found.dtype, "out") for found in types]
+    if (statement := body(inputs, outputs, target)) is None:
         return None
-    vars(_KERNELS)[name := str(next(_NUMBERS))] = body, types
+    name = str(next(_NUMBERS))
+    vars(_KERNELS)[name] = inputs, outputs, statement
     whole = make("loop_kernel", [relay.Tuple(tensors)], name)
     return [relay.TupleGetItem(whole, n) for n in range(len(types))]
 

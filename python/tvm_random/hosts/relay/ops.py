@@ -29,6 +29,8 @@ from .registry import PREFIX, define, entries, make
 
 _LONGEST_CHAIN = 16  # Of key operators in one kernel. Short pieces compile in linear time, and repeat.
 _PATTERNS = {"draw": OpPattern.ELEMWISE, "key": OpPattern.BROADCAST, "routine": OpPattern.OPAQUE}
+_PATTERNS["function"] = OpPattern.OPAQUE  # Stock `relay.build` gives it a kernel of its own, and `fusion` fuses it.
+FUSED = ".fused"  # Ends the name of a function's elementwise twin. Relay allows no opaque operator inside a kernel.
 
 
 def _slots(op: Op) -> list[str]:
@@ -70,17 +72,20 @@ def register(op: Op) -> None:
         options, tensors, shape = _unpack(op, text, inputs, extents.shape_of)
         tensors = {name: _unfenced(t) if is_fenced(op, name) else t for name, t in tensors.items()}
         output = op.lower(options, tensors, shape)
-        is_ours = op.kind == "routine" or (op.kind == "draw" and isinstance(inputs[0].op, te.ComputeOp))  # The anchor.
+        is_ours = op.kind in ("routine", "function") or (
+            op.kind == "draw" and isinstance(inputs[0].op, te.ComputeOp)
+        )  # The anchor.
         return output if is_ours else finish(output, result.shape, target)
 
-    define(
-        op.name,
-        _slots(op),
-        _PATTERNS[op.kind],
-        lambda text, types: to_relay(op.infer(as_call(op, text, types, from_relay))),
-        compute,
-        lambda text, shapes: op.shape(as_call(op, text, shapes, lambda vector: Type(entries(vector), ""))),
-    )
+    def relation(text: str, types: list[Any]) -> Any:
+        return to_relay(op.infer(as_call(op, text, types, from_relay)))
+
+    def shape(text: str, shapes: list[Tensor]) -> Shape:
+        return op.shape(as_call(op, text, shapes, lambda vector: Type(entries(vector), "")))
+
+    define(op.name, _slots(op), _PATTERNS[op.kind], relation, compute, shape)
+    if op.kind == "function":
+        define(op.name + FUSED, _slots(op), OpPattern.BROADCAST, relation, compute, shape)
     registry.register_gradient(PREFIX + op.name, lambda expr, grad: _gradient(op, expr, grad))
 
 

@@ -49,15 +49,23 @@ def rewritten(function: Any, rule: Rule) -> Any:
     return [rewriter.visit(node) for node in nodes_of(function)][-1]
 
 
+def replaced(function: Any, replacements: dict[Graph, Graph]) -> Any:
+    if not replacements:
+        return function
+    rewriter = _Rewriter(lambda *_: None)
+    rewriter.memo_map.update(replacements)
+    return [rewriter.visit(node) for node in nodes_of(function)][-1]
+
+
 def without_empty_constants(function: Any) -> Any:
     """TVM cannot load a library that holds one, unless its first size is the 0. It does not fold `zeros`."""
-    nodes, rewriter = nodes_of(function), _Rewriter(lambda *_: None)
-    for node in nodes:
+    empty = {}
+    for node in nodes_of(function):
         found = node.checked_type if isinstance(node, relay.Constant) or op_name(node) else None
         is_fixed = isinstance(found, relay.TensorType) and not relay.ty.is_dynamic(found)
         if is_fixed and 0 in node.checked_type.concrete_shape[1:] and not relay.analysis.free_vars(node):
-            rewriter.memo_map[node] = relay.zeros(node.checked_type.concrete_shape, node.checked_type.dtype)
-    return [rewriter.visit(node) for node in nodes][-1] if rewriter.memo_map else function
+            empty[node] = relay.zeros(node.checked_type.concrete_shape, node.checked_type.dtype)
+    return replaced(function, empty)
 
 
 def each_function(mod: Any, change: Callable[[Any], Any]) -> Any:

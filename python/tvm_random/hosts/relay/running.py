@@ -15,8 +15,16 @@ from tvm.runtime.vm import Executable, VirtualMachine
 
 from topi_kernels._tvm import own_dtype
 
-from .build import export
 from .exprs import to_device, to_numpy
+
+
+def export(compiled: Any, path: Path) -> None:
+    """The virtual machine keeps its bytecode and its kernels together in `mod`."""
+    (compiled.mod if isinstance(compiled, Executable) else compiled).export_library(str(path))
+
+
+def load(path: Path) -> Any:
+    return tvm.runtime.load_module(str(path))
 
 
 def _runnable(compiled: Any, target: Any) -> Any:

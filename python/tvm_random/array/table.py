@@ -1,0 +1,196 @@
+"""The table of elementwise functions. Array code, fusion, loop kernels and gradients all read it.
+
+Each function is one operator of the graph. Simple arithmetic is the host's own operator, and the rest is `UNARY` or
+`BINARY` with the function's name as a constant. Saved graphs hold those names, so an entry is never renamed.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from topi_kernels import ufuncs
+from topi_kernels._tvm import Tensor
+from topi_kernels.extents import Shape
+from topi_kernels.kernel import Function
+from topi_kernels.lang import Operand, Value, cast
+from topi_kernels.lang.floats import carrier, round_even
+
+from ..core.kinds import broadcast_shapes
+from ..core.op import Call, Graph, Op, Type
+from ..hosts import host
+from .core import Array, asarray, wrap
+
+Derivative = Callable[..., list[Any]]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """`derivative(g, z, *operands)` takes the gradient of the result z, and gives each operand's in z's shape.
+
+    An operand's gradient is None where it is 0, and an entry without a derivative is constant wherever it is smooth.
+    """
+
+    ufunc: Any  # NumPy's function, which is also the type rule. None for an operator that only the hosts have.
+    derivative: Derivative | None = None
+    _: KW_ONLY
+    stock: str = ""  # The hosts' operator for the same function. Where they spell it differently, both names.
+    formula: Callable[..., Value] | None = None  # Array code takes this, if there is one, and otherwise `stock`.
+    on_bools: str = ""  # The hosts' operator, if the function is another one for bools.
+
+
+def _shared_at_ties(g: Array, first_wins: Array, is_tie: Array) -> list[Any]:
+    """By `where`, so that an infinite gradient does not reach the operand that lost."""
+    share = np.where(is_tie, g * 0.5, g)
+    return [np.where(first_wins | is_tie, share, 0), np.where(first_wins, 0, share)]
+
+
+def _of_an_extreme(g: Array, z: Array, x: Array, y: Array) -> list[Any]:
+    return _shared_at_ties(g, (z == x) & (x != y), x == y)
+
+
+def _of_a_power(g: Array, z: Array, x: Array, y: Array) -> list[Any]:
+    return [g * np.where(y == 0, 0, y * x ** (y - 1)), g * np.where(x == 0, 0, z * np.log(x))]
+
+
+def _of_a_remainder(g: Array, z: Array, x: Array, y: Array) -> list[Any]:
+    return [g, g * np.rint((z - x) / y)]
+
+
+def _of_arctan2(g: Array, z: Array, x: Array, y: Array) -> list[Any]:
+    radius = np.hypot(x, y)
+    return [g * (y / radius) / radius, -g * (x / radius) / radius]
+
+
+def _of_logaddexp(g: Array, z: Array, x: Array, y: Array) -> list[Any]:
+    gap = np.where(x == y, 0, x - y)
+    return [g / (1 + np.exp(-gap)), g / (1 + np.exp(gap))]
+
+
+def _of_hypot(g: Array, z: Array, x: Array, y: Array) -> list[Any]:
+    return [np.where(z == 0, 0, g * (leg / z)) for leg in (x, y)]
+
+
+_ENTRIES = [
+    Entry(np.add, lambda g, z, x, y: [g, g], stock="add", on_bools="logical_or"),
+    Entry(np.subtract, lambda g, z, x, y: [g, -g], stock="subtract"),
+    Entry(np.multiply, lambda g, z, x, y: [g * y, g * x], stock="multiply", on_bools="logical_and"),
+    Entry(np.divide, lambda g, z, x, y: [g / y, -g * z / y], stock="divide"),
+    Entry(np.negative, lambda g, z, x: [-g], stock="negative"),
+    Entry(np.absolute, lambda g, z, x: [g * np.sign(x)], stock="abs"),
+    Entry(np.maximum, _of_an_extreme, stock="maximum", on_bools="logical_or"),
+    Entry(np.minimum, _of_an_extreme, stock="minimum", on_bools="logical_and"),
+    Entry(np.fmax, _of_an_extreme, formula=ufuncs.fmax, on_bools="logical_or"),
+    Entry(np.fmin, _of_an_extreme, formula=ufuncs.fmin, on_bools="logical_and"),
+    Entry(np.floor_divide, stock="floor_divide", formula=ufuncs.floor_divide),
+    Entry(np.remainder, _of_a_remainder, stock="floor_mod", formula=ufuncs.remainder),
+    Entry(np.fmod, _of_a_remainder, stock="mod", formula=ufuncs.fmod),
+    Entry(np.power, _of_a_power, stock="power", formula=ufuncs.integer_power),
+    Entry(np.sign, stock="sign", formula=ufuncs.sign),
+    Entry(np.signbit, formula=ufuncs.signbit),
+    Entry(np.copysign, lambda g, z, x, y: [g * np.sign(x) * np.sign(z), None], formula=ufuncs.copysign),
+    Entry(np.floor, stock="floor"),
+    Entry(np.ceil, stock="ceil"),
+    Entry(np.trunc, stock="trunc"),
+    Entry(np.rint, stock="round", formula=lambda x: round_even(x)),
+    Entry(np.sqrt, lambda g, z, x: [g * 0.5 / z], stock="sqrt"),
+    Entry(np.hypot, _of_hypot, formula=ufuncs.hypot),
+    Entry(np.exp, lambda g, z, x: [g * z], stock="exp"),
+    Entry(np.expm1, lambda g, z, x: [g * np.exp(x)], formula=ufuncs.expm1),
+    Entry(np.log, lambda g, z, x: [g / x], stock="log"),
+    Entry(np.log2, lambda g, z, x: [g / (x * math.log(2))], stock="log2", formula=ufuncs.log2),
+    Entry(np.log10, lambda g, z, x: [g / (x * math.log(10))], stock="log10", formula=ufuncs.log10),
+    Entry(np.log1p, lambda g, z, x: [g / (1 + x)], formula=ufuncs.log1p),
+    Entry(np.logaddexp, _of_logaddexp, formula=ufuncs.logaddexp),
+    Entry(np.sin, lambda g, z, x: [g * np.cos(x)], stock="sin"),
+    Entry(np.cos, lambda g, z, x: [-g * np.sin(x)], stock="cos"),
+    Entry(np.tan, lambda g, z, x: [g * (1 + z * z)], stock="tan"),
+    Entry(np.arcsin, lambda g, z, x: [g / np.sqrt((1 - x) * (1 + x))], stock="asin", formula=ufuncs.arcsin),
+    Entry(np.arccos, lambda g, z, x: [-g / np.sqrt((1 - x) * (1 + x))], stock="acos", formula=ufuncs.arccos),
+    Entry(np.arctan, lambda g, z, x: [g / (1 + x * x)], stock="atan", formula=ufuncs.arctan),
+    Entry(np.arctan2, _of_arctan2, formula=ufuncs.arctan2),
+    Entry(np.sinh, lambda g, z, x: [g * np.cosh(x)], stock="sinh", formula=ufuncs.sinh),
+    Entry(np.cosh, lambda g, z, x: [g * np.sinh(x)], stock="cosh", formula=ufuncs.cosh),
+    Entry(np.tanh, lambda g, z, x: [g * (1 - z * z)], stock="tanh"),
+    Entry(np.arcsinh, lambda g, z, x: [g / np.hypot(x, 1)], stock="asinh", formula=ufuncs.arcsinh),
+    Entry(np.arccosh, lambda g, z, x: [g / np.sinh(z)], stock="acosh", formula=ufuncs.arccosh),
+    Entry(np.arctanh, lambda g, z, x: [g / ((1 - x) * (1 + x))], stock="atanh", formula=ufuncs.arctanh),
+    Entry(np.bitwise_and, stock="bitwise_and", on_bools="logical_and"),
+    Entry(np.bitwise_or, stock="bitwise_or", on_bools="logical_or"),
+    Entry(np.bitwise_xor, stock="bitwise_xor"),
+    Entry(np.invert, stock="bitwise_not", on_bools="logical_not"),
+    Entry(np.left_shift, stock="left_shift", formula=ufuncs.left_shift),
+    Entry(np.right_shift, stock="right_shift", formula=ufuncs.right_shift),
+    *(
+        Entry(f, stock=f.__name__)
+        for f in (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
+    ),
+    Entry(None, lambda g, z, test, x, y: [None, np.where(test, g, 0), np.where(test, 0, g)], stock="where"),
+    Entry(None, lambda g, z, x: [g], stock="cast astype copy broadcast_to"),
+    Entry(None, lambda g, z, x: [g * x * 2], stock="square"),
+    Entry(None, lambda g, z, x: [g * z / x * -0.5], stock="rsqrt"),
+    Entry(None, lambda g, z, x: [g * z * (1 - z)], stock="sigmoid"),
+    Entry(None, lambda g, z, x: [g * np.exp(-x * x) * (2 / math.sqrt(math.pi))], stock="erf"),
+    Entry(None, lambda g, z, x: [np.where(x > 0, g, 0)], stock="nn.relu"),
+    Entry(None, stock="zeros_like ones_like isnan isinf isfinite logical_and logical_or logical_xor logical_not"),
+]
+BY_NAME = {entry.ufunc.__name__: entry for entry in _ENTRIES if entry.ufunc}
+BY_STOCK_NAME = {name: entry for entry in _ENTRIES for name in entry.stock.split()}
+
+
+def _computed(function: str, operand_dtype: str, **operands: Operand) -> Value:
+    formula = BY_NAME[function].formula
+    assert formula is not None
+    return formula(*(cast(operands[name], carrier(operand_dtype)) for name in sorted(operands)))
+
+
+@dataclass(frozen=True, eq=False)
+class _FunctionOp(Op):
+    """Computes the formula that its constant `function` names. Its tensors have one dtype, and broadcast together."""
+
+    kind: ClassVar[Literal["function"]] = "function"
+
+    def shape(self, call: Call) -> Shape:
+        return broadcast_shapes(*(found.shape for found in call.types.values()))
+
+    def dtype(self, call: Call) -> str:
+        for name in call.types:
+            call.broadcasts(name, self.shape(call))
+        return "bool" if call.options["function"] == "signbit" else _operand_dtype(call)
+
+    def compute(self, call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor:
+        return call.stage(Function(_computed, {**call.options, "operand_dtype": _operand_dtype(call)}), tensors, result)
+
+    def gradient(self, call: Call, arguments: dict[str, Graph], grad: Graph) -> dict[str, Graph | None]:
+        entry = BY_NAME[call.options["function"]]
+        if entry.derivative is None:
+            return {}
+        given = {**call.options, **arguments}
+        operands = [asarray(given[name], _operand_dtype(call)) for name in self.operands]
+        slopes = entry.derivative(asarray(grad), entry.ufunc(*operands), *operands)
+        return {name: slope for name, slope in zip(self.operands, slopes, strict=True) if slope is not None}
+
+
+def _operand_dtype(call: Call) -> str:
+    return next(iter(call.types.values())).dtype
+
+
+UNARY = _FunctionOp("array.unary", ("x",), key=None, consumes_key=False)
+BINARY = _FunctionOp("array.binary", ("x", "y"), key=None, consumes_key=False)
+
+
+def call_formula(entry: Entry, *arrays: Array) -> Array:
+    """The entry's formula as one operator. A known scalar becomes a constant of the kernel."""
+    op = BINARY if len(arrays) == 2 else UNARY
+    call, tensors = Call(op, {"function": entry.ufunc.__name__}), {}
+    for name, x in zip(op.operands, arrays, strict=True):
+        value = None if x.ndim else host.constant_value(host.unwrap(x))
+        if value is None:
+            tensors[name], call.types[name] = host.unwrap(x), x.type
+        else:
+            call.options[name] = value.item()
+    return wrap(host.call(call, tensors, op.infer))
