@@ -1,17 +1,16 @@
-"""Judges the cases of a framework's own suite. Each must give the right values, or be refused as it is imported."""
+"""Judges the cases of a framework's own suite. Each must give the right values, or be listed as one that does not run.
 
-import collections
-import zlib
+A list in frontend/refused has lines of a verdict, an operator, and that operator's cases which get the verdict.
+"""
+
+from pathlib import Path
 
 import numpy as np
 
 from graphs import KEY, built
 
 TOLERANCES = {"float16": 1e-2, "bfloat16": 5e-2}
-
-
-def is_in_share(name, one_in):
-    return zlib.crc32(name.encode()) % one_in == 0
+LISTS = Path(__file__).parent / "frontend" / "refused"
 
 
 def check(got, want, tolerance):
@@ -24,26 +23,23 @@ def check(got, want, tolerance):
 
 
 def outcome(importer, inputs, wanted, names, tolerance=1e-4):
-    """The word "right", or "refused" and why, or what went wrong. A refusal must have one of the `names` in it."""
+    """The word "right", or "refused" or "wrong" and why. A refusal must have one of the `names` in it."""
     try:
         mod = importer()
     except NotImplementedError as error:
         return f"{'refused' if any(name in str(error) for name in names) else 'unnamed'}: {error}"
-    except Exception as error:
-        return f"import: {error!r}"
+    results = built(mod)(KEY, *inputs)
     try:
-        for got, want in zip(built(mod)(KEY, *inputs), wanted, strict=True):
+        for got, want in zip(results, wanted, strict=True):
             check(got, want, tolerance)
     except AssertionError as error:
         return f"wrong: {error}"
-    except Exception as error:
-        return f"error: {error!r}"
     return "right"
 
 
-def judge(outcomes, least_right):
-    """`least_right` is a share of the cases, so that refusing more is noticed."""
-    counts = collections.Counter(text.partition(":")[0] for text in outcomes.values())
-    print(f"{counts['right']} right and {counts['refused']} refused, of {len(outcomes)}")
-    assert {name: text for name, text in outcomes.items() if not text.startswith(("right", "refused"))} == {}
-    assert counts["right"] >= least_right * len(outcomes) > 0
+def judge(list_name, operator, outcomes):
+    """Every case must be right unless it is listed, and every case that is listed must have its verdict."""
+    lines = [line.split() for line in (LISTS / f"{list_name}.txt").read_text().splitlines()]
+    listed = {case: verdict for verdict, name, *cases in lines if name == operator for case in cases}
+    assert set(listed) <= set(outcomes)
+    assert {case: text for case, text in outcomes.items() if not text.startswith(listed.get(case, "right"))} == {}

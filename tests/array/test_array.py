@@ -5,6 +5,7 @@ import pytest
 
 import tvm_random as tr
 from graphs import HAS_RELAY, KEY, built, const, kernels, like, module, op, run, same, symbol, var
+from tiers import cuda_in_ci, full, marked, quick
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(2, 3, 4, 5)).astype("float32")
@@ -51,12 +52,11 @@ def takes(ufunc, dtype):
 
 
 UFUNCS = [f for f in tr.array.core.FUNCTIONS if isinstance(f, np.ufunc) and f not in (np.matmul, np.reciprocal)]
-SLOW = ("float64", "float16", "int8", "uint8", "int64", "uint64", "bool")
 
 
-@pytest.mark.parametrize("dtype", ["float32", "int32", *(pytest.param(d, marks=pytest.mark.slow) for d in SLOW)])
-@pytest.mark.slow_on_relay
-@pytest.mark.halved_on_relay
+@pytest.mark.parametrize(
+    "dtype", ["float32", "int32", *marked(full, "float64", "float16", "int8", "uint8", "int64", "uint64", "bool")]
+)
 def test_every_ufunc_on_edge_values(dtype):
     x, y = (grid.ravel() for grid in np.meshgrid(*[edge_values(dtype)] * 2))
     exact = [
@@ -91,6 +91,7 @@ def test_python_numbers_are_weak():
     agree([*texts, "y.clip(-5, 500)", "x + y[0, 0]", "7 // (y + 1)", "2 ** (y % 9)"], X, N.astype("uint8"), 0.3)
 
 
+@quick
 def test_a_python_int_argument_must_fit():
     f = tr.jit(lambda x, n: (x + n, x < n))
     same(f(np.uint8([250]), 3)[0], np.uint8([253]))
@@ -111,6 +112,7 @@ def test_integers_wrap():
     agree([*texts, "x < y", "y >= x", "(x > 0).sum()", "x.mean()", "x.astype('uint32') * 3"], x, x.astype("uint64"))
 
 
+@quick
 def test_indexing():
     texts = ["x[0]", "x[-1, 2]", "x[:, -1]", "x[..., ::-2]", "x[1:, None, :-1, 3:0:-1]", "x[5:]", "x[None, ..., 0]"]
     texts += ["x[y]", "x[:, y]", "x[y, y]", "x[y, :, y[0]]", "x[0, :, [1, -1]]", "x[:, 1, y]", "x[[2, 0], ..., [1, 1]]"]
@@ -118,6 +120,7 @@ def test_indexing():
     agree([*texts, "np.take(x, y)", "x.take(y * 9, 1, mode='wrap')", "np.take_along_axis(x, y[..., None], 2)"], X, N)
 
 
+@cuda_in_ci
 def test_an_index_out_of_range_takes_the_nearest_element(target):
     got = run(lambda x, i: x[i], np.arange(5.0), np.array([5, 10**12, -5, -6, -(10**12)]), target=target)
     assert got.tolist() == [4, 4, 0, 0, 0]
@@ -156,9 +159,7 @@ def test_shapes():
     )
 
 
-@pytest.mark.parametrize(
-    "dtype", ["float32", *(pytest.param(d, marks=pytest.mark.slow) for d in ("int8", "bool", "float16"))]
-)
+@pytest.mark.parametrize("dtype", ["float32", *(pytest.param(d, marks=full) for d in ("int8", "bool", "float16"))])
 def test_reductions(dtype):
     texts = [
         "x.sum()",
@@ -182,7 +183,7 @@ def test_reductions(dtype):
     agree(texts, (X * 2).astype("int8" if dtype == "bool" else dtype).astype(dtype), scale=1)
 
 
-@pytest.mark.parametrize("dtype", ["float32", pytest.param("uint64", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("dtype", ["float32", pytest.param("uint64", marks=full)])
 def test_order(dtype):
     x = RNG.choice(edge_values(dtype), (3, 30))
     texts = ["np.sort(x)", "np.argsort(x, 0, kind='stable')", "np.argsort(x, None, kind='stable')"]
@@ -190,7 +191,7 @@ def test_order(dtype):
     agree([*texts, "np.median(y, 1)", "np.quantile(y, [0.1, 1], -1)", "np.percentile(y, 30)"], x, X, scale=1)
 
 
-@pytest.mark.parametrize("dtype", ["float32", pytest.param("int16", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("dtype", ["float32", pytest.param("int16", marks=full)])
 def test_products(dtype):
     texts = [
         "x[0] @ y[0].T",
@@ -216,6 +217,7 @@ def test_products(dtype):
     agree(texts, (X * 3).astype(dtype), (Y * 3).astype(dtype), scale=30)
 
 
+@quick
 @pytest.mark.parametrize(
     ("text", "error", "message"),
     [
@@ -250,6 +252,7 @@ def test_refused(text, error, message):
         run(eval(f"lambda x, y: {text}"), X, Y)
 
 
+@quick
 def test_draws_and_loop_states_are_arrays_and_still_the_hosts():
     def graph(key, x):
         result = tr.normal(key, x.shape)
@@ -281,6 +284,7 @@ def test_in_a_model_with_a_symbolic_batch():
     assert not any(differences(*pair, scale=1) for pair in zip(found, want, strict=True))
 
 
+@quick
 def test_it_fuses_as_the_hosts_operators_do():
     def price(key, spot, vol):
         z, spot, vol = tr.normal(tr.asarray(key), 10**5)[1], tr.asarray(spot), tr.asarray(vol)

@@ -1,11 +1,12 @@
-"""Random programs of array code, run on NumPy's arrays and under `jit`. `--hypothesis-profile long` tries many more."""
+"""Random programs of array code, run on NumPy's arrays and under `jit`."""
 
 import numpy as np
 import pytest
-from hypothesis import given, note
+from hypothesis import given, note, settings
 from hypothesis import strategies as st
 
 from graphs import run
+from tiers import full
 
 DTYPES = ["float32", "int32", "bool", "uint8", "float64", "int64", "int8", "uint32", "float16"]
 SHAPES = [(3, 4), (4,), (3, 1), (), (2, 3, 4), (4, 4), (0, 4)]
@@ -42,9 +43,12 @@ def execute(lines, *inputs):
     return values[len(inputs) :]
 
 
-@pytest.mark.slow
-@given(st.randoms(use_true_random=True))
-def test_against_numpy(random):
+@pytest.mark.parametrize("count", [8, pytest.param(500, marks=full)])
+def test_against_numpy(count):
+    settings(max_examples=count)(given(st.randoms(use_true_random=True))(check_a_program))()
+
+
+def check_a_program(random):
     rng, inputs, lines = np.random.default_rng(random.getrandbits(32)), [], []
     for dtype in random.choices(DTYPES, k=3):
         x = rng.integers(-12, 13, random.choice(SHAPES))

@@ -8,6 +8,7 @@ import pytest
 
 import oracle
 from graphs import same
+from tiers import full_on_relay, quick
 from tvm_random.cli import main
 
 KEY, WORDS = oracle.key(5), 2**16 + 128  # More than one chunk.
@@ -31,7 +32,7 @@ def tail_of_run(key_of):
 @pytest.mark.parametrize(
     ("mode", "want"),
     [
-        ("key", lambda: oracle.words64(KEY, (WORDS,))),
+        pytest.param("key", lambda: oracle.words64(KEY, (WORDS,)), marks=quick),
         ("siblings", lambda: interleaved(siblings())),
         ("split_many", lambda: interleaved(oracle.split_many(KEY, 64))),
         ("fold_in", lambda: tail_of_run(lambda n: oracle.fold_in(KEY, n))),
@@ -45,7 +46,7 @@ def test_stream(capsysbinary, mode, want):
     same(words[-len(expected) :], expected)
 
 
-@pytest.mark.mathematics
+@full_on_relay
 def test_stream_ends_quietly_when_its_reader_does():
     command = [sys.executable, "-m", "tvm_random", "stream", "--engine", "philox"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
@@ -54,7 +55,7 @@ def test_stream_ends_quietly_when_its_reader_does():
         assert (process.stderr.read(), process.wait()) == (b"", 0)
 
 
-@pytest.mark.mathematics
+@full_on_relay
 def test_stream_ends_quietly_on_an_interrupt():
     command = [sys.executable, "-m", "tvm_random", "stream", "--bytes", str(2**28)]
     heed = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # A background job inherits SIG_IGN.

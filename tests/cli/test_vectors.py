@@ -4,9 +4,10 @@ import json
 
 import pytest
 
+from tiers import full, quick
 from tvm_random.cli import main
 from tvm_random.ops import DRAWS
-from vectors import FILES, cases_of, failures, one_of_each_kind
+from vectors import FILES, cases_of, failures, one_of_each_kind, one_of_each_kind_of_kernel, the_others
 
 
 def written(folder, cases):
@@ -15,10 +16,12 @@ def written(folder, cases):
     return path
 
 
+@quick
 def test_every_draw_has_a_vector():
     assert {case["op"] for name in ("native", "distributions") for case in cases_of(name)} >= set(DRAWS)
 
 
+@quick
 def test_all_streams_are_shipped():
     assert set(FILES) == {
         "native",
@@ -35,19 +38,26 @@ def test_all_streams_are_shipped():
     }
 
 
+@quick
 @pytest.mark.numerical
 @pytest.mark.parametrize("name", FILES)
-def test_a_vector_of_each_kind(target, name):
-    assert failures(one_of_each_kind(name), target) == []
+def test_a_vector_of_each_kind(name):
+    assert failures(one_of_each_kind(name), None) == []
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", FILES)
-def test_the_other_vectors(target, name, request):
-    """The kernels for cuda are the same, and take long to compile and to interpret."""
-    step = 20 if target and not request.config.getoption("--in-depth") else 1
-    sampled = one_of_each_kind(name)
-    assert failures([case for case in cases_of(name) if case not in sampled][::step], target) == []
+def test_the_other_vectors(name):
+    assert failures(the_others(name), None) == []
+
+
+def test_a_vector_of_each_kind_of_kernel_on_cuda(cuda):
+    assert failures(one_of_each_kind_of_kernel(), cuda) == []
+
+
+@full
+@pytest.mark.parametrize("name", FILES)
+def test_every_vector_on_cuda(cuda, name):
+    assert failures(cases_of(name), cuda) == []
 
 
 def first(name, op, having="values"):
@@ -60,6 +70,7 @@ def verify(capsys, *arguments):
     return main(["verify", *map(str, arguments)]), capsys.readouterr().out.splitlines()
 
 
+@quick
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_verify_counts_passes(tmp_path, capsys, encoding):
     path = written(tmp_path, [first("native", "fold_in"), next(c for c in cases_of("cinn") if c["expect"] == "error")])
@@ -98,6 +109,7 @@ def test_verify_names_each_case_that_fails(tmp_path, capsys):
         assert message in line
 
 
+@quick
 @pytest.mark.parametrize("content", [None, "", '{"cases": [', "[]", '{"cases": []}'])
 def test_verify_fails_on_a_file_without_cases(tmp_path, capsys, content):
     path = tmp_path / "bad.json"

@@ -5,11 +5,12 @@ import pytest
 
 import tvm_random as tr
 from graphs import KEY, built, const, kernels, like, module, op, relax_only, relay_only, run, same, symbol, var
+from tiers import full, full_on_relay
 from tvm_random.compat import cinn, relay, tensorflow, torch_cuda, xla2018
 from tvm_random.compat import jax as ours
 
 
-@pytest.fixture(params=[True, False], ids=["partitionable", "original"])
+@pytest.fixture(params=[True, pytest.param(False, marks=full)], ids=["partitionable", "original"])
 def partitionable(request):
     jax = pytest.importorskip("jax")
     with jax.threefry_partitionable(request.param):
@@ -32,8 +33,7 @@ def jax_calls(random, key, shape, logits, **layout):
     }
 
 
-@pytest.mark.slow
-@pytest.mark.mathematics
+@full_on_relay
 def test_live_against_jax(target, partitionable):
     import jax
 
@@ -53,7 +53,7 @@ def test_live_against_jax(target, partitionable):
                 same(got, want[name][n])
 
 
-@pytest.mark.slow
+@full_on_relay
 def test_jax_batches_and_run_time_sizes(target, partitionable):
     import jax
 
@@ -76,7 +76,6 @@ def test_jax_batches_and_run_time_sizes(target, partitionable):
 
 
 @relax_only
-@pytest.mark.slow
 def test_our_kernel_inside_jax(partitionable):
     import jax
 
@@ -101,6 +100,7 @@ def test_our_kernel_inside_jax(partitionable):
             same(got, want)
 
 
+@full_on_relay
 @pytest.mark.parametrize(
     ("key", "draw"),
     [
@@ -112,7 +112,6 @@ def test_our_kernel_inside_jax(partitionable):
     ],
     ids=["jax", "xla2018", "tensorflow", "torch_cuda", "relay"],
 )
-@pytest.mark.slow_on_relay
 def test_a_stream_fuses_with_its_consumer(target, key, draw):
     x = np.arange(31, dtype="float32")
     mod = module(lambda key, x: draw(key) * x + const(1), *like(key, x))
@@ -146,6 +145,7 @@ def test_generator_carries_its_offset():
     assert (simple.offset, named.offset) == (12, 16)
 
 
+@full_on_relay
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float64"])
 def test_generators_take_batches_and_any_float(dtype):
     simple, named = torch_cuda.Generator([3, 4]), torch_cuda.Generator([3, 4], "T4", offset=[0, 0])
@@ -153,6 +153,7 @@ def test_generators_take_batches_and_any_float(dtype):
     assert (simple.offset, named.offset.tolist()) == (4, [4, 4])
 
 
+@full_on_relay
 def test_torch_halves_a_huge_draw(monkeypatch):
     def rand(state, n):
         return run(lambda state: torch_cuda.rand(state, n, device="T4"), state)
@@ -167,6 +168,7 @@ def test_torch_halves_a_huge_draw(monkeypatch):
     same(after, state)
 
 
+@full_on_relay
 @pytest.mark.parametrize(
     ("name", "method", "arguments"),
     [

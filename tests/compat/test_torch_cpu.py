@@ -5,6 +5,7 @@ import pytest
 
 import tvm_random as tr
 from graphs import module, refused, run, same
+from tiers import full_on_relay
 from tvm_random.compat import torch_cpu
 
 
@@ -12,6 +13,7 @@ def twister(seed, count):
     return np.random.RandomState(seed).randint(0, 2**32, count, "uint32")
 
 
+@full_on_relay
 def test_a_batch_of_states_goes_on_from_call_to_call(target):
     def draws(state):
         state, first = torch_cpu.rand(state, (3, 700))

@@ -7,6 +7,7 @@ import tvm
 import oracle
 import tvm_random as tr
 from graphs import HAS_RELAY, KEY, like, module, op, refused, run, same, symbol, var
+from tiers import quick
 
 X = np.linspace(1, 2, 12, dtype="float32").reshape(3, 4)
 
@@ -34,6 +35,7 @@ def with_a_function():
     return builder.get()
 
 
+@quick
 def test_on_arrays():
     f = tr.jit(noisy())
     for x in (X, X[:1]):
@@ -60,6 +62,7 @@ def test_it_has_a_gradient():
     assert slope == pytest.approx(oracle.uniform(KEY, X.shape).sum())
 
 
+@quick
 @pytest.mark.parametrize(
     ("message", "arguments"),
     [

@@ -10,6 +10,7 @@ from scipy import stats
 import oracle
 import tvm_random as tr
 from graphs import HAS_RELAY, KEY, built, const, like, module, op, relax_only, run, same, values
+from tiers import full, full_on_relay, marked, quick
 
 if HAS_RELAY:
     from tvm import relay
@@ -35,6 +36,7 @@ def gradient(loss, *parameters):
     return tvm.IRModule({"main": mod["loss_adjoint"].with_attr("global_symbol", "main")}), lambda results: results[1:]
 
 
+@quick
 def test_the_gradient_of_dropout_has_the_forward_mask(target):
     def loss(key, x):
         key, y = tr.dropout(tr.threefry_split(key)[0], x * x, 0.25, offset=9)
@@ -48,8 +50,7 @@ def test_the_gradient_of_dropout_has_the_forward_mask(target):
     np.testing.assert_allclose(gradients(built(mod, target)(KEY, X))[0], want, rtol=1e-6)
 
 
-@pytest.mark.parametrize("draw", [tr.uniform, tr.normal, tr.normal_like, tr.laplace])
-@pytest.mark.slow_on_relay
+@pytest.mark.parametrize("draw", [tr.uniform, *marked(full_on_relay, tr.normal, tr.normal_like, tr.laplace)])
 def test_gradients_of_parameters(target, draw):
     a, b, shape = -X[0], np.float32(3), const(X) if draw is tr.normal_like else X.shape
     mod, gradients = gradient(lambda key, a, b: draw(key, shape, "float32", a, b)[1] * const(X), *like(KEY, a, b))
@@ -119,12 +120,9 @@ def differentiated(draw, arrays, dtype, target=None):
     return run(loss, KEY, *given).astype("float64"), gradients(built(mod, target)(KEY, *given))
 
 
-@pytest.mark.parametrize(
-    "dtype", ["float32", pytest.param("float64", marks=[pytest.mark.slow, pytest.mark.mathematics])]
-)
+@pytest.mark.parametrize("dtype", ["float32", pytest.param("float64", marks=full)])
 @pytest.mark.parametrize("name", LAWS)
-@pytest.mark.slow
-@pytest.mark.mathematics
+@full_on_relay
 def test_a_gradient_holds_the_quantile_fixed(name, dtype):
     law, parameters = LAWS[name]
     arrays = {n: np.tile(np.array(x, "float32").astype("float64"), (100, 1)) for n, x in parameters.items()}
@@ -134,8 +132,7 @@ def test_a_gradient_holds_the_quantile_fixed(name, dtype):
         np.testing.assert_allclose(got, want, *((2e-3, 2e-4) if dtype == "float32" else (2e-5, 1e-6)), err_msg=by)
 
 
-@pytest.mark.slow
-@pytest.mark.mathematics
+@full_on_relay
 def test_the_gradient_of_a_normal_between_values():
     def law(low, high, mean, scale):
         return truncated((low - mean) / scale, (high - mean) / scale, mean, scale)
@@ -164,7 +161,7 @@ def test_a_call_that_the_gradient_pass_cannot_see_into_is_refused():
         tvm.relax.transform.Gradient("main")(mod)
 
 
-@pytest.mark.slow_on_relay
+@full_on_relay
 def test_the_gradient_of_beta_has_the_mean_of_the_true_one(target):
     a, b = np.tile([[0.05, 0.7, 3, 50], [0.1, 2, 0.4, 20]], (20_000, 1, 1)).transpose(1, 0, 2)
     _, gradients = differentiated(tr.beta, {"alpha": a, "beta": b}, "float32", target)
@@ -173,7 +170,7 @@ def test_the_gradient_of_beta_has_the_mean_of_the_true_one(target):
         np.testing.assert_allclose(got.mean(0), want[0], 0.08)
 
 
-@pytest.mark.slow_on_relay
+@full_on_relay
 def test_the_gradient_of_dirichlet_has_the_mean_of_the_true_one():
     alpha, weights, count = np.array([0.3, 0, 2, 9], "float32"), np.array([1, 5, -2, 0.5], "float32"), 100_000
     mod, gradients = gradient(lambda key, a: tr.dirichlet(key, count, alpha=a)[1] * const(weights), *like(KEY, alpha))

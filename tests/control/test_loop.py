@@ -6,6 +6,7 @@ import pytest
 import oracle
 import tvm_random as tr
 from graphs import KEY, built, cast, const, like, module, op, refused, relax_only, run, same, stock, symbol, var
+from tiers import cuda_in_ci, quick
 
 X = np.linspace(1, 2, 30, dtype="float32").reshape(3, 10)
 pytestmark = pytest.mark.filterwarnings("error::tvm_random.KeyReuseWarning")
@@ -35,6 +36,7 @@ def test_a_fixed_count(target, n):
         same(got, want)
 
 
+@cuda_in_ci(on_relay=True)
 def test_a_run_time_count_and_a_symbolic_shape(target):
     parameters = tr.key_input(), var("n", (), "int32"), var("x", (symbol(), 10), "float32")
     f = built(module(lambda key, n, x: walk(key, n, x, const(2)), *parameters), target)
@@ -56,7 +58,6 @@ def test_loops_nest_and_use_draws_from_outside():
     same(run(graph, KEY, X), x + scale)
 
 
-@pytest.mark.slow
 def test_a_million_steps():
     def body(key, i, total):
         return total + cast(tr.bits(key, (), "uint8")[1], "int64") + i
@@ -67,6 +68,7 @@ def test_a_million_steps():
     assert total == words.sum(dtype="int64") + n * (n - 1) // 2
 
 
+@quick
 def test_a_body_that_draws_from_the_loops_own_key_is_reported():
     mod = module(
         lambda key, x: tr.loop(key, 3, lambda _, i, x: x + tr.normal(key, 10)[1] + tr.normal(_, 10)[1], x)[1],
@@ -115,6 +117,7 @@ def test_a_negative_count_is_an_error_even_if_nothing_is_drawn():
         f(KEY, np.int32(-1), X)
 
 
+@quick
 @pytest.mark.parametrize(
     ("message", "n", "body"),
     [

@@ -7,6 +7,7 @@ import tvm
 import oracle
 import tvm_random as tr
 from graphs import HAS_RELAY, KEY, built, kernels, like, module, op, refused, run, runner, same, symbol, var
+from tiers import cuda_in_ci, full, full_on_relay, quick
 
 pytestmark = pytest.mark.filterwarnings("error::tvm_random.KeyReuseWarning")
 
@@ -70,10 +71,10 @@ def agree(got, want):
         (independent_paths, ()),
         (independent_paths, (3, 401)),
         (coupled_paths, (9,)),
-        pytest.param(independent_paths, (2, 3), marks=pytest.mark.slow),
+        pytest.param(independent_paths, (2, 3), marks=full),
         (summed_paths, (100,)),
-        pytest.param(independent_paths, (100,), marks=pytest.mark.slow),
-        pytest.param(summed_paths, (20_000,), marks=pytest.mark.slow),
+        pytest.param(independent_paths, (100,), marks=full),
+        pytest.param(summed_paths, (20_000,), marks=full),
     ],
 )
 def test_against_python(step, shape, target):
@@ -87,7 +88,7 @@ def test_it_is_one_kernel(step, shape):
     assert len(kernels(mod)) == 2  # The other takes the key.
 
 
-@pytest.mark.slow
+@full_on_relay
 def test_every_operator_that_a_kernel_takes():
     def step(rng, i, state):
         x, n = abs(state[0]) % 1 / 2 + 0.1, (state[0] * 9).astype("int32")
@@ -115,6 +116,7 @@ def test_the_stock_compiler_and_a_saved_graph():
         agree((f(KEY, *start(4)), ()), (want, ()))
 
 
+@cuda_in_ci
 def test_thinning_with_run_time_counts_and_a_symbolic_shape(target):
     def walk(key, i, x):
         return x + tr.uniform_like(key, x)[1]
@@ -137,6 +139,7 @@ def test_thinning_with_run_time_counts_and_a_symbolic_shape(target):
         f(KEY, 2, -1, x)
 
 
+@cuda_in_ci
 @pytest.mark.parametrize("size", [3, pytest.param(20_000, id="in the virtual machine")])
 def test_while_loop(size, target):
     def graph(key, x, most):
@@ -162,6 +165,7 @@ def test_a_while_loop_is_not_limited_by_the_stack():
     assert (x.tolist(), steps) == ([30_000, 30_001], 30_000)
 
 
+@quick
 @pytest.mark.parametrize(
     ("message", "graph"),
     [

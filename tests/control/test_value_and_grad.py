@@ -7,6 +7,7 @@ from test_gradients import gradient
 
 import tvm_random as tr
 from graphs import KEY, built, const, like, op, refused, run
+from tiers import full, full_on_relay, quick
 
 pytestmark = pytest.mark.filterwarnings("error::tvm_random.KeyReuseWarning")
 X, W = np.random.default_rng(0).uniform(0.1, 0.9, (2, 3, 4))
@@ -40,18 +41,15 @@ def check(fn, *arrays, target=None):
         "np.maximum(x, y) + np.where(x > 0.5, x, np.minimum(y[:, :1], 0.4)) + np.floor(x * 3) + op.erf(y)",
         "x.max(0) + y.prod(1, keepdims=True) + x.mean() * y.std() + x.cumsum(1) + np.log1p(x.min())",
         "(x.T @ y)[1:] + x[0] @ y[1] + np.einsum('ij,kj->ik', x, y)[:, :1] + np.concatenate([x, y], 1)[::-1, ::2]",
-        pytest.param("np.sort(x)[[0, 0, 2]] * tr.shuffle(key, y, 1)[1] + op.nn.softmax(x)", marks=pytest.mark.slow),
-        pytest.param(
-            "np.tan(x) + np.arcsin(y) * np.arctan(x) + np.sinh(y) / np.arccosh(x + 1)", marks=pytest.mark.slow
-        ),
+        "np.sort(x)[[0, 0, 2]] * tr.shuffle(key, y, 1)[1] + op.nn.softmax(x)",
+        pytest.param("np.tan(x) + np.arcsin(y) * np.arctan(x) + np.sinh(y) / np.arccosh(x + 1)", marks=full),
     ],
 )
-@pytest.mark.slow_on_relay
 def test_operators(text):
     check(eval(f"lambda key, x, y: (({text}) * W).sum()", {"np": np, "op": op, "tr": tr, "W": W}), X, W[::-1].copy())
 
 
-@pytest.mark.slow
+@full_on_relay
 def test_formulas_at_their_special_points():
     def total(key, x, y):
         parts = np.logaddexp(x, y), np.log1p(x * 1e-9) * 1e9, np.expm1(y), np.arctan2(x + 1, y + 1), x.cumprod()
@@ -74,7 +72,6 @@ def test_through_a_scan(target):
     check(diffusion, X[0], X[1, :2], np.array(0.3), target=target)
 
 
-@pytest.mark.slow
 def test_through_nested_loops_with_a_run_time_count():
     def nested(key, x, a):
         def outer(key, i, x):
@@ -85,7 +82,6 @@ def test_through_nested_loops_with_a_run_time_count():
     check(nested, X[0], np.array(0.7))
 
 
-@pytest.mark.slow_on_relay
 def test_the_hosts_own_pass_works_through_a_loop():
     def loss(key, x, a):
         return tr.loop(key, 3, lambda key, i, s: s + s * a + tr.uniform_like(key, s)[1], x)[1]
@@ -98,6 +94,7 @@ def test_the_hosts_own_pass_works_through_a_loop():
     assert by_a == pytest.approx(by_differences(plain, np.array(1.0))[0], rel=1e-6)
 
 
+@full_on_relay
 def test_the_delta_and_the_vega_of_a_call():
     def price(key, market):
         def day(key, i, x):
@@ -110,6 +107,7 @@ def test_the_delta_and_the_vega_of_a_call():
     assert greeks["vol"] == pytest.approx(100 * stats.norm.pdf(0.1), abs=1.2)
 
 
+@quick
 @pytest.mark.parametrize(
     ("message", "fn"),
     [
@@ -128,6 +126,7 @@ def test_what_has_no_gradient_is_refused(message, fn):
         run(tr.value_and_grad(fn, 1), KEY, 0.5)
 
 
+@quick
 def test_bad_argnums():
     for argnums, message in ((0, "must hold floats"), (2, "positions among 2"), ((1, -1), "distinct")):
         with refused(match=message):

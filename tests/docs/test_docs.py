@@ -9,14 +9,17 @@ from pathlib import Path
 import pytest
 
 from graphs import HAS_RELAY, relax_only
+from tiers import ci, full_on_relay, only, quick
 
 ROOT = Path(__file__).parents[2]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"(?:<!-- (relax|relay) -->\n)?```python\n(.*?)```", re.DOTALL)
+WITH_EXAMPLES = [page for page in PAGES if BLOCK.search(page.read_text())]
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name)
-@pytest.mark.slow
+@pytest.mark.parametrize(
+    "page", only(quick, [ROOT / "README.md"], WITH_EXAMPLES, others=ci), ids=lambda page: page.name
+)
 def test_examples_in_the_manual(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     blocks = [code for host, code in BLOCK.findall(page.read_text()) if host in ("", "relay" if HAS_RELAY else "relax")]
@@ -24,11 +27,13 @@ def test_examples_in_the_manual(page, tmp_path, monkeypatch):
     subprocess.run([sys.executable, "example.py"], check=True)
 
 
+@quick
 def test_the_reference_follows_the_declarations():
     for path, text in runpy.run_path(ROOT / "docs/reference.py")["wanted"]().items():
         assert path.read_text() == text, "run python docs/reference.py"
 
 
+@quick
 def test_links_lead_somewhere():
     prose = {page: re.sub(r"`[^`]+`", "", page.read_text().replace("```", "`")) for page in PAGES}
     links = [(page, link) for page in PAGES for link in re.findall(r"\]\(([\w./-]+)[#)]", prose[page])]
@@ -43,19 +48,19 @@ def test_quickstart(tmp_path):
     assert len({line.partition(":")[2] for line in lines[1:]}) == 3
 
 
+@full_on_relay
 @pytest.mark.parametrize(
     "name",
     [
         "01_keys",
         "02_porting_seeds",
         "03_training",
-        pytest.param("04_text_generation", marks=[relax_only, pytest.mark.download]),
+        pytest.param("04_text_generation", marks=relax_only),
         pytest.param("05_imported_models", marks=relax_only),
         "06_monte_carlo",
-        pytest.param("07_speech", marks=[relax_only, pytest.mark.download]),
+        pytest.param("07_speech", marks=relax_only),
     ],
 )
-@pytest.mark.slow
 def test_notebook(name, tmp_path):
     nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
     notebook = nbformat.read(ROOT / f"tutorials/{name}.ipynb", as_version=4)

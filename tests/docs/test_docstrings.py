@@ -16,6 +16,8 @@ from tvm import te
 import topi_kernels
 import tvm_random as tr
 from graphs import HAS_RELAY, relax_only, relay_only
+from tiers import ci, full, full_on_relay, quick
+from tvm_random.ops import DRAWS
 
 ROOT = Path(__file__).parents[2]
 MODULES = [tr, tr.init, tr.llm, tr.frontend, tr.transform, topi_kernels, topi_kernels.inline]
@@ -39,6 +41,7 @@ def public_callables():
 CALLABLES = dict(public_callables())
 
 
+@quick
 def test_each_has_its_parameters_its_result_and_an_example():
     assert len(CALLABLES) > 170
     for name, thing in CALLABLES.items():
@@ -53,6 +56,7 @@ def test_each_has_its_parameters_its_result_and_an_example():
         assert ">>> " in text and (inspect.isclass(thing) or "\nReturns\n" in text), name
 
 
+@quick
 def test_the_reference_has_every_public_module():
     listed = re.findall(r"automodule:: (\S+)", (ROOT / "docs/reference.rst").read_text())
     assert {module.__name__ for module in MODULES} <= set(listed)
@@ -65,18 +69,18 @@ def run_example(name, thing):
 
 
 def marks(name):
-    """The examples are the same on both hosts, so Relay takes only those that are its own."""
-    return ONE_HOST.get(name.rpartition(".")[2], pytest.mark.mathematics)
+    """The examples are the same on both hosts. Those of a draw's methods are made from the draw's own."""
+    if name.startswith(("tvm_random.Rng.", "tvm_random.Generator.")) and name.rpartition(".")[2] in DRAWS:
+        return ci if name.endswith(".normal") else full
+    return ONE_HOST.get(name.rpartition(".")[2], full_on_relay)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", [pytest.param(name, marks=marks(name)) for name in CALLABLES])
 def test_example(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run_example(name, CALLABLES[name])
 
 
-@pytest.mark.slow
 @relax_only
 def test_the_example_inside_jax():
     run_example("key", importlib.import_module("tvm_random.compat.jax_ffi").key)
@@ -108,7 +112,6 @@ tr.Rng(tr.key_input()).zipf(3)  # wrong
 """
 
 
-@pytest.mark.slow
 @relax_only
 def test_mypy_rejects_a_users_mistakes_and_nothing_else(tmp_path):
     (tmp_path / "program.py").write_text(PROGRAM)

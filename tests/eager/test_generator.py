@@ -10,6 +10,7 @@ import pytest
 import oracle
 import tvm_random as tr
 from graphs import refused, run, same
+from tiers import full, full_on_relay, quick
 from tvm_random.compat import cinn, torch_cpu, torch_cuda
 from tvm_random.eager import launch
 from tvm_random.ops import DRAWS
@@ -52,12 +53,17 @@ CALLS = {
     "dirichlet": [(4,), {"alpha": [1, 0.2, 3]}],
     "sample_tokens": [(X, 0.8, 9, 0.9), {"num_samples": 3}],
 }
-QUICK = ("uniform", "dropout", "choice")
+# Between them these take every way from a method's arguments to a kernel.
+IN_CI = ["bits", "uniform_like", "truncated_normal", "gamma", "binomial", "multinomial_counts", "multivariate_normal"]
+IN_CI += ["sobol", "randint", "dropout", "stochastic_round", "permutation", "shuffle", "choice", "sample_tokens"]
 
 
 @pytest.mark.parametrize(
     "name",
-    [pytest.param(name, marks=[pytest.mark.slow, pytest.mark.mathematics] * (name not in QUICK)) for name in DRAWS],
+    [
+        pytest.param(name, marks=quick if name == "uniform" else full_on_relay if name in IN_CI else full)
+        for name in DRAWS
+    ],
 )
 def test_each_draw_gives_the_graphs_values(name):
     (args, kwargs), generator = CALLS[name], tr.Generator(7, "philox")
@@ -92,6 +98,7 @@ def test_it_pickles_and_spawns():
     assert len({generator.bits(2).tobytes() for generator in (parent, *first, *later)}) == 6
 
 
+@quick
 @pytest.mark.parametrize(
     ("call", "message"),
     [
@@ -108,6 +115,7 @@ def test_a_refused_call_leaves_the_key(call, message):
     same(generator.key, tr.key_data(0))
 
 
+@full_on_relay
 def test_an_array_parameter_is_not_expanded():
     generator, mean, out = tr.Generator(0), X[0], np.empty((4000, 70), "float32")
     generator.normal((2, 70), mean=mean)
@@ -118,12 +126,13 @@ def test_an_array_parameter_is_not_expanded():
     assert peak < out.nbytes / 10
 
 
+@full_on_relay
 @pytest.mark.parametrize(
     ("seed", "shape", "low", "high"),
     [
         ([1, 2], (3, 1, 70), (2, 1, 1, 1), (70,)),
         *(
-            pytest.param(*case, marks=pytest.mark.slow)
+            pytest.param(*case, marks=full)
             for case in [(0, (3, 4, 5), (3, 1, 5), (4, 1)), ([[1], [2]], (0, 3), (3,), ()), (0, (1, 1), (1,), (1, 1))]
         ),
     ],
@@ -135,6 +144,7 @@ def test_parameters_broadcast_as_in_the_graph(seed, shape, low, high):
     same(generator.uniform(shape, **bounds), want)
 
 
+@full_on_relay
 def test_zeros_keep_their_signs():
     def draw(mean):
         return tr.Generator(0).normal(99, mean=mean, scale=0.0)
@@ -142,6 +152,7 @@ def test_zeros_keep_their_signs():
     assert [np.signbit(draw(mean)).any() for mean in (0.0, -0.0, 0.0)] == [False, True, False]
 
 
+@full_on_relay
 @pytest.mark.parametrize(
     ("make", "draw"),
     [
@@ -156,6 +167,7 @@ def test_the_other_generators_resume(make, draw):
     assert all(np.array_equal(draw(twin), want) for twin in twins)
 
 
+@quick
 def test_released_pickles_load():
     def loaded(name, fields):
         return pickle.loads(f"ccopy_reg\n_reconstructor\n(c{name}\nc__builtin__\nobject\nNtR(d{fields}b.".encode())

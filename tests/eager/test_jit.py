@@ -19,6 +19,7 @@ from tvm.target import codegen
 import oracle
 import tvm_random as tr
 from graphs import KEY, const, op, refused, relax_only, same
+from tiers import full_on_relay, quick
 from tvm_random.eager.snapshot import snapshot
 from tvm_random.hosts import host
 
@@ -131,7 +132,6 @@ def test_a_sequence_of_keys_is_still_a_batch():
     assert len(traced) == 2  # Once as an array, and once as a tuple.
 
 
-@pytest.mark.slow
 def test_bfloat16_from_another_library():
     import jax.numpy as jnp
 
@@ -167,6 +167,7 @@ def test_the_cache_is_keyed_by_the_graph_and_the_target_and_outlasts_damage(cach
     assert len(compiled) == 6
 
 
+@quick
 def test_generators_and_loops_run_from_the_cache(cache):
     for _ in range(2):
         tr.eager.launch._kernel.cache_clear()
@@ -189,7 +190,7 @@ def test_the_cache_is_bounded_and_can_be_off_or_unusable(cache, monkeypatch):
     assert len(compiled) == 4
 
 
-@pytest.mark.slow
+@full_on_relay
 def test_processes_share_the_cache(cache):
     code = "import tvm_random as tr; tr.jit(lambda key: tr.uniform(key, 5)[1])(tr.key_data(0))"
     with ThreadPoolExecutor() as pool:
@@ -255,6 +256,7 @@ class Slotted:
     value: object
 
 
+@quick
 @pytest.mark.parametrize(
     "wrap",
     [lambda x: x, lambda x: frozenset({x}), lambda x: {x: 0}, lambda x: collections.deque([(x,)]), Slotted, np.array],
@@ -275,6 +277,7 @@ def test_a_static_object_may_change_in_place():
         same(f(X, settings), X * scale)
 
 
+@quick
 def test_a_mask_is_never_dropped():
     masked, f = np.ma.array(X, mask=X < 0), tr.jit(lambda x: x)
     for call in (f, lambda x: f([x, x]), tr.Generator(0).shuffle, lambda x: tr.normal(KEY, X.shape, mean=x)):
@@ -283,6 +286,7 @@ def test_a_mask_is_never_dropped():
     same(f(np.ma.array(X)), X)
 
 
+@quick
 def test_read_only_tensors_are_taken_and_a_device_is_named():
     f, tensor = tr.jit(lambda x: x), Foreign(np.frombuffer(X.tobytes(), "float32"))
     same(f(tensor), X.ravel())

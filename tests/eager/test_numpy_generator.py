@@ -16,6 +16,7 @@ from scipy import stats
 import oracle
 import tvm_random as tr
 from graphs import same
+from tiers import full, full_on_relay, quick
 from tvm_random import numpy_generator
 
 N = numpy_generator.THRESHOLD
@@ -30,7 +31,7 @@ ARGUMENTS = {
 }
 
 
-@pytest.mark.mathematics
+@full_on_relay
 @pytest.mark.parametrize("name", numpy_generator._LAWS)
 def test_each_law_is_numpys(name):
     ours, theirs = (getattr(make(1), name) for make in (tr.default_rng, np.random.default_rng))
@@ -41,6 +42,7 @@ def test_each_law_is_numpys(name):
     assert stats.ks_2samp(x.ravel(), y.ravel()).pvalue > 1e-3
 
 
+@quick
 def test_a_large_draw_takes_its_key_from_the_bit_generator():
     rng, twin = tr.default_rng(5), np.random.default_rng(5)
     key = oracle.fresh(twin.bit_generator.random_raw(4))
@@ -52,6 +54,7 @@ def test_a_large_draw_takes_its_key_from_the_bit_generator():
     same(out, oracle.uniform(oracle.fresh(twin.bit_generator.random_raw(4)), (N,)))
 
 
+@quick
 @pytest.mark.parametrize(
     "call",
     [
@@ -100,7 +103,7 @@ def test_state_copies_children_and_threads():
     assert tr.default_rng(rng) is rng and tr.default_rng().random() != tr.default_rng().random()
 
 
-@pytest.mark.mathematics
+@full_on_relay
 def test_integers_with_arrays_of_bounds():
     each, shared = (tr.default_rng(0).integers(high, size=(2 * N, 2), endpoint=True) for high in ([3, 9], 9))
     same(each[:, 1], shared[:, 1])
@@ -112,14 +115,9 @@ def test_scipy_reaches_the_kernels():
     assert stats.bootstrap(([1, 2, 3, 4],), np.mean, rng=tr.default_rng(0)).standard_error == pytest.approx(0.56, 0.05)
 
 
-@pytest.mark.slow
-@pytest.mark.mathematics
-def test_numpys_own_tests(request):
-    for threshold in (N, 0) if request.config.getoption("--in-depth") else (N,):
-        check_numpys_tests(threshold)
-
-
-def check_numpys_tests(threshold):
+@full_on_relay
+@pytest.mark.parametrize("threshold", [N, pytest.param(0, marks=full)])
+def test_numpys_own_tests(threshold):
     """One may fail only if it compares a draw with stored values. Those that open NumPy's old pickles do not apply."""
     tests = Path(np.random.__file__).parent / "tests"
     start = f"""

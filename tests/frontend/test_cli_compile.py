@@ -10,6 +10,7 @@ from test_onnx import X, model, node, onnx, stream, value
 
 import oracle
 from graphs import HAS_RELAY, KEY, relax_only, same
+from tiers import full_on_relay, quick
 from tvm_random.cli import main
 
 NOISY = [node("RandomUniformLike", "x", "u"), node("Add", "u w")]
@@ -35,6 +36,7 @@ def expected(shape, **where):
     return oracle.uniform(stream(0), shape, **where) + X[0]
 
 
+@full_on_relay
 def test_the_command_replaces_the_output_with_a_library_that_runs(tmp_path):
     output = tmp_path / "model.so"
     output.write_bytes(b"old")
@@ -51,6 +53,7 @@ def test_symbolic_shapes(tmp_path):
         same(call(tmp_path / "any.so", x, vm=True), expected(x.shape))
 
 
+@quick
 def test_options_and_weights_in_another_file(tmp_path):
     path = save(tmp_path, shape=["n", 100], save_as_external_data=True, size_threshold=0, location="weights")
     options = ["--target", "llvm", "--shape", "x=3,100", "--engine", "philox"]
@@ -83,6 +86,7 @@ def refused(tmp_path, capsys):
     return check
 
 
+@quick
 def test_a_missing_model(tmp_path, refused):
     assert "there is no file" in refused(tmp_path / "absent.onnx")
 
@@ -112,6 +116,7 @@ def test_a_model_that_is_not_consistent(tmp_path, refused):
     assert "nowhere" in refused(save(tmp_path, [node("Neg", "nowhere")]))
 
 
+@quick
 def test_bad_options(tmp_path, refused):
     path = save(tmp_path)
     assert "abacus" in refused(path, "--target", "abacus")

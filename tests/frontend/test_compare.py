@@ -9,6 +9,7 @@ from test_torch import F, torch
 
 import tvm_random as tr
 from graphs import refused, relax_only
+from tiers import full_on_relay
 from tvm_random.cli import main
 
 NOISY = model(
@@ -38,6 +39,7 @@ def test_a_right_onnx_model():
     assert "agrees with onnxruntime" in str(found)
 
 
+@full_on_relay
 @pytest.mark.usefixtures("wrong_clip")
 def test_a_fault_before_a_draw_is_named():
     found = tr.frontend.compare(NOISY, X)
@@ -51,6 +53,7 @@ def test_inputs_that_do_not_fit():
         tr.frontend.compare(NOISY, X.astype("float64"))
 
 
+@full_on_relay
 def test_the_command_checks_before_it_writes(tmp_path, capsys, request):
     onnx.save(NOISY, tmp_path / "model.onnx")
     np.savez(tmp_path / "inputs.npz", x=X)

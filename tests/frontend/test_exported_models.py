@@ -9,6 +9,7 @@ from scipy import stats
 
 import tvm_random as tr
 from graphs import KEY, built, relax_only
+from tiers import full, full_on_relay
 
 EXPORTED = np.load(Path(__file__).parents[1] / "exported" / "models.npz")
 ROW = [0.6, 1.0, 2.5]
@@ -25,17 +26,15 @@ def test_a_batch_that_outgrows_what_the_tracer_froze_is_an_error():
 
 
 def cases():
-    """Relay compiles slowly, so unless it is asked for all, it takes those that bring a new operator."""
+    """CI takes the models that bring a new operator."""
     seen = set()
     for name in (name for name in DISTINCT if name not in UNUSABLE):
         ops = {node.op_type for node in onnx.load_from_string(EXPORTED[name].tobytes()).graph.node}
-        yield pytest.param(name, marks=[pytest.mark.mathematics] * (ops <= seen and "vector" not in name))
+        yield pytest.param(name, marks=full if ops <= seen and "vector" not in name else full_on_relay)
         seen |= ops
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", list(cases()))
-@pytest.mark.halved_on_relay
 def test_it_fits_torchs_own_samples(name):
     run = built(tr.frontend.from_onnx(model := onnx.load_from_string(EXPORTED[name].tobytes())))
     x, want = np.array([ROW] * 2000, "float32"), EXPORTED[name.partition("-")[0]]

@@ -12,6 +12,7 @@ from scipy import special, stats
 import oracle
 import tvm_random as tr
 from graphs import HAS_RELAY, KEY, built, relax_only, same, stock
+from tiers import full, full_on_relay, marked, quick
 
 onnx = pytest.importorskip("onnx")
 helper, Proto = onnx.helper, onnx.TensorProto
@@ -65,7 +66,7 @@ def test_the_package_imports_without_either_framework():
     assert "pip install onnx" in result.stderr.splitlines()[-1]
 
 
-@pytest.mark.parametrize("opset", [1, 22])
+@pytest.mark.parametrize("opset", [1, *marked(full_on_relay, 22)])
 def test_normal_and_uniform_nodes_draw_from_their_own_streams(target, opset):
     nodes = [
         node("RandomNormal", "", "a", shape=[3, 100], mean=2.0, scale=0.5),
@@ -80,6 +81,7 @@ def test_normal_and_uniform_nodes_draw_from_their_own_streams(target, opset):
     close(d, 4 * oracle.uniform(stream(3), X.shape) - 1)
 
 
+@quick
 def test_the_stream_is_frozen():
     nodes = [node("RandomUniform", "", "a", shape=[2]), node("RandomUniform", "", "b", shape=[2], seed=1.5)]
     got = imported(nodes, outputs="a b")(tr.key_data(0))
@@ -96,6 +98,7 @@ def test_identical_nodes_are_neither_merged_nor_folded(build):
     same(run(tr.key_data(0))[0], draws[0])
 
 
+@full_on_relay
 def test_a_seed_is_folded_in_by_its_bits():
     seeds = [0.0, -0.0, 0.25, -7.0]
     nodes = [node("RandomUniform", "", name, shape=[40], seed=seed) for name, seed in zip("abcd", seeds, strict=True)]
@@ -104,6 +107,7 @@ def test_a_seed_is_folded_in_by_its_bits():
         same(got, oracle.uniform(stream(number, bits[number]), (40,)))
 
 
+@full_on_relay
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float64"])
 def test_the_dtype_comes_from_the_attribute_or_else_the_input(dtype):
     code = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
@@ -129,12 +133,14 @@ def test_a_scalar_shape_and_a_range_of_no_width():
     same(b, np.full(3, 2, "float32"))
 
 
+@full_on_relay
 def test_the_philox_engine():
     mod = tr.frontend.from_onnx(model([node("RandomUniform", shape=[70])]), engine="philox")
     same(built(mod)(KEY)[0], oracle.uniform(stream(0), (70,), engine="philox"))
 
 
-@pytest.mark.parametrize("opset", [15, 22])
+@full_on_relay
+@pytest.mark.parametrize("opset", [15, *marked(full, 22)])
 def test_bernoulli(opset):
     p, dtypes = np.linspace(0, 1, 500, dtype="float32"), ["float32", "bool", "uint8", "int64", "float16"]
     nodes = [node("Bernoulli", "p", "y0")] + [
@@ -144,6 +150,7 @@ def test_bernoulli(opset):
         same(got, oracle.bernoulli(stream(n), p.shape, p).astype(dtypes[n]))
 
 
+@full_on_relay
 @pytest.mark.parametrize(("opset", "dtype"), [(7, "float32"), (7, "float16"), (22, "float64"), (22, "bfloat16")])
 def test_multinomial_takes_log_probabilities(opset, dtype):
     logits = np.array([[0, 1, -np.inf, 2], [200, 200, 199, -np.inf]], dtype)
@@ -180,7 +187,7 @@ def test_dropout_without_a_training_input(opset, attributes, rate):
     same(mask, (~oracle.bernoulli(stream(0), X.shape, rate)).astype("bool" if opset >= 10 else "float32"))
 
 
-@pytest.mark.parametrize("opset", [12, 22])
+@pytest.mark.parametrize("opset", [12, *marked(full, 22)])
 def test_dropout_with_a_constant_training_mode(target, opset):
     nodes = [
         node("Dropout", "x r off", "a"),
@@ -195,8 +202,7 @@ def test_dropout_with_a_constant_training_mode(target, opset):
     same(mask, c != 0)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16", "float64"])
-@pytest.mark.slow_on_relay
+@pytest.mark.parametrize("dtype", ["float16", *marked(full, "float32", "bfloat16", "float64")])
 def test_dropout_with_a_run_time_ratio_and_mode(dtype):
     x = X.astype(dtype)
     x[:, ::7], x[:, 1::7] = 0, np.inf
@@ -209,7 +215,6 @@ def test_dropout_with_a_run_time_ratio_and_mode(dtype):
         same(z, oracle.dropout(stream(1), x, rate))
 
 
-@pytest.mark.slow_on_relay
 def test_symbolic_shapes_stay_symbolic():
     nodes = [
         node("RandomNormalLike", "x", "a"),
@@ -266,6 +271,7 @@ def test_a_path_fixed_shapes_and_an_untouched_model(tmp_path):
     same(built(mod)(KEY, X)[0], oracle.uniform(stream(0), X.shape))
 
 
+@quick
 @pytest.mark.parametrize(
     ("bad", "message"),
     [
@@ -289,6 +295,7 @@ def test_a_bad_node_is_named(bad, message):
         tr.frontend.from_onnx(proto)
 
 
+@quick
 @pytest.mark.parametrize(
     ("other", "message"),
     [(node("Sparkle", "x"), "Sparkle"), (node("Dropout", "x", domain="com.example"), "Dropout.*com.example")],
@@ -298,6 +305,7 @@ def test_an_unknown_operator_is_named(other, message):
         tr.frontend.from_onnx(model([other], [value("x", [2])]))
 
 
+@quick
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

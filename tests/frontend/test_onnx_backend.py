@@ -8,6 +8,7 @@ import pytest
 
 import tvm_random as tr
 from graphs import KEY, built, same
+from tiers import full_on_relay
 
 onnx = pytest.importorskip("onnx")
 
@@ -38,6 +39,7 @@ def test_the_cases_are_found():
     assert len(EXACT) >= 8 and len(DROPPING) >= 4 and len(BERNOULLI) >= 6
 
 
+@full_on_relay
 @pytest.mark.parametrize("name", EXACT)
 def test_deterministic_cases(name):
     run, inputs, outputs = load(name)
@@ -57,6 +59,7 @@ def test_dropout_cases_follow_the_formula_at_the_right_rate(name):
     assert abs(np.mean(kept) - (1 - ratio)) < 0.03
 
 
+@full_on_relay
 @pytest.mark.parametrize("name", BERNOULLI)
 def test_bernoulli_cases_have_the_right_rate(name):
     run, [p], [want] = load(name)

@@ -18,7 +18,6 @@ def check(proto, x):
         np.testing.assert_allclose(got, want, 1e-4, 1e-5, strict=True)
 
 
-@pytest.mark.slow_on_relay
 @pytest.mark.parametrize("shape", [IMAGE.shape, ("n", 2, "h", "w")], ids=["fixed", "symbolic"])
 @pytest.mark.parametrize(("mode", "scales"), [("nearest", [0.7, 2]), ("linear", [1.5, 0.6])])
 def test_a_scale_that_gives_no_whole_size(shape, mode, scales):
@@ -26,7 +25,6 @@ def test_a_scale_that_gives_no_whole_size(shape, mode, scales):
     check(model([resize], [value("x", shape)], scales=np.float32([1, 1, *scales])), IMAGE)
 
 
-@pytest.mark.slow_on_relay
 @pytest.mark.parametrize(
     ("op", "inputs", "outputs", "attributes", "weights"),
     [
@@ -44,7 +42,6 @@ def test_against_the_reference(op, inputs, outputs, attributes, weights):
     check(model([node(op, inputs, outputs, **attributes)], [value("x", X.shape)], outputs, 23, **weights), X)
 
 
-@pytest.mark.slow_on_relay
 def test_waves_of_a_symbolic_size():
     check(model([node("Cos", "x", "z"), node("Sin", "z")], [value("x", ["n", 2, 5, 7])]), IMAGE)
 

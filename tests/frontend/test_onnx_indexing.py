@@ -6,12 +6,15 @@ from test_onnx import model, node, value
 
 import tvm_random as tr
 from graphs import HAS_RELAY, KEY, built, relax_only, relay_only, same
+from tiers import full_on_relay
 
 ReferenceEvaluator = pytest.importorskip("onnx.reference").ReferenceEvaluator
 
 X = np.arange(1, 25, dtype="float32").reshape(2, 3, 4)
 LEAST, MOST = np.iinfo("int64").min, np.iinfo("int64").max
-sizes = pytest.mark.parametrize("shape", [X.shape, ("a", "b", "c")], ids=["fixed", "symbolic"])
+sizes = pytest.mark.parametrize(
+    "shape", [X.shape, pytest.param(("a", "b", "c"), marks=full_on_relay)], ids=["fixed", "symbolic"]
+)
 # With a run-time operand, Relay takes the same way for both.
 relax_sizes = pytest.mark.parametrize(
     "shape", [pytest.param(X.shape, id="fixed", marks=relax_only), pytest.param(("a", "b", "c"), id="symbolic")]
@@ -39,7 +42,6 @@ def agree(got, want):
         same(ours, theirs)
 
 
-@pytest.mark.slow
 @sizes
 @pytest.mark.parametrize("constant", [False, True])
 def test_gathers_and_scatters(shape, constant):
@@ -74,7 +76,6 @@ BOUNDS = [(-2, MOST, 1), (0, -1, 1), (-9, 9, 2), (3, 1, 1), (7, 9, 1), (-1, LEAS
 BOUNDS += [(LEAST, MOST, MOST), (2, -9, -1)]
 
 
-@pytest.mark.slow
 @relax_sizes
 def test_slices_with_run_time_bounds(shape):
     nodes = [
@@ -91,7 +92,6 @@ def test_slices_with_run_time_bounds(shape):
         ours(step=[0])
 
 
-@pytest.mark.slow
 @sizes
 def test_slices_with_constant_bounds(shape):
     some = BOUNDS[:6] if HAS_RELAY and shape != X.shape else BOUNDS  # Relay is slow to compile symbolic sizes.
@@ -101,7 +101,6 @@ def test_slices_with_constant_bounds(shape):
     agree(ours(), reference())
 
 
-@pytest.mark.slow_on_relay
 def test_a_run_time_integer_may_be_negative():
     nodes = [node("Range", "zero b one", "up"), node("Less", "b zero", "less"), node("Max", "b zero", "larger")]
     nodes += [node("Range", "zero b step", "stepped"), node("Range", "low high half", "floats")]
@@ -111,7 +110,6 @@ def test_a_run_time_integer_may_be_negative():
         agree(ours(b=b, step=step, high=b / 2), reference(b=b, step=step, high=b / 2))
 
 
-@pytest.mark.slow_on_relay
 @sizes
 def test_a_run_time_shape_may_copy_or_infer_an_axis(shape):
     ours, reference = both([node("Reshape", "x to", "r"), node("Neg", "r")], {"x": shape}, {"x": X, "to": [1, 1, 1]})
@@ -121,7 +119,6 @@ def test_a_run_time_shape_may_copy_or_infer_an_axis(shape):
         ours(to=[5, 5, 5])
 
 
-@pytest.mark.slow_on_relay
 def test_a_symbolic_size_of_one_is_broadcast():
     nodes = [node("Shape", "z", "s"), node("Expand", "x s", "wide"), node("Add", "x z", "sum"), node("Mul", "sum x")]
     ours, reference = both(nodes, {"x": ("n", 3), "z": ("m", 3)}, {"x": X[0], "z": X[0]})
@@ -132,7 +129,6 @@ def test_a_symbolic_size_of_one_is_broadcast():
         ours(x=rows[:2], z=rows[:4])
 
 
-@pytest.mark.slow
 @relax_sizes
 def test_pads(shape):
     modes = ("edge", "reflect", "wrap")
@@ -145,7 +141,6 @@ def test_pads(shape):
     agree(ours(), want + [np.pad(X[0], [(0, 0), (9, 1)], mode) for mode in modes])
 
 
-@pytest.mark.slow
 @relax_sizes
 def test_counts(shape):
     nodes = [node("Compress", "x keep", "kept", axis=-2), node("Compress", "x keep", "flat"), node("Tile", "x times")]
@@ -157,13 +152,11 @@ def test_counts(shape):
 
 
 @relay_only
-@pytest.mark.slow
 def test_a_run_time_k_is_clamped():
     ours, reference = both([node("TopK", "x k", "top where")], {}, {"x": X, "k": [2]})
     agree(ours(k=[9]), reference(k=[4]))
 
 
-@pytest.mark.slow_on_relay
 def test_an_empty_axis_has_nothing_to_gather():
     ours, _ = both([node("Gather", "x i")], {"x": ("n",), "i": ("m",)}, {"x": X[0, 0], "i": [0]})
     assert ours(x=[], i=[])[0].shape == (0,)
@@ -171,7 +164,6 @@ def test_an_empty_axis_has_nothing_to_gather():
         ours(x=[])
 
 
-@pytest.mark.slow_on_relay
 def test_pooling_by_index():
     nodes = [node("MaxUnpool", "x i", "spread", kernel_shape=[2, 2], strides=[2, 2])]
     feed = {"x": X[None, :1, :2, :2], "i": [[[[0, 3], [9, 15]]]]}
@@ -182,14 +174,12 @@ def test_pooling_by_index():
 
 
 @relay_only
-@pytest.mark.slow
 def test_an_ignored_label_is_not_read():
     nodes = [node("NegativeLogLikelihoodLoss", "x t", ignore_index=-(2**30))]
     ours, reference = both(nodes, {}, {"x": X[0], "t": [1, -(2**30), 3]})
     np.testing.assert_allclose(ours()[0], reference()[0])
 
 
-@pytest.mark.slow_on_relay
 def test_a_run_time_shape_that_does_not_broadcast_is_an_error():
     ours, reference = both([node("Expand", "x s")], {}, {"x": X[0, :, :1], "s": [1, 5]})
     agree(ours(), reference())

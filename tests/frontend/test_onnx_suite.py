@@ -1,9 +1,8 @@
-"""ONNX's node tests, from the installed package: a few cases of one operator in eight, or with --in-depth all."""
+"""ONNX's node tests, from the installed package."""
 
 import copy
 import importlib
 import pkgutil
-import warnings
 from functools import partial
 
 import numpy as np
@@ -11,24 +10,29 @@ import pytest
 
 import suites
 import tvm_random as tr
+from graphs import HAS_RELAY
+from tiers import ci, only
 
 onnx = pytest.importorskip("onnx")
 nodes = pytest.importorskip("tvm_random.frontend.onnx.model").nodes
 
 
-def cases(one_in):
-    """Importing an operator's module computes its cases. test_onnx_backend has those whose values are random."""
-    registry = importlib.import_module("onnx.backend.test.case.node")
-    modules = [found.name for found in pkgutil.walk_packages(registry.__path__, f"{registry.__name__}.")]
-    found = []
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        for name in modules:
-            if suites.is_in_share(name, one_in) and not name.endswith(("bernoulli", "dropout")):
-                before = len(registry._NodeTestCases)
-                importlib.import_module(name)
-                own = registry._NodeTestCases[before:]
-                found += own if one_in == 1 else own[:: len(own) // 5 + 1]
+REGISTRY = importlib.import_module("onnx.backend.test.case.node")
+MODULES = [found.name for found in pkgutil.iter_modules(REGISTRY.__path__)]
+# test_onnx_backend has the operators whose values are random.
+OPERATORS = [name for name in MODULES if name not in ("bernoulli", "dropout", "randomuniformlike")]
+# These have converters of our own, or TVM's converters with our corrections.
+IN_CI = """
+    bitshift compress cumsum depthtospace expand gather gatherelements gathernd isinf mod onehot reduceprod scatternd
+    slice tile topk unique where
+""".split()  # noqa: SIM905
+
+
+def cases_of(operator):
+    """Importing an operator's module computes its cases, and adds them to the registry."""
+    before = len(REGISTRY._NodeTestCases)
+    importlib.import_module(f"{REGISTRY.__name__}.{operator}")
+    found = REGISTRY._NodeTestCases[before:]
     found = [case for case in found if not any(node.op_type.startswith("Random") for node in case.model.graph.node)]
     return [case for case in found if all(x is not None for x in case.data_sets[0][0])]  # None cannot be passed.
 
@@ -55,7 +59,7 @@ def with_constants(model, inputs):
 def outcomes(case):
     inputs, outputs = case.data_sets[0]
     names = {node.op_type for node in nodes(case.model.graph)}
-    forms = {case.name: (case.model, inputs), f"{case.name} with constants": with_constants(case.model, inputs)}
+    forms = {case.name: (case.model, inputs), f"{case.name}+constants": with_constants(case.model, inputs)}
     return {
         name: suites.outcome(partial(tr.frontend.from_onnx, form[0]), flat(form[1]), flat(outputs), names, case.rtol)
         for name, form in forms.items()
@@ -63,8 +67,8 @@ def outcomes(case):
     }
 
 
-@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
-def test_each_case_is_right_or_refused(request):
-    found = cases(1 if request.config.getoption("--in-depth") else 8)
-    suites.judge({name: text for case in found for name, text in outcomes(case).items()}, 0.4)
+@pytest.mark.parametrize("operator", only(ci, IN_CI, OPERATORS))
+def test_each_case_is_right_or_listed_as_refused(operator):
+    found = {name: text for case in cases_of(operator) for name, text in outcomes(case).items()}
+    suites.judge("onnx.relay" if HAS_RELAY else "onnx.relax", operator, found)

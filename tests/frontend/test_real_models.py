@@ -6,6 +6,7 @@ import pytest
 import oracle
 import tvm_random as tr
 from graphs import KEY, built, relax_only
+from tiers import full
 
 onnx = pytest.importorskip("onnx")
 
@@ -66,7 +67,7 @@ def session(model):
     return runtime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
 
 
-@pytest.mark.download
+@full
 @pytest.mark.filterwarnings("ignore:Renaming name")
 @pytest.mark.parametrize("name", ["en_US-ljspeech-medium", "en_US-john-medium", "en_GB-cori-high"])
 def test_a_whole_piper_voice(name):

@@ -10,6 +10,7 @@ from scipy import stats
 
 import tvm_random as tr
 from graphs import HAS_RELAY, KEY, built, relax_only, same
+from tiers import ci, full, only
 
 pytestmark = relax_only
 if not HAS_RELAY:
@@ -39,7 +40,11 @@ def check_fit(function, dynamic=True):
         assert stats.ks_2samp(ours, theirs, method="asymp").pvalue.min() > 1e-5
 
 
-@pytest.mark.parametrize("name", sorted(set(LAWS) - UNTRACEABLE))
+# These have the operators that draw, or that no other test imports.
+IN_CI = ["Binomial", "Categorical", "Dirichlet", "Geometric", "LKJCholesky", "Multinomial", "StudentT", "Laplace"]
+
+
+@pytest.mark.parametrize("name", [] if HAS_RELAY else only(ci, IN_CI, sorted(set(LAWS) - UNTRACEABLE)))
 def test_a_distribution_fits(name):
     def samples(x):
         law = LAWS[name](x)
@@ -110,7 +115,7 @@ def test_a_model_with_weights_as_parameters_can_be_trained():
     np.testing.assert_allclose(built(adjoint)(KEY, x.numpy(), weight)[-1], 1 / 6, 0.03)
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("dynamic", [pytest.param(False, marks=full), True])
 def test_gpt2_gives_its_logits(dynamic):
     import transformers
 

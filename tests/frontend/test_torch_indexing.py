@@ -6,11 +6,12 @@ from test_torch import F, export, imported, torch
 
 import tvm_random as tr
 from graphs import KEY, built, relax_only, same
+from tiers import full
 
 pytestmark = relax_only
 
 X = np.arange(1, 61, dtype="float32").reshape(4, 3, 5)
-sizes = pytest.mark.parametrize("dynamic", [False, True], ids=["fixed", "symbolic"])
+sizes = pytest.mark.parametrize("dynamic", [pytest.param(False, marks=full), True], ids=["fixed", "symbolic"])
 
 
 def compiled(fn, *arrays, dynamic=False):

@@ -6,6 +6,7 @@ from test_torch import torch
 
 import tvm_random as tr
 from graphs import built, relax_only, same
+from tiers import full
 
 pytestmark = [relax_only, pytest.mark.filterwarnings("ignore")]
 
@@ -15,7 +16,7 @@ def jobs():
     return pytest.importorskip("model_jobs")
 
 
-@pytest.mark.download
+@full
 def test_distilbert_with_dropout_for_any_batch_and_length(jobs):
     model = jobs.Sentiment()
     run = built(tr.frontend.from_exported_program(model.exported(), torch_cpu=True))
@@ -27,12 +28,13 @@ def test_distilbert_with_dropout_for_any_batch_and_length(jobs):
         assert (want - other).abs().max() > 0.01
 
 
-@pytest.mark.download
+@full
 def test_distilgpt2_decodes_as_transformers_does(jobs):
     ours, theirs = jobs.decoding("The best way to learn is", 30, temperature=0)
     same(ours(0), theirs(0))
 
 
+@full
 def test_a_unet_gives_the_image_of_diffusers(jobs):
     ours, theirs = jobs.diffusion(5, size=16)
     for seed in (0, 1):

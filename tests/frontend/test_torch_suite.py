@@ -1,4 +1,6 @@
-"""torch's OpInfo, from the installed package: one operator in sixteen, or with --in-depth all."""
+"""torch's OpInfo, from the installed package."""
+
+import importlib
 
 import numpy as np
 import pytest
@@ -6,7 +8,8 @@ from test_torch import torch
 
 import suites
 import tvm_random as tr
-from graphs import relax_only
+from graphs import HAS_RELAY, relax_only
+from tiers import ci, only
 
 DTYPES = ("float32", "float16", "int64", "bool")
 # Their values are random, or not defined.
@@ -15,10 +18,14 @@ UNDEFINED = ("empty", "new_empty", "resize_", "resize_as_", "jiterator")
 SORTS, WITH_TIES = ("sort", "argsort"), [("topk", "int64")]
 
 
-def operators(one_in):
-    op_db = pytest.importorskip("torch.testing._internal.common_methods_invocations").op_db
-    defined = (info for info in op_db if not info.name.startswith(UNDEFINED))
-    return [info for info in defined if suites.is_in_share(info.full_name, one_in)]
+def operators():
+    from torch.testing._internal.common_methods_invocations import op_db
+
+    return {info.full_name: info for info in op_db if not info.name.startswith(UNDEFINED)}
+
+
+OPERATORS = {} if HAS_RELAY else operators()
+IN_CI = ["argmax", "cumsum", "div.floor_rounding", "gather", "index_put", "lgamma", "logsumexp", "remainder", "sort"]
 
 
 def samples(info, dtype, count=3):
@@ -33,7 +40,7 @@ def samples(info, dtype, count=3):
 
 
 def exported(info, chosen):
-    """One program for all the samples, with its inputs and results. None if torch cannot export it, or it draws."""
+    """One program for all the samples, with its inputs and results. Or else a verdict, if there is nothing to import."""
     leaves, tree = torch.utils._pytree.tree_flatten([(x.input, x.args, x.kwargs) for x in chosen])
 
     class Model(torch.nn.Module):
@@ -44,14 +51,15 @@ def exported(info, chosen):
             return [x for x in torch.utils._pytree.tree_leaves(results) if torch.is_tensor(x)]
 
     inputs = [x for x in leaves if torch.is_tensor(x)]
+    results = Model()(*map(torch.clone, inputs))
+    if not results:
+        return "tensorless"
     try:
-        arrays, wanted = (
-            [x.detach().numpy().copy() for x in xs] for xs in (inputs, Model()(*map(torch.clone, inputs)))
-        )
+        arrays, wanted = ([x.detach().resolve_conj().numpy().copy() for x in xs] for xs in (inputs, results))
         program = torch.export.export(Model(), tuple(map(torch.clone, inputs)))
-    except Exception:
-        return None
-    return (program, arrays, wanted) if wanted and not tr.frontend.torch.graph.draws_of(program) else None
+    except Exception as error:  # These are torch's own errors, of many classes. Each such sample must be listed.
+        return f"unexportable: {error}"
+    return "random" if tr.frontend.torch.graph.draws_of(program) else (program, arrays, wanted)
 
 
 def widened(x):
@@ -60,29 +68,34 @@ def widened(x):
 
 def outcomes(info, chosen):
     """Each sample's. They are tried together first, since importing a program takes much longer than a sample."""
-    found = exported(info, chosen.values()) if chosen else None
-    result = found and suites.outcome(
+    if isinstance(found := exported(info, chosen.values()), str):
+        return dict.fromkeys(chosen, found) if len(chosen) == 1 else one_by_one(info, chosen)
+    result = suites.outcome(
         lambda: tr.frontend.from_exported_program(found[0]), *found[1:], ["aten.", "prims.", "torch_nn."]
     )
-    if result and result.startswith("wrong") and any(x.dtype == "float16" for x in found[1]):
+    if result.startswith("wrong") and any(x.dtype == "float16" for x in found[1]):
         # torch rounds after every step of some operators. Its float32 result, rounded once, is as right.
         wide = exported(info, [x.transform(widened) for x in chosen.values()])[2]
         wanted = [x.astype(narrow.dtype) for x, narrow in zip(wide, found[2], strict=True)]
         result = suites.outcome(lambda: tr.frontend.from_exported_program(found[0]), found[1], wanted, [])
-    lacking = [node for node in found[0].graph.nodes if f"{node.target} (" in result] if found else []
+    lacking = [node for node in found[0].graph.nodes if f"{node.target} (" in result]
     if result == "right" or len(chosen) < 2 or (len(lacking) == len(chosen) and "has no converter" in result):
-        return dict.fromkeys(chosen, result) if result else {}
-    return {name: text for name in chosen for text in outcomes(info, {name: chosen[name]}).values()}
+        return dict.fromkeys(chosen, result)
+    return one_by_one(info, chosen)
+
+
+def one_by_one(info, chosen):
+    return {name: outcomes(info, {name: sample})[name] for name, sample in chosen.items()}
 
 
 def all_outcomes(info):
-    chosen = {f"{info.full_name} {t} {n}": x for t in DTYPES for n, x in enumerate(samples(info, t))}
-    return outcomes(info, chosen)
+    chosen = {f"{dtype}:{n}": x for dtype in DTYPES for n, x in enumerate(samples(info, dtype))}
+    return outcomes(info, chosen) if chosen else {}
 
 
 @relax_only
 @pytest.mark.filterwarnings("ignore")
-def test_each_sample_is_right_or_refused(request):
-    pytest.importorskip("tvm_random.frontend.torch.graph")
-    found = operators(1 if request.config.getoption("--in-depth") else 16)
-    suites.judge({name: text for info in found for name, text in all_outcomes(info).items()}, 0.7)
+@pytest.mark.parametrize("operator", [] if HAS_RELAY else only(ci, IN_CI, OPERATORS))
+def test_each_sample_is_right_or_listed(operator):
+    importlib.import_module("tvm_random.frontend.torch.graph")
+    suites.judge("torch", operator, all_outcomes(OPERATORS[operator]))

@@ -6,8 +6,8 @@ from scipy import special
 
 import tvm_random as tr
 from graphs import FLOATS, HAS_RELAY, KEY, built, cast, const, dense, like, module, op, run, same, symbol, values, var
+from tiers import cuda_in_ci, full, quick
 
-pytestmark = pytest.mark.numerical
 nn = op.nn
 ROUNDING = {"float16": 2**-11, "bfloat16": 2**-8, "float32": 2**-24, "float64": 2**-53}
 NAN, INF = np.nan, np.inf
@@ -67,10 +67,11 @@ SUMS = {
         ("bfloat16", 8192, False),
         ("float32", 2**21 + 1, False),
         ("float32", 300_001, True),
-        *(pytest.param(dtype, 700, False, marks=pytest.mark.slow) for dtype in FLOATS[:3]),
-        pytest.param("float16", 9001, True, marks=pytest.mark.slow),
+        *(pytest.param(dtype, 700, False, marks=full) for dtype in FLOATS[:3]),
+        pytest.param("float16", 9001, True, marks=full),
     ],
 )
+@pytest.mark.numerical
 def test_sums(dtype, length, symbolic, target):
     length = min(length, 70_001) if target else length  # The stand-in is slow, and no rule changes past this.
     x = noise((3, length), dtype)
@@ -82,6 +83,7 @@ def test_sums(dtype, length, symbolic, target):
 
 
 @pytest.mark.parametrize(("dtype", "depth"), [("float16", 8192), ("float32", 3001), ("float32", 60_000)])
+@pytest.mark.numerical
 def test_a_deep_matrix_product(dtype, depth):
     a, b = noise((12, depth), dtype), noise((32, depth), dtype)
     for fn, arrays in ((dense, (a, b)), (lambda a: dense(a, const(b, dtype)), (a,))):
@@ -144,6 +146,7 @@ def test_the_mean_of_integers_neither_fails_nor_overflows():
     same(got, [np.int32(x.sum(dtype="int64") // 1000)] * 2)
 
 
+@quick
 def test_erf_in_float64():
     x = np.linspace(-3, 3, 101)
     np.testing.assert_allclose(outputs(op.erf, x)[0], special.erf(x), rtol=2e-15)
@@ -173,7 +176,7 @@ EXTREMES = {
     [
         ("float32", 3),
         ("float32", 1000),
-        *(pytest.param(d, 70, marks=pytest.mark.slow) for d in FLOATS if d != "float32"),
+        *(pytest.param(d, 70, marks=full) for d in FLOATS if d != "float32"),
     ],
 )
 def test_nan_and_infinity_go_as_in_numpy(dtype, length, drawn, target):
@@ -190,6 +193,7 @@ def test_nan_and_infinity_go_as_in_numpy(dtype, length, drawn, target):
             np.testing.assert_array_equal(got.astype("float64"), EXTREMES[name][1](x), name)
 
 
+@cuda_in_ci
 def test_a_constant_zero_is_not_folded(target):
     x = np.array([NAN, INF, 2, -2, 0], "float32")
     with np.errstate(all="ignore"):
@@ -202,6 +206,7 @@ def test_a_pool_of_infinities():
     same(got.ravel(), np.array([-INF, NAN, NAN], "float32"))
 
 
+@cuda_in_ci
 @pytest.mark.parametrize("dtype", ["uint8", "int32", "bool"])
 def test_argmax_of_the_lowest_integers(dtype, target):
     x = np.full((2, 40), dtype != "bool" and np.iinfo(dtype).min, dtype)
@@ -209,6 +214,7 @@ def test_argmax_of_the_lowest_integers(dtype, target):
     assert outputs(lambda x: op.argmax(x, 1), x, target=target)[0].tolist() == [0, 7]
 
 
+@quick
 def test_casts_and_constants_keep_their_order():
     n, x = np.array([-1, 2**24 + 1], "int32"), np.array([1000.001], "float32")
     got = outputs(

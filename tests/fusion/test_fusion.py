@@ -25,6 +25,7 @@ from graphs import (
     transpose,
     var,
 )
+from tiers import ci, cuda_in_ci, full_on_relay, only, quick
 
 X = np.random.default_rng(0).normal(size=(48, 67)).astype("float32")
 LEFT, RIGHT = oracle.split(KEY)
@@ -42,18 +43,22 @@ def one_kernel(mod, target):
     assert kernel.count('"blockIdx.x"') == (target is not None)
 
 
+@cuda_in_ci(on_relay=True)
+@quick
 def test_split_uniform_multiply_relu_is_one_kernel(target):
     mod = module(chain, *like(KEY, X))
     one_kernel(mod, target)
     same(built(mod, target)(KEY, X)[0], np.maximum(U * X, 0))
 
 
+@cuda_in_ci(on_relay=True)
 def test_bias_dropout_and_residual_are_one_kernel(target):
     mod = module(lambda key, x, bias: tr.dropout(tr.fold_in(key, 3), x + bias, 0.2)[1] + x, *like(KEY, X, X[0]))
     one_kernel(mod, target)
     same(built(mod, target)(KEY, X, X[0])[0], oracle.dropout(oracle.fold_in(KEY, 3), X + X[0], 0.2) + X)
 
 
+@cuda_in_ci(on_relay=True)
 def test_a_symbolic_shape_fuses(target):
     mod = module(lambda key, x: x * tr.uniform_like(key, x)[1], tr.key_input(), var("x", (symbol(), 67), "float32"))
     assert len(kernels(mod, target)) == 1
@@ -68,6 +73,7 @@ def test_the_stock_compiler_gives_the_vector_kernel():
     assert "uint64x32" in kernel
 
 
+@full_on_relay
 @pytest.mark.parametrize("engine", ["threefry", "philox"])
 def test_words_are_halved_by_permutes(engine, tmp_path):
     mod = module(lambda key: tr.uniform(key, 2**20, engine=engine)[1], tr.key_input())
@@ -105,8 +111,10 @@ NEIGHBOURS = {
 }
 
 
-@pytest.mark.parametrize("name", NEIGHBOURS)
-@pytest.mark.slow_on_relay
+@pytest.mark.parametrize(
+    "name",
+    only(ci, ["dense", "after dense", "sum", "transpose", "two draws", "conv2d"], NEIGHBOURS, others=full_on_relay),
+)
 def test_beside_stock_operators(target, name):
     graph, model = NEIGHBOURS[name]
     mod = module(lambda key, x: graph(*(tr.uniform(k, X.shape)[1] for k in tr.threefry_split(key)), x), *like(KEY, X))
@@ -151,6 +159,7 @@ def test_draws_of_different_layouts_in_one_expression(target):
     same(built(module(mixed, *like(KEY, KEY, KEY)), target)(KEY, LEFT, RIGHT)[0], want + oracle.uniform(RIGHT, (50,)))
 
 
+@cuda_in_ci
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_narrow_floats_are_rounded_between_fused_operators(target, dtype):
     target = None if HAS_RELAY and dtype == "bfloat16" else target  # TVM 0.19 has no bfloat16 arithmetic for cuda.
@@ -159,7 +168,7 @@ def test_narrow_floats_are_rounded_between_fused_operators(target, dtype):
     same(built(mod, target)(KEY, x)[0], oracle.dropout(KEY, x * x, 0.3) + x)
 
 
-@pytest.mark.slow
+@full_on_relay
 def test_a_chain_of_a_thousand_splits():
     def descend(key):
         for n in range(1000):
@@ -172,7 +181,6 @@ def test_a_chain_of_a_thousand_splits():
     same(tr.jit(descend)(KEY), oracle.uniform(key, (5,)))
 
 
-@pytest.mark.slow_on_relay
 def test_a_chain_of_draws():
     def add_up(key):
         rng = tr.Rng(key)

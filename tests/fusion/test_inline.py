@@ -7,6 +7,7 @@ from tvm import te
 
 import oracle
 from graphs import ENGINES, HAS_RELAY, KEY, refused, same
+from tiers import cuda_in_ci, quick
 from topi_kernels import inline
 from tvm_random.compiler import as_target
 from tvm_random.verification.executor import on_arrays
@@ -29,6 +30,7 @@ def computed(element, size, target):
     return on_arrays(schedule.mod["main"], as_target(target))(KEY, np.zeros(size, str(out.dtype)))
 
 
+@cuda_in_ci
 @pytest.mark.parametrize("engine", ENGINES[:2])
 def test_the_values_are_those_of_the_graph_operators(target, engine):
     far = 2**40 + 3
@@ -40,12 +42,14 @@ def test_the_values_are_those_of_the_graph_operators(target, engine):
     np.testing.assert_allclose(got, oracle.normal(KEY, (600,), engine=engine), atol=1e-5)
 
 
+@quick
 def test_other_types():
     same(computed(lambda key, i: inline.uniform(key, i, "float16"), 8, None), oracle.uniform(KEY, (8,), "float16"))
     got = computed(lambda key, i: inline.normal(key, i, np.float64), 300, None)
     np.testing.assert_allclose(got, oracle.normal(KEY, (300,), "float64"), atol=1e-13)
 
 
+@quick
 def test_refused():
     key = te.placeholder((10,), "uint64")
     for message, build in {

@@ -2,7 +2,6 @@
 
 import subprocess
 
-import pytest
 import tvm
 from tvm import te
 
@@ -83,7 +82,6 @@ def compiled(name, path):
     return f"RUN({'' if HAS_RELAY else '__tvm_ffi_'}{name}, {bits}, {words})"
 
 
-@pytest.mark.slow
 def test_ragged_tiles_under_valgrind(tmp_path):
     calls = [compiled(name, tmp_path / f"{name}.o") for name in KERNELS]
     (tmp_path / "main.c").write_text(DRIVER.replace("KERNELS", "\n".join(calls)))

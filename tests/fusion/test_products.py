@@ -10,11 +10,9 @@ import pytest
 
 import tvm_random as tr
 from graphs import KEY, built, const, dense, kernels, like, module, op, run, same, transpose
+from tiers import full, full_on_relay
 from topi_kernels.fusion import fill
 
-pytestmark = pytest.mark.numerical
-
-slow = pytest.mark.slow
 WIDE, TALL = (203, 41411), (41411, 203)  # Ragged, and just large enough in float32.
 
 
@@ -42,16 +40,17 @@ def products(monkeypatch):
         pytest.param(lambda z, x: x @ z, (2051, 2053), (9, 2051), "float64", id="right"),
         pytest.param(lambda z, x: (z.T * 2) @ x, TALL, (41411, 32), "float32", id="transposed"),
         pytest.param(lambda z, x: z @ x, WIDE, (41411,), "float32", id="vector"),
-        pytest.param(lambda z, x: x @ z.T, WIDE, (5, 41411), "float32", id="right, transposed", marks=slow),
-        pytest.param(lambda z, x: x @ z, TALL, (41411,), "float32", id="vector, right", marks=slow),
-        pytest.param(lambda z, x: z.T @ x, TALL, (41411,), "float32", id="vector, transposed", marks=slow),
-        pytest.param(lambda z, x: z @ x, (4099, 2051), (2051, 255), "float32", id="many columns", marks=slow),
-        pytest.param(lambda z, x: z @ x, (65001, 131), (131, 3), "float32", id="shallow", marks=slow),
-        pytest.param(lambda z, x: z @ x, (3, 2_800_001), (2_800_001, 2), "float32", id="few rows", marks=slow),
-        pytest.param(lambda z, x: z * abs(z) @ x.T, WIDE, (7, 41411), "float64", id="used twice", marks=slow),
-        pytest.param(lambda z, x: (z + x[0]) @ (x * x).T, WIDE, (7, 41411), "float32", id="formulas", marks=slow),
+        pytest.param(lambda z, x: x @ z.T, WIDE, (5, 41411), "float32", id="right, transposed", marks=full),
+        pytest.param(lambda z, x: x @ z, TALL, (41411,), "float32", id="vector, right", marks=full),
+        pytest.param(lambda z, x: z.T @ x, TALL, (41411,), "float32", id="vector, transposed", marks=full),
+        pytest.param(lambda z, x: z @ x, (4099, 2051), (2051, 255), "float32", id="many columns", marks=full),
+        pytest.param(lambda z, x: z @ x, (65001, 131), (131, 3), "float32", id="shallow", marks=full),
+        pytest.param(lambda z, x: z @ x, (3, 2_800_001), (2_800_001, 2), "float32", id="few rows", marks=full),
+        pytest.param(lambda z, x: z * abs(z) @ x.T, WIDE, (7, 41411), "float64", id="used twice", marks=full),
+        pytest.param(lambda z, x: (z + x[0]) @ (x * x).T, WIDE, (7, 41411), "float32", id="formulas", marks=full),
     ],
 )
+@pytest.mark.numerical
 def test_against_numpy(products, job, shape, other, dtype):
     def draw(key):
         return tr.normal(key, shape, dtype, offset=77)[1]
@@ -62,7 +61,7 @@ def test_against_numpy(products, job, shape, other, dtype):
     close(got, job(run(draw, KEY).astype("float64"), x.astype("float64")), dtype)
 
 
-@slow
+@full_on_relay
 @pytest.mark.parametrize(
     "draw",
     [
@@ -80,7 +79,7 @@ def test_other_draws(products, draw):
     close(got, run(draw, KEY).astype("float64") @ x)
 
 
-@pytest.mark.parametrize("is_left", [True, pytest.param(False, marks=slow)])
+@pytest.mark.parametrize("is_left", [True, pytest.param(False, marks=full)])
 def test_the_hosts_own_product_stores_neither_the_draw_nor_a_transposed_operand(is_left):
     def graph(key, x):
         z = tr.uniform(key, (512, 200_000))[1] * const(2)
@@ -92,7 +91,7 @@ def test_the_hosts_own_product_stores_neither_the_draw_nor_a_transposed_operand(
     assert "T.parallel" in kernel
 
 
-@pytest.mark.parametrize("case", ["small", "used elsewhere", pytest.param("many columns", marks=slow)])
+@pytest.mark.parametrize("case", ["small", "used elsewhere", pytest.param("many columns", marks=full)])
 def test_what_would_not_gain_is_left_alone(products, case):
     shape, columns = {"small": ((203, 500), 8), "used elsewhere": (TALL, 8), "many columns": ((16411, 512), 2000)}[case]
 
@@ -104,14 +103,14 @@ def test_what_would_not_gain_is_left_alone(products, case):
     assert not products
 
 
-@slow
+@full_on_relay
 def test_a_deep_sum_is_rounded_once():
     x = np.full((2**22, 2), 1 + 2**-12, "float32")  # A run of these is exact in float32, and a longer sum is not.
     got = run(lambda key, x: np.ceil(tr.uniform(key, (3, len(x)), low=0.5)[1]) @ x, KEY, x)
     same(got, np.full((3, 2), 2**22 + 2**10, "float32"))
 
 
-@slow
+@full_on_relay
 def test_the_number_of_threads_changes_nothing():
     script = (
         "import numpy as np, tvm_random as tr; x = np.random.default_rng(0).random((41411, 9), 'float32');"

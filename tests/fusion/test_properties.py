@@ -8,6 +8,7 @@ import pytest
 import oracle
 import tvm_random as tr
 from graphs import ENGINES, KEY, built, cast, like, module, op, same, stock, transpose
+from tiers import full, full_on_relay, marked
 
 
 class Recipe:
@@ -82,12 +83,11 @@ def check(seed, target):
             same(got, want)
 
 
-@pytest.mark.parametrize("seed", [pytest.param(n, marks=[pytest.mark.mathematics] * (n > 2)) for n in range(8)])
-@pytest.mark.slow_on_relay
+@pytest.mark.parametrize("seed", [0, 1, *marked(full_on_relay, 2, 3), *marked(full, 4, 5, 6, 7)])
 def test_random_graphs(seed):
     check(seed, None)
 
 
-@pytest.mark.parametrize("seed", range(100, 103))
+@pytest.mark.parametrize("seed", [pytest.param(100, marks=full_on_relay), *marked(full, 101, 102)])
 def test_random_graphs_on_cuda(cuda, seed):
     check(seed, cuda)

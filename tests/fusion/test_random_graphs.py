@@ -1,21 +1,17 @@
-"""Random small graphs of TVM's operators and draws, with odd, empty and symbolic sizes, against NumPy.
-
-`--hypothesis-profile long` tries many more.
-"""
+"""Random small graphs of TVM's operators and draws, with odd, empty and symbolic sizes, against NumPy."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
-import tvm
-from hypothesis import assume, event, given, note
+from hypothesis import assume, event, given, note, settings
 from hypothesis import strategies as st
 from scipy import special
 
 import oracle
 import tvm_random as tr
-from graphs import HAS_RELAY, KEY, built, cast, const, dense, module, op, runner, symbol, var
-from tvm_random.compiler import as_target
+from graphs import HAS_RELAY, KEY, built, cast, const, dense, module, op, symbol, var
+from tiers import full
 
 nn = op.nn
 SIZES = st.sampled_from([3, 16, 1, 2, 7, 17, 32, 5, 48, 0, 1030])
@@ -220,28 +216,19 @@ STEPS = ["make_product", *(name for name in vars(Program) if name.startswith("ma
 STEPS = [name for name in STEPS if name != "make_any_convolution"] if HAS_RELAY else [*STEPS, "make_any_convolution"]
 
 
-def stock_tvm_runs(mod, arrays):
-    try:
-        runner((op.vm.compile if HAS_RELAY else tvm.compile)(mod, as_target(None)), mod)(*arrays)
-    except Exception:
-        return False
-    return True
+@pytest.mark.parametrize("count", [12, pytest.param(500, marks=full)])
+def test_against_numpy(count):
+    settings(max_examples=count)(given(st.data())(check_a_graph))()
 
 
-@pytest.mark.slow
-@given(st.data())
-def test_against_numpy(data):
+def check_a_graph(data):
     program = Program(data.draw)
     program.grow()
     results = program.values[-program.pick(1, 1, 2) :]
     mod = program.module(results)
     note(str(mod))
     arrays = [KEY, *(x.array for x in program.inputs)]
-    try:
-        found = built(mod)(*arrays)
-    except Exception:
-        assume(stock_tvm_runs(mod, arrays))
-        raise
+    found = built(mod)(*arrays)
     scale = max(np.abs(x.array).max(initial=1) for x in program.values)
     margin = 1e-4 if program.dtype == "float32" else 1e-11
     for got, want in zip(found, results, strict=True):

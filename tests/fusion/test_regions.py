@@ -16,6 +16,7 @@ import oracle
 import topi_kernels
 import tvm_random as tr
 from graphs import HAS_RELAY, KEY, built, cast, const, dense, kernels, like, module, op, run, same, symbol, var
+from tiers import cuda_in_ci, full_on_relay
 from tvm_random.compiler import as_target
 from tvm_random.verification.executor import on_arrays
 
@@ -39,6 +40,7 @@ def test_a_long_sum_is_exact_and_needs_no_memory():
     np.testing.assert_allclose(np.array(built(mod)(KEY)) / 2, want, rtol=2e-7)
 
 
+@full_on_relay
 @pytest.mark.parametrize(
     ("shape", "axes"),
     [
@@ -65,6 +67,7 @@ def test_any_axes(target, shape, axes):
     same(most, x.max(axes, keepdims=True))
 
 
+@cuda_in_ci
 def test_symbolic_sizes_and_a_batch_of_keys(target):
     def graph(keys, x):
         y = tr.dropout(keys, x, 0.5)[1]
@@ -81,6 +84,7 @@ def test_symbolic_sizes_and_a_batch_of_keys(target):
         same(least, y.min((0, 2)))
 
 
+@cuda_in_ci
 def test_integers_nan_and_no_terms(target):
     def graph(a, b, c, x):
         count = op.sum(cast(tr.bernoulli(a, (9, 999), 0.3)[1], "int32"))
@@ -94,6 +98,7 @@ def test_integers_nan_and_no_terms(target):
     same(empty, np.zeros(3, "float32"))
 
 
+@cuda_in_ci(on_relay=True)
 def test_a_result_and_its_uses_share_a_kernel(target):
     def graph(key):
         u = tr.uniform(key, (50, 99))[1]
@@ -162,7 +167,7 @@ def within_4_ulps(got, want):
     assert (abs(got - want)[~exact] / np.spacing(abs(rounded[~exact]))).max() <= 4
 
 
-@pytest.mark.mathematics
+@full_on_relay
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("name", FUNCTIONS)
 @np.errstate(all="ignore")
@@ -174,6 +179,7 @@ def test_vector_math(name, dtype):
     within_4_ulps(run(beside_a_draw(getattr(op, name)), KEY, x), FUNCTIONS[name](wide))
 
 
+@full_on_relay
 @np.errstate(all="ignore")
 def test_vector_power():
     values = np.r_[SPECIAL, np.random.default_rng(0).normal(0, 9, 300)].astype("float32")
@@ -221,7 +227,7 @@ print(tr.jit(lambda key: op.sum(tr.normal(key, (3001, 999), "float64")[1]))(KEY)
 """
 
 
-@pytest.mark.slow
+@full_on_relay
 def test_a_sum_is_the_same_for_any_number_of_threads():
     def total(threads):
         environment = os.environ | {"TVM_NUM_THREADS": str(threads)}

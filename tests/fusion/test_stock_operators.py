@@ -14,6 +14,7 @@ import tvm
 
 import tvm_random as tr
 from graphs import HAS_RELAY, KEY, cast, const, like, module, op, run, runner, same, var
+from tiers import full, full_on_relay, marked
 from topi_kernels._tvm import PREFIX
 from tvm_random.compiler import as_target
 from tvm_random.hosts import host
@@ -156,12 +157,9 @@ def unfused(names, dtype, arrays):
     return dict(zip(names, runner(compiled, mod)(*arrays), strict=True))
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("dtype", [*DTYPES[:2], *(pytest.param(d, marks=pytest.mark.mathematics) for d in DTYPES[2:])])
-def test_fused_equals_unfused(dtype, request):
-    """Past the first two dtypes, each takes another third of the operators, unless it is asked for all."""
-    step = 1 if dtype in DTYPES[:2] or request.config.getoption("--in-depth") else 3
-    names = [name for name in list(registry())[DTYPES.index(dtype) % step :: step] if is_accepted(name, dtype)]
+@pytest.mark.parametrize("dtype", [pytest.param("float32", marks=full_on_relay), *marked(full, *DTYPES[1:])])
+def test_fused_equals_unfused(dtype):
+    names = [name for name in registry() if is_accepted(name, dtype)]
     key, wrong = tr.compat.jax.key_data(0), []
     arrays, checked = tr.jit(lambda key: inputs(key, dtype))(key), set()
     tolerance = {"float16": 2e-3, "bfloat16": 2e-2, "float64": 1e-14}.get(dtype, 2e-6)
@@ -174,7 +172,7 @@ def test_fused_equals_unfused(dtype, request):
                 wrong.append(name)
         checked |= set(wanted)
     assert wrong == []
-    assert len(checked) > (70 if dtype == "float32" else 25) // step
+    assert len(checked) > (70 if dtype == "float32" else 25)
     assert dtype != "float32" or set(CALLS) - checked <= {"fixed_point_multiply"}
 
 

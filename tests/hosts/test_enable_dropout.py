@@ -7,6 +7,7 @@ import tvm
 import oracle
 import tvm_random as tr
 from graphs import HAS_RELAY, KEY, built, like, module, op, relax_only, relay_only, same, symbol, var
+from tiers import quick
 
 X = np.linspace(1, 2, 300, dtype="float32").reshape(3, 100)
 enabled = tr.transform.EnableDropout()
@@ -28,6 +29,7 @@ def test_each_dropout_has_its_own_key(rows):
     same(built(mod)(X)[0], X)
 
 
+@quick
 def test_the_mask_shows_what_was_kept():
     def both(x):
         pair = op.nn.dropout_raw(x, 0.5) if HAS_RELAY else op.nn.dropout(x, 0.5)
@@ -84,6 +86,7 @@ def test_dropout_in_a_local_function_is_refused():
         enabled(tvm.IRModule.from_expr(op.Function([outer], layer(layer(outer)))))
 
 
+@quick
 def test_a_model_without_dropout_warns():
     with pytest.warns(UserWarning, match=r"no nn\.dropout"):
         same(built(enabled(module(lambda x: x + x, *like(X))))(KEY, X)[0], X + X)

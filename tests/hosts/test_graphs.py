@@ -13,6 +13,7 @@ import tvm
 import oracle
 import tvm_random as tr
 from graphs import HAS_RELAY, KEY, built, const, like, module, op, relax_only, relay_only, same, stock, symbol, var
+from tiers import cuda_in_ci, full, quick
 from tvm_random.core.op import OPS
 
 if HAS_RELAY:
@@ -42,8 +43,11 @@ def parsed(mod):
     return relay.fromtext(mod.astext()) if HAS_RELAY else tvm.script.from_source(mod.script(show_meta=True))
 
 
-@pytest.mark.parametrize("reload", [parsed, lambda mod: tvm.ir.load_json(tvm.ir.save_json(mod))], ids=["text", "json"])
-@pytest.mark.slow_on_relay
+@pytest.mark.parametrize(
+    "reload",
+    [parsed, pytest.param(lambda mod: tvm.ir.load_json(tvm.ir.save_json(mod)), marks=full)],
+    ids=["text", "json"],
+)
 def test_a_graph_survives_being_stored(reload):
     key, x = like(KEY, X)
     seed, results = assorted(key, x)
@@ -70,11 +74,13 @@ class Module:
 """
 
 
+@quick
 def test_the_stored_form_of_release_0_1_still_opens():
     mod = relay.fromtext(RELAY_TEXT) if HAS_RELAY else tvm.script.from_source(RELAX_TEXT)
     same(built(mod)(KEY, X)[0], oracle.dropout(oracle.split(KEY)[1], X, 0.25))
 
 
+@quick
 def test_operators_keep_the_names_and_operands_that_graphs_store(request):
     stored = (request.path.parents[1] / "operators.txt").read_text().splitlines()
     assert [" ".join([name, *OPS[name].operands]) for name in sorted(OPS)] == stored
@@ -97,8 +103,7 @@ np.save(sys.argv[2], y.numpy())
 """
 
 
-@pytest.mark.parametrize("threads", [1, 2, 3])
-@pytest.mark.slow
+@pytest.mark.parametrize("threads", [pytest.param(1, marks=full), 2, pytest.param(3, marks=full)])
 def test_an_exported_model_is_small_and_runs_without_this_package(tmp_path, threads):
     def model(x):
         key, weight = tr.uniform(tr.threefry_key(7), (4096, 4096))
@@ -129,6 +134,7 @@ def test_stock_pipelines_do_not_fold_a_draw(target):
     same(stock(lowered, chosen)()[0], oracle.uniform(oracle.key(7), (512, 512)) * 2)
 
 
+@cuda_in_ci(on_relay=True)
 def test_control_flow(target):
     key, x, flag = like(KEY, X, True)
     noise = tr.uniform(key, X.shape)[1]
@@ -147,6 +153,7 @@ def test_control_flow(target):
     same(f(KEY, X, False)[0], oracle.uniform(KEY, X.shape) + X)
 
 
+@cuda_in_ci
 def test_run_time_sizes(target):
     x = var("x", (symbol(), 20), "float32")
     n = relay.take(relay.shape_of(x), const(0, "int32")) if HAS_RELAY else x.ty.shape[0]
@@ -251,7 +258,7 @@ def test_threads_trace_different_functions_at_once():
         list(pool.map(job, range(1, 4)))
 
 
-@pytest.mark.huge
+@full
 def test_more_than_2_to_the_32_elements():
     size, key = 2**32 + 1001, tr.key_input()
     f = built(module(lambda key: tr.bits(key, size, "uint8")[1], key))
@@ -260,6 +267,7 @@ def test_more_than_2_to_the_32_elements():
         same(x[start : start + 2000], oracle.bits(KEY, (2000,), "uint8", offset=start))
 
 
+@quick
 @pytest.mark.parametrize("test", [bool, lambda x: not x, lambda x: x == 0, lambda x: op.logical_not(x) and 1])
 def test_python_cannot_branch_on_a_tensor(test):
     f = tr.jit(lambda key, x, training: tr.dropout(key, x, 0.5)[1] if test(training) else x)
@@ -278,7 +286,6 @@ with multiprocessing.get_context("fork").Pool(2) as pool:
 """
 
 
-@pytest.mark.slow
 def test_jit_in_a_forked_child():
     subprocess.run([sys.executable, "-c", FORK], check=True, env=os.environ | {"TVM_NUM_THREADS": "2"})
 
@@ -292,7 +299,6 @@ def test_a_read_is_not_moved_past_a_write_in_place():
 
 
 @relax_only
-@pytest.mark.slow
 def test_a_tvm_of_another_version_is_named():
     code = "import tvm; tvm.__version__ = '0.26.0'; import tvm_random"
     assert "needs TVM 0.27" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr

@@ -10,6 +10,7 @@ import tvm
 import oracle
 import tvm_random as tr
 from graphs import HAS_RELAY, KEY, const, module, relax_only, relay_only, run, same, values, var
+from tiers import full_on_relay, quick
 from tvm_random.core.op import OPS
 from tvm_random.ops.native import declare, draw
 
@@ -23,6 +24,7 @@ X = np.linspace(1, 2, 600, dtype="float32").reshape(3, 200)
 ENCODER = 0x50D3C1B03E4CF99F  # From the SHA-256 of "encoder".
 
 
+@quick
 def test_rng_threads_the_key():
     def draws(key):
         rng = tr.Rng(key)
@@ -57,6 +59,7 @@ def reuses(fn):
     return tr.check_keys(module(fn, tr.key_input(), var("n", (), "int32")))
 
 
+@quick
 @pytest.mark.parametrize(
     ("first", "second", "fn"),
     [
@@ -99,6 +102,7 @@ def test_an_operand_means_what_its_role_says_whatever_its_name():
         del OPS["named_oddly"]
 
 
+@quick
 def test_proper_use_is_not_reported():
     def proper(key, n):
         left, right = tr.threefry_split(key)
@@ -164,7 +168,7 @@ SHAPE, FAN_IN, FAN_OUT = (96, 40, 3, 5), 600, 1440
     ],
 )
 @pytest.mark.parametrize("kind", ["uniform", "normal"])
-@pytest.mark.mathematics
+@full_on_relay
 def test_initialisers(name, options, variance, kind):
     initialiser = getattr(tr.init, f"{name}_{kind}")
     whole = values(initialiser, SHAPE, **options)
@@ -173,6 +177,7 @@ def test_initialisers(name, options, variance, kind):
     same(values(initialiser, SHAPE, rows=(17, 50), **options), whole[17:50])
 
 
+@quick
 def test_a_functions_parameters_are_keyed_by_name(target):
     parameters = [tr.key_input(), var("x", (2, 8), "float32"), var("encoder", (4, 8), "float32")]
     parameters += [var("norm.weight", (4,), "float16"), var("fc.bias", (4,), "float32"), var("steps", (), "int64")]
@@ -210,7 +215,6 @@ def shard(rows):
 
 
 @relax_only
-@pytest.mark.slow
 def test_dask_workers_draw_their_own_rows():
     distributed = pytest.importorskip("dask.distributed")
     with (

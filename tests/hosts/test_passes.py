@@ -32,6 +32,7 @@ from graphs import (
     symbol,
     var,
 )
+from tiers import ci, cuda_in_ci, full, only
 from tvm_random.compiler import as_target
 
 passes = tvm.relay.transform if HAS_RELAY else tvm.relax.transform
@@ -88,6 +89,11 @@ STOCK = [
 ]
 
 
+# These rewrite calls, where the others only annotate or reorder them.
+REWRITING = """
+    AlterOpLayout CanonicalizeBindings EliminateCommonSubexpr FoldConstant FoldScaleAxis FuseOps LegalizeOps
+    PartialEvaluate SimplifyExpr ToANormalForm DataflowUseInplaceCalls DecomposeOpsForTraining MergeCompositeFunctions
+""".split()  # noqa: SIM905
 # What a pass needs before it.
 FIRST = {
     "PartialEvaluate": lambda mod: passes.InferType()(passes.ToANormalForm()(mod)),
@@ -95,8 +101,7 @@ FIRST = {
 }
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", STOCK)
+@pytest.mark.parametrize("name", only(ci, [name for name in STOCK if name in REWRITING], STOCK))
 def test_every_stock_pass(name):
     with as_target(None), tvm.transform.PassContext(3):
         mod = getattr(passes, name)()(FIRST.get(name, lambda mod: mod)(model()))
@@ -110,7 +115,6 @@ def test_mixed_precision(target, capfd):
     check(mod, None if HAS_RELAY else target, atol=0.5)
 
 
-@pytest.mark.slow_on_relay
 def test_a_change_of_layout_adds_no_pass_over_memory(target):
     def converted(fn):
         with tvm.transform.PassContext(3):
@@ -170,6 +174,7 @@ def test_lifted_weights():
     check(lifted)
 
 
+@cuda_in_ci
 @relax_only
 def test_the_pipeline_comes_apart(target):
     chosen = as_target(target)
@@ -188,7 +193,6 @@ def test_the_pipeline_comes_apart(target):
 
 
 @relax_only
-@pytest.mark.slow
 def test_a_short_real_tuning(tmp_path, monkeypatch):
     from tvm.s_tir import meta_schedule
 
@@ -218,8 +222,7 @@ def test_a_short_real_tuning(tmp_path, monkeypatch):
     np.testing.assert_allclose(got, oracle.dropout(KEY, x @ x.T, 0.5), atol=1e-4)
 
 
-@pytest.mark.parametrize("key", [None, 7, tr.key_data(7)], ids=["parameter", "seed", "array"])
-@pytest.mark.slow_on_relay
+@pytest.mark.parametrize("key", [None, 7, pytest.param(tr.key_data(7), marks=full)], ids=["parameter", "seed", "array"])
 def test_a_model_that_draws_its_own_weights(key):
     parameters = tr.key_input(), var("x", X.shape, "float32"), var("conv.weight", W.shape, "float32")
     mod, rules = module(network, *parameters), {"*.weight": tr.init.xavier_normal}

@@ -7,6 +7,7 @@ import tvm
 import oracle
 import tvm_random as tr
 from graphs import HAS_RELAY, KEY, built, const, module, op, refused, relax_only, run, same, symbol, values, var
+from tiers import cuda_in_ci, quick
 from tvm_random.compiler import as_target
 
 
@@ -29,6 +30,7 @@ def test_a_list_of_large_integers_loses_no_bit():
         values(tr.randint, 2, "uint64", high=[2**64, 6])
 
 
+@quick
 @pytest.mark.parametrize(
     ("message", "build"),
     [
@@ -62,6 +64,7 @@ def test_a_symbolic_size_serves_as_any_integer(target):
         same(got, want)
 
 
+@cuda_in_ci
 @pytest.mark.parametrize(
     ("name", "draw"),
     [

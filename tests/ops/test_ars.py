@@ -7,6 +7,7 @@ import tvm
 import oracle
 import tvm_random as tr
 from graphs import KEY, run, same
+from tiers import full_on_relay
 from vectors import cases_of, failures
 
 PATHS = {
@@ -28,8 +29,8 @@ on_each_path = pytest.mark.parametrize(
 )
 
 
+@full_on_relay
 @on_each_path
-@pytest.mark.slow_on_relay
 def test_each_path_gives_the_substreams_of_ars5(path):
     forms = [(700, 32), (2, 32), (70, 64), (1, 64)]
 
@@ -43,8 +44,8 @@ def test_each_path_gives_the_substreams_of_ars5(path):
         np.testing.assert_allclose(got, oracle.ars5_gamma(KEY, count, 1.1, bits), 2e-5, 2e-5)
 
 
+@full_on_relay
 @on_each_path
-@pytest.mark.slow_on_relay
 def test_each_path_gives_the_known_answers_and_the_stream(path):
     known = [case for case in cases_of("random123") if case["op"] == "ars4x32"]
     assert len(known) == 9 and failures(known, PATHS[path]) == []

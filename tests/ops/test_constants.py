@@ -6,6 +6,7 @@ import pytest
 import tvm_random as tr
 from fit import has_frequencies
 from graphs import KEY, const, refused, run, values, var
+from tiers import full_on_relay
 from tvm_random.compat import jax, relay, tensorflow
 
 FLOAT32 = "in float32, which"
@@ -52,7 +53,7 @@ def test_the_same_constants_pass_in_a_type_that_holds_them():
 
 
 @pytest.mark.parametrize(("dtype", "tiny"), [("float32", [1e-40, 2e-38, 1e-33]), ("float64", [1e-310, 3e-308, 1e-40])])
-@pytest.mark.mathematics
+@full_on_relay
 def test_tiny_concentrations_keep_their_ratio(dtype, tiny):
     def draws(key, alpha, beta, rows):
         rng = tr.Rng(key)
@@ -64,13 +65,14 @@ def test_tiny_concentrations_keep_their_ratio(dtype, tiny):
     np.testing.assert_allclose(dirichlet.mean(0), [[0.25, 0, 0.75]] * 3, atol=0.012)
 
 
+@full_on_relay
 def test_dirichlet_gives_nothing_to_a_concentration_of_0(target):
     x = values(tr.dirichlet, (20000, 2), alpha=[[2, 0, 3], [1e-50, 1, 0]], target=target)
     np.testing.assert_allclose(x.mean(0), [[0.4, 0, 0.6], [0, 1, 0]], atol=0.006)
     assert not x[:, 0, 1].any()
 
 
-@pytest.mark.mathematics
+@full_on_relay
 def test_run_time_parameters_that_leave_no_value_give_nan():
     def draws(key, bad, high, alpha):
         rng = tr.Rng(key)
@@ -83,7 +85,7 @@ def test_run_time_parameters_that_leave_no_value_give_nan():
         assert np.isnan(x).ravel().tolist() == [False, True, True]
 
 
-@pytest.mark.mathematics
+@full_on_relay
 def test_choice_without_replacement_keeps_the_ratios_of_tiny_weights():
     draw = tr.jit(lambda key, p: tr.choice(tr.split_many(key, 100_000), 5, 4, False, p)[1])
     x = draw(KEY, np.array([1, 1e-15, 1e-20, 0, 0]))

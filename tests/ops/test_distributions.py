@@ -9,6 +9,7 @@ import oracle
 import tvm_random as tr
 from fit import fits
 from graphs import FLOATS, KEY, built, module, run, same, symbol, values, var
+from tiers import ci, full, full_on_relay, marked, only
 
 N = 400_000
 
@@ -108,16 +109,23 @@ def check(name, dtype, target):
         fits(x, wrong, law(**right), rounds_down=name == "uniform")
 
 
-@pytest.mark.parametrize(
-    ("name", "dtype"),
-    [(n, t) for n in LAWS for t in (("int32", "int64") if n in COUNTS else FLOATS[2 * (n in LAWS_IN_WIDE_TYPES) :])],
-)
-@pytest.mark.mathematics
+def dtypes_of(name):
+    """CI takes the types that have code of their own. All laws round to 16 bits, or widen a count, by the same code."""
+    if name in COUNTS:
+        return [("int32", ci), ("int64", full)]
+    narrow = [] if name in LAWS_IN_WIDE_TYPES else FLOATS[:2]
+    tier = ci if name in ("uniform", "normal", "truncated_normal") else full
+    return [("float32", ci), ("float64", ci), *((dtype, tier) for dtype in narrow)]
+
+
+@full_on_relay
+@pytest.mark.parametrize(("name", "dtype"), [pytest.param(n, t, marks=tier) for n in LAWS for t, tier in dtypes_of(n)])
 def test_fit(name, dtype):
     check(name, dtype, None)
 
 
-@pytest.mark.parametrize("name", LAWS)
+@full_on_relay
+@pytest.mark.parametrize("name", only(ci, ["truncated_normal", "poisson", "wald", "student_t"], LAWS))
 def test_cuda_and_any_schedule_give_the_cpus_values(cuda, name):
     """One element of each regime, beside the others, with a batch of keys, a symbolic shape and an offset."""
     regimes, dtype = [right for right, _ in LAWS[name][1]], "int32" if name in COUNTS else "float32"
@@ -138,7 +146,7 @@ def test_cuda_and_any_schedule_give_the_cpus_values(cuda, name):
 
 
 @pytest.mark.parametrize("name", [name for name in LAWS if name not in ("uniform", "normal")])
-@pytest.mark.mathematics
+@full_on_relay
 def test_bad_run_time_parameters_end_and_spoil_one_element(target, name):
     right, dtype = LAWS[name][1][-1][0], "int32" if name in COUNTS else "float32"
     last = list(right)[-1]
@@ -148,7 +156,7 @@ def test_bad_run_time_parameters_end_and_spoil_one_element(target, name):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.mathematics
+@full_on_relay
 def test_truncated_normal_in_far_tails(dtype):
     def draw(low, high):
         return sampler("truncated_normal", dtype, None)(KEY, low=np.float64(low), high=np.float64(high)).astype(
@@ -163,7 +171,8 @@ def test_truncated_normal_in_far_tails(dtype):
     assert 1e30 <= draw(1e30, np.inf).min() < 1.001e30
 
 
-@pytest.mark.parametrize("dtype", ["float32", pytest.param("float64", marks=pytest.mark.mathematics)])
+@full_on_relay
+@pytest.mark.parametrize("dtype", ["float32", pytest.param("float64", marks=full_on_relay)])
 def test_truncated_normal_between_values(dtype):
     f = tr.jit(lambda key, *law: tr.truncated_normal(key, 20_000, dtype, *law, absolute=True)[1])
 
@@ -183,6 +192,7 @@ def test_truncated_normal_between_values(dtype):
     )
 
 
+@full_on_relay
 def test_truncated_normal_is_the_quantile_of_its_word():
     u = (oracle.words64(KEY, (9999,)) + 0.5) / 2.0**64
     np.testing.assert_allclose(
@@ -190,7 +200,7 @@ def test_truncated_normal_is_the_quantile_of_its_word():
     )
 
 
-@pytest.mark.mathematics
+@full_on_relay
 def test_tiny_shape_parameters(target):
     def draws(key):
         rng = tr.Rng(key)
@@ -208,7 +218,7 @@ def test_tiny_shape_parameters(target):
     np.testing.assert_allclose(dirichlet.mean(0), 0.25, atol=0.025)
 
 
-@pytest.mark.mathematics
+@full_on_relay
 def test_huge_parameters():
     for rate in (1e8, 1e15):
         x = sampler("poisson", "int64", None)(KEY, rate=np.float64(rate)) - int(rate)
@@ -217,6 +227,7 @@ def test_huge_parameters():
     assert x.var() / 1e8 == pytest.approx(1, abs=0.01)
 
 
+@full_on_relay
 def test_counts_at_their_ends(target):
     def draws(key):
         rng = tr.Rng(key)
@@ -225,10 +236,9 @@ def test_counts_at_their_ends(target):
     assert [x.tolist() for x in run(draws, KEY, target=target)] == [[0, 0, 0], [0, 0, 7, 10**9]]
 
 
-@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("dtype", only(ci, ["float32"], FLOATS))
 @pytest.mark.parametrize("classes", [3, 100])
-@pytest.mark.mathematics
-@pytest.mark.slow
+@full_on_relay
 def test_dirichlet(dtype, classes):
     alpha = np.linspace(0.8, 3, classes)
     draw = tr.jit(lambda key, alpha: tr.dirichlet(key, 60_000, dtype, alpha=alpha)[1])
@@ -237,13 +247,15 @@ def test_dirichlet(dtype, classes):
     np.testing.assert_allclose(x.astype("float64").sum(1), 1, atol=1e-2 if "16" in dtype else 1e-6)
 
 
-@pytest.mark.mathematics
+@full_on_relay
 def test_bernoulli_fit():
     fits(*(values(tr.bernoulli, N, p).astype("int32") for p in (0.3, 0.306)), stats.bernoulli(0.3))
 
 
-@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"])
-@pytest.mark.mathematics
+@pytest.mark.parametrize(
+    "dtype", ["int8", "uint32", "int64", *marked(full, "uint8", "int16", "uint16", "int32", "uint64")]
+)
+@full_on_relay
 def test_randint_over_a_whole_type_and_part_of_one(dtype):
     limits = np.iinfo(dtype)
     whole = values(tr.randint, N, dtype, low=limits.min, high=limits.max + 1)
@@ -252,7 +264,7 @@ def test_randint_over_a_whole_type_and_part_of_one(dtype):
     fits(draw(KEY, np.array(100, dtype)), draw(KEY, np.array(99, dtype)), stats.randint(3, 100))
 
 
-@pytest.mark.mathematics
+@full_on_relay
 def test_randint_has_no_bias(target):
     def draws(a, b):
         return tr.randint(a, N, high=1_500_000_000)[1], tr.randint(b, N // 4, "uint64", high=3 * 2**62)[1]
@@ -264,12 +276,14 @@ def test_randint_has_no_bias(target):
     )  # Unrejected: 1/2, 1/4, 1/4
 
 
+@full_on_relay
 def test_randint_with_run_time_ranges(target):
     low, high = np.array([-128, 5, 5, -129, 127]), np.array([-127, 5, 4, 0, 128])
     got = run(lambda key, low, high: tr.randint(key, 5, "int8", low=low, high=high)[1], KEY, low, high, target=target)
     same(got, low.astype("int8"))
 
 
+@full_on_relay
 @pytest.mark.numerical
 @pytest.mark.parametrize(("name", "law"), [("gamma", {"alpha": 0.8}), ("poisson", {"rate": 12.5})])
 def test_a_shared_parameter_gives_the_values_of_a_repeated_one(name, law):
@@ -281,6 +295,7 @@ def test_a_shared_parameter_gives_the_values_of_a_repeated_one(name, law):
     same(shared, repeated)
 
 
+@full_on_relay
 def test_signs_and_wrapped_angles():
     signs, angles = run(
         lambda a, b: (tr.rademacher(a, 999, "int8")[1], tr.vonmises(b, 9999, mu=9, kappa=2)[1]), KEY, KEY
@@ -291,8 +306,7 @@ def test_signs_and_wrapped_angles():
     assert abs(angles).max() <= np.float32(np.pi) and abs(stats.circmean(angles) - (9 - 2 * np.pi)) < 0.03
 
 
-@pytest.mark.slow
-@pytest.mark.mathematics
+@full_on_relay
 @pytest.mark.parametrize("name", [n for n in LAWS_IN_WIDE_TYPES if n not in (*COUNTS, "vonmises", "student_t", "f")])
 def test_a_gradient_keeps_the_quantile(name):
     law, right = LAWS[name][0], LAWS[name][1][-1 if name == "triangular" else 1 % len(LAWS[name][1])][0]
@@ -307,8 +321,7 @@ def test_a_gradient_keeps_the_quantile(name):
         np.testing.assert_allclose(slopes[n], -change / law(**right).pdf(x), 1e-4, 1e-7)
 
 
-@pytest.mark.slow
-@pytest.mark.mathematics
+@full_on_relay
 def test_gradients_by_degrees_of_freedom_are_unbiased():
     """The variance of t, and the mean of F, are both df / (df - 2)."""
 
@@ -320,6 +333,7 @@ def test_gradients_by_degrees_of_freedom_are_unbiased():
     np.testing.assert_allclose(slopes, [-2 / 100, 0, -2 / 64], atol=6e-4)
 
 
+@full_on_relay
 def test_the_engines_differ_for_rejection_samplers():
     a, b = (values(tr.gamma, 50, alpha=2, engine=engine) for engine in ("threefry", "philox"))
     assert not np.intersect1d(a, b).size

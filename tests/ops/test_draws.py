@@ -1,5 +1,7 @@
 """The draws that docs/streams.md defines exactly, against its NumPy model."""
 
+import itertools
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -7,13 +9,14 @@ import pytest
 import oracle
 import tvm_random as tr
 from graphs import ENGINES, FLOATS, KEY, built, module, run, same, symbol, values, var
+from tiers import ci, cuda_in_ci, full_on_relay, only
 
 
 def noise(shape, dtype="float32"):
     return np.random.default_rng(0).normal(size=shape).astype(dtype)
 
 
-@pytest.mark.mathematics
+@full_on_relay
 def test_odd_shapes(target):
     shapes = [
         (),
@@ -33,9 +36,10 @@ def test_odd_shapes(target):
         same(x, oracle.uniform(key, shape))
 
 
-@pytest.mark.parametrize("engine", ENGINES)
-@pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.mathematics
+@pytest.mark.parametrize(
+    ("engine", "dtype"), only(ci, list(zip(ENGINES, FLOATS, strict=True)), list(itertools.product(ENGINES, FLOATS)))
+)
+@full_on_relay
 def test_float_draws(target, engine, dtype):
     x, where = noise((5, 203), dtype), {"engine": engine, "offset": 77}
 
@@ -54,6 +58,7 @@ def test_float_draws(target, engine, dtype):
     np.testing.assert_allclose(z.astype("float64"), oracle.normal(KEY, x.shape, dtype, **where), rtol, atol)
 
 
+@full_on_relay
 @pytest.mark.parametrize("engine", ENGINES)
 def test_offsets_do_not_wrap(target, engine):
     draw = tr.jit(lambda key, offset: tr.bits(key, (700,), engine=engine, offset=offset)[1], target)
@@ -61,6 +66,7 @@ def test_offsets_do_not_wrap(target, engine):
         same(draw(KEY, offset), oracle.bits(KEY, (700,), engine=engine, offset=offset))
 
 
+@full_on_relay
 @pytest.mark.parametrize("shape", [(), (5,), (3, 100), (512,)])
 def test_each_key_of_a_batch_draws_what_it_would_alone(target, shape):
     keys = tr.key_data(np.arange(6).reshape(2, 3))
@@ -69,6 +75,7 @@ def test_each_key_of_a_batch_draws_what_it_would_alone(target, shape):
     same(x, np.array([[oracle.uniform(key, shape) for key in row] for row in keys]))
 
 
+@cuda_in_ci
 def test_symbolic_shapes_and_batches(target):
     rows = symbol("rows")
     parameters = tr.key_input(batch=[rows]), tr.key_input("other"), var("x", (rows, 3, symbol()), "float32")
@@ -84,6 +91,7 @@ def test_symbolic_shapes_and_batches(target):
         same(u, oracle.uniform(KEY, x.shape))
 
 
+@full_on_relay
 @pytest.mark.parametrize("shape", [(), (70,), (9, 1), (4, 1, 70), (4, 1, 1), (1, 9, 70), (4, 9, 70)])
 def test_tensor_parameters_broadcast(target, shape):
     p = np.random.default_rng(1).random(shape).astype("float32")
@@ -94,7 +102,7 @@ def test_tensor_parameters_broadcast(target, shape):
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.mathematics
+@full_on_relay
 def test_bernoulli_at_and_past_its_ends(target, dtype):
     p = np.array([[0], [-1], [np.nan], [1], [2], [np.inf], [0.001]], dtype)
     got = run(lambda key, p: tr.bernoulli(key, (7, 200_000), p)[1], KEY, p, target=target)
@@ -103,6 +111,8 @@ def test_bernoulli_at_and_past_its_ends(target, dtype):
     assert got[6].mean() == pytest.approx(0.001, rel=0.25)
 
 
+@cuda_in_ci
+@full_on_relay
 @pytest.mark.parametrize("constant", [True, False])
 def test_dropout_at_rates_0_and_1(target, constant):
     x = np.tile(np.array([1.5, np.inf, np.nan, -2], "float32"), 100)
@@ -139,7 +149,7 @@ def test_a_bad_run_time_parameter_spoils_its_element_alone(target):
         ("bfloat16", -3, -1.01),
     ],
 )
-@pytest.mark.mathematics
+@full_on_relay
 def test_uniform_keeps_within_its_bounds(target, dtype, low, high):
     def draws(a, b, start, end):
         return tr.uniform(a, 2**18, dtype, low, high)[1], tr.uniform(b, 2**18, dtype, start, end)[1]
@@ -157,7 +167,7 @@ def test_uniform_keeps_within_its_bounds(target, dtype, low, high):
     np.testing.assert_allclose(x, (1 - u) * low + u * high, rtol=0, atol=2 * ulp)
 
 
-@pytest.mark.mathematics
+@full_on_relay
 def test_bfloat16_normal_has_its_tails(target):
     z = values(tr.normal, 2**22, "bfloat16", target=target).astype("float32")
     assert 200 < np.count_nonzero(abs(z) > 4) < 320  # 257 expected, past the rounding boundary at 4.0156
@@ -170,7 +180,7 @@ def test_normal_mean_and_scale(target):
 
 
 @pytest.mark.parametrize("cpu", ["x86-64", "haswell"])
-@pytest.mark.mathematics
+@full_on_relay
 def test_narrower_vectors_give_the_same_values(cpu):
     target = {"kind": "llvm", "mcpu": cpu}
     for engine in ENGINES:
@@ -178,6 +188,7 @@ def test_narrower_vectors_give_the_same_values(cpu):
     np.testing.assert_allclose(values(tr.normal, 1000, target=target), oracle.normal(KEY, (1000,)), atol=1e-5)
 
 
+@full_on_relay
 def test_ordinary_variations_of_arguments():
     want = oracle.uniform(KEY, (6,), "float64")
     for shape, dtype in [
@@ -189,7 +200,7 @@ def test_ordinary_variations_of_arguments():
         same(values(tr.uniform, shape, dtype, np.float32(0), np.array(1), offset=np.int32(0)), want)
 
 
-@pytest.mark.mathematics
+@full_on_relay
 def test_dropout_divides_exactly_by_multiplying():
     """On Intel's CPUs. Every fraction, and then every kind of float."""
     fractions = (np.arange(2**23, dtype="uint32") | 0x3F800000).view("float32")

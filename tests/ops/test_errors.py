@@ -9,6 +9,7 @@ import tvm
 
 import tvm_random as tr
 from graphs import KEY, built, const, module, op, refused, relay_only, symbol, var
+from tiers import cuda_in_ci, full_on_relay, quick
 from tvm_random.compat import cinn, jax, tensorflow, torch_cuda, xla2018
 
 
@@ -106,12 +107,14 @@ CASES = [
 ]
 
 
+@quick
 @pytest.mark.parametrize(("message", "build"), CASES, ids=[message for message, _ in CASES])
 def test_refused(message, build):
     with refused(match=message):
         build(tr.key_input())
 
 
+@quick
 def test_a_key_whose_type_comes_later_is_checked_then():
     with pytest.raises(
         (TypeError, tvm.TVMError if hasattr(tvm, "TVMError") else TypeError), match="uniform: key must be"
@@ -119,6 +122,7 @@ def test_a_key_whose_type_comes_later_is_checked_then():
         tr.jit(lambda x: tr.uniform(op.nn.relu(x), 3))(np.ones(10, "float32"))
 
 
+@cuda_in_ci
 def test_symbolic_shapes_that_turn_out_not_to_fit(target):
     parameters = tr.key_input(), var("x", (symbol("n"),), "float32"), var("rate", (symbol("m"),), "float32")
     f = built(module(lambda key, x, rate: tr.dropout(key, x, rate)[1], *parameters), target)
@@ -141,6 +145,7 @@ def test_on_relay_a_bad_key_is_also_tvms_error(module, error):
                 run_infer_type(use(key))
 
 
+@full_on_relay
 def test_a_users_draw_may_have_the_name_of_one_of_ours():
     """In a process of its own, since a declaration cannot be undone."""
     program = """

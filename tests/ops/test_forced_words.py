@@ -8,6 +8,7 @@ from tvm import te
 
 import topi_kernels
 from graphs import FLOATS
+from tiers import full_on_relay
 from topi_kernels import elementary
 from topi_kernels.compat import xla2018
 from topi_kernels.distributions import continuous, truncated
@@ -19,7 +20,7 @@ from topi_kernels.streams.engines import Words
 from tvm_random.compiler import as_target
 from tvm_random.verification.executor import on_arrays
 
-pytestmark = pytest.mark.mathematics
+pytestmark = full_on_relay
 
 
 def kernel_result(kernel, shape, dtype, target=None, **arrays):

@@ -4,13 +4,16 @@ import pytest
 import oracle
 import tvm_random as tr
 from graphs import KEY, const, run, same
+from tiers import cuda_in_ci, quick
 
 
+@quick
 @pytest.mark.parametrize("seed", [7, np.int32(7), np.uint64(7), np.array(7, "int8"), -1, 2**64, -(2**255), 2**256 - 1])
 def test_one_number_has_one_key(seed):
     same(tr.key_data(seed), oracle.key(int(seed)))
 
 
+@quick
 def test_seeds_in_a_list_keep_all_their_bits():
     seeds = [[-1, 2**63], [2**200, 5]]
     same(tr.key_data(seeds), np.array([[oracle.key(seed) for seed in row] for row in seeds]))
@@ -27,6 +30,7 @@ def test_run_time_seeds_of_every_type(target):
         same(got, tr.key_data(seed))
 
 
+@quick
 def test_a_constant_tensor_is_a_seed():
     same(run(lambda: tr.threefry_key(const(-3, "int32"))), oracle.key(-3))
 
@@ -54,6 +58,7 @@ def test_split_many(target, n):
     same(many, np.array([oracle.split_many(key, n) for key in keys]))
 
 
+@cuda_in_ci
 def test_fold_in(target):
     data, keys = np.array([0, -1, 5], "int32"), tr.key_data([[1], [2]])
     literal, batch, outer = run(

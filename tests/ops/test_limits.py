@@ -11,6 +11,7 @@ import pytest
 import oracle
 import tvm_random as tr
 from graphs import KEY, const, module, op, relax_only, run, same, transpose, var
+from tiers import full_on_relay
 
 MOST = 2**31 - 1
 
@@ -67,8 +68,12 @@ def a_chain_that_is_read_out_of_order():
 
 
 @pytest.mark.parametrize(
-    "job", [largest_draws, pytest.param(a_long_trace, marks=relax_only), a_chain_that_is_read_out_of_order]
+    "job",
+    [
+        pytest.param(largest_draws, marks=full_on_relay),
+        pytest.param(a_long_trace, marks=relax_only),
+        a_chain_that_is_read_out_of_order,
+    ],
 )
-@pytest.mark.slow
 def test_it_finishes(job):
     finishes(job)

@@ -10,8 +10,8 @@ from test_sampling import NAMES, SETTINGS, distribution, some_logits
 import tvm_random as tr
 from fit import has_frequencies
 from graphs import KEY, built, module, refused, run, same, symbol, var
+from tiers import full, full_on_relay, quick
 
-pytestmark = pytest.mark.numerical
 RNG = np.random.default_rng(0)
 
 
@@ -60,9 +60,9 @@ def request(vocabulary):
 
 @pytest.mark.parametrize(
     ("compiled_for", "vocabulary"),
-    [(None, 5), (None, 257), (None, 140_001), pytest.param(40, 40, marks=pytest.mark.slow)],
+    [(None, 5), (None, 257), (None, 140_001), pytest.param(40, 40, marks=full)],
 )
-@pytest.mark.mathematics
+@full_on_relay
 def test_each_row_follows_its_own_settings_and_mask(compiled_for, vocabulary):
     rows, logits, allowed = request(vocabulary)
     serve = server(compiled_for, None)
@@ -88,6 +88,7 @@ def test_each_row_follows_its_own_settings_and_mask(compiled_for, vocabulary):
         same(got, together[5:6])
 
 
+@full_on_relay
 def test_a_mask_is_the_same_as_logits_of_minus_infinity():
     rows, logits, allowed = request(3000)
     serve, given = server(None, None), keys(len(rows))
@@ -97,6 +98,7 @@ def test_a_mask_is_the_same_as_logits_of_minus_infinity():
         same(got, want)
 
 
+@full
 def test_cuda_gives_the_cpus_results(cuda):
     rows, logits, allowed = request(1500)
     got, want = (
@@ -109,6 +111,8 @@ def test_cuda_gives_the_cpus_results(cuda):
         np.testing.assert_allclose(got[n], want[n], 1e-5)
 
 
+@full_on_relay
+@pytest.mark.numerical
 def test_logprobs_of_rows_with_few_tokens_or_none():
     logits = np.full((4, 70), -np.inf, "float16")
     logits[0, [9, 60]], logits[2, 4], logits[3, [1, 2]] = [0, 0], np.nan, np.inf
@@ -165,7 +169,7 @@ def drafted(name, count):
 
 
 @pytest.mark.parametrize("name", DRAFTS)
-@pytest.mark.mathematics
+@full_on_relay
 def test_verified_tokens_have_the_targets_distribution(name):
     _, drafts, q, _ = given = drafted(name, 100_000)
     tokens = verifier(None)(*given)[1]
@@ -177,6 +181,7 @@ def test_verified_tokens_have_the_targets_distribution(name):
         has_frequencies(tokens[lengths > step, step], TARGET[step].astype("float64"), sharp=step == 0)
 
 
+@full_on_relay
 def test_verify_with_padding_and_bad_rows(target):
     given, drafts, q, p = drafted("equal", 6)
     drafts[0, 0], drafts[1, 1], p[2], p[3, 2, 1], p[4, 2] = -1, 99, np.nan, -1, np.eye(5)[3]
@@ -197,6 +202,7 @@ def test_a_small_penalty_is_not_rounded_away(dtype):
     assert (got.dtype, got.tolist()) == ("float32", [[np.float32(19.95), 20]])
 
 
+@quick
 @pytest.mark.parametrize(
     ("call", "message"),
     [

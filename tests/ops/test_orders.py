@@ -10,6 +10,7 @@ import oracle
 import tvm_random as tr
 from fit import has_frequencies
 from graphs import KEY, built, module, run, same, symbol, values, var
+from tiers import full_on_relay
 
 
 def shuffled(key, n, count=None):
@@ -25,20 +26,21 @@ def many_keys(key, n=100_000):
     return tr.split_many(key, n)
 
 
+@full_on_relay
 @pytest.mark.parametrize("n", [0, 1, 2, 33, 5000])
 def test_permutation_is_the_shuffle_of_fisher_and_yates(target, n):
     keys = tr.key_data([4, 5, 6])
     same(values(tr.permutation, n, key=keys, target=target), np.array([shuffled(key, n) for key in keys]))
 
 
-@pytest.mark.mathematics
+@full_on_relay
 def test_every_order_is_as_likely():
     x = run(lambda key: tr.permutation(many_keys(key), 4)[1], KEY)
     ranks = {order: n for n, order in enumerate(itertools.permutations(range(4)))}
     has_frequencies(np.array([ranks[tuple(row)] for row in x.tolist()]), np.ones(24))
 
 
-@pytest.mark.mathematics
+@full_on_relay
 def test_a_long_permutation_keeps_no_trace_of_the_input_order():
     x = values(tr.permutation, 2**20)
     same(np.sort(x), np.arange(2**20, dtype="int32"))
@@ -48,6 +50,7 @@ def test_a_long_permutation_keeps_no_trace_of_the_input_order():
 
 
 @pytest.mark.parametrize(("axis", "dtype"), [(0, "float32"), (1, "bfloat16"), (-1, "bool"), (-2, "int64")])
+@full_on_relay
 def test_shuffle(target, axis, dtype):
     x = np.random.default_rng(0).integers(3, size=(7, 9, 21)).astype(dtype)
     same(
@@ -56,6 +59,7 @@ def test_shuffle(target, axis, dtype):
     )
 
 
+@full_on_relay
 def test_shuffle_with_a_batch_of_keys_and_symbolic_shapes(target):
     rows, keys, x = symbol(), tr.key_data([1, 2]), np.arange(2 * 13 * 40, dtype="int32").reshape(2, 13, 40)
     parameters = tr.key_input(batch=[rows]), var("x", (rows, symbol("a"), symbol("b")), "int32")
@@ -64,13 +68,13 @@ def test_shuffle_with_a_batch_of_keys_and_symbolic_shapes(target):
 
 
 @pytest.mark.parametrize("p", [None, [5, 0, 1, 2, 9]])
-@pytest.mark.mathematics
+@full_on_relay
 def test_choice_with_replacement(p):
     has_frequencies(values(tr.choice, 5, (400, 300), p=p), np.ones(5) if p is None else p)
 
 
 @pytest.mark.parametrize("p", [None, [5, 0, 1, 2, 9]])
-@pytest.mark.mathematics
+@full_on_relay
 def test_choice_without_replacement_draws_in_succession(p):
     x = run(lambda key: tr.choice(many_keys(key, 200_000), 5, 2, False, p)[1], KEY)
     w = np.ones(5) if p is None else np.array(p)
@@ -79,7 +83,7 @@ def test_choice_without_replacement_draws_in_succession(p):
 
 @pytest.mark.parametrize("replace", [True, False])
 @pytest.mark.parametrize("weighted", [True, False])
-@pytest.mark.mathematics
+@full_on_relay
 def test_choice_from_a_tensor(target, replace, weighted):
     a, p = np.arange(300 * 18, dtype="float32").reshape(300, 18), np.linspace(0, 1, 300)
     indices = run(lambda key, p: tr.choice(key, 300, (4, 50), replace, p if weighted else None)[1], KEY, p)
@@ -90,13 +94,14 @@ def test_choice_from_a_tensor(target, replace, weighted):
     assert (len(np.unique(indices)) < 200) == replace
 
 
+@full_on_relay
 def test_choice_takes_tiny_weights_last_and_then_runs_out(target):
     p = np.array([0, 1e-30, 1, 0], "float32")
     assert run(lambda key, p: tr.choice(key, 4, 3, False, p)[1], KEY, p, target=target).tolist() == [2, 1, -1]
 
 
 @pytest.mark.parametrize(("n", "count"), [(500, 500), (5000, 900), (400_000, 5000), (2**31 - 1, 10)])
-@pytest.mark.mathematics
+@full_on_relay
 def test_choice_without_replacement_starts_a_permutation(target, n, count):
     keys = tr.key_data([1, 2])
     same(

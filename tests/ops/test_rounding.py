@@ -7,6 +7,7 @@ import pytest
 import oracle
 import tvm_random as tr
 from graphs import KEY, const, kernels, like, module, refused, run, same
+from tiers import full_on_relay
 
 DTYPES = ["bfloat16", "float16", "float8_e4m3fn", "float8_e5m2"]
 
@@ -16,6 +17,7 @@ def values_of(dtype):
     return every.astype("float32")
 
 
+@full_on_relay
 @pytest.mark.filterwarnings("ignore:invalid value encountered in cast")  # Of a signalling NaN.
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_rounding_is_unbiased_and_keeps_what_is_representable(target, dtype):

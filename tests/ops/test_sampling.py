@@ -9,6 +9,7 @@ from scipy.special import softmax
 import tvm_random as tr
 from fit import has_frequencies
 from graphs import FLOATS, KEY, built, module, run, same, symbol, var
+from tiers import ci, full, full_on_relay, marked, only
 
 NAMES = ("temperature", "top_k", "top_p", "min_p")
 
@@ -61,22 +62,21 @@ SETTINGS = [
 
 @pytest.mark.parametrize("vocabulary", [20, 75])
 @pytest.mark.parametrize("settings", SETTINGS, ids=str)
-@pytest.mark.mathematics
+@full_on_relay
 def test_the_distribution_is_exact(vocabulary, settings):
     logits = some_logits(vocabulary)
     has_frequencies(sampler(vocabulary)(logits, 150_000, **settings), distribution(logits, **settings))
 
 
-@pytest.mark.parametrize("vocabulary", [20, 75, 3001])
+@pytest.mark.parametrize("vocabulary", [*marked(full, 20, 75), pytest.param(3001, marks=full_on_relay)])
 def test_cuda_gives_the_cpus_tokens(cuda, vocabulary):
     logits = np.random.default_rng(0).normal(size=(6, vocabulary)).round(1)
     for settings in [*SETTINGS, {"temperature": 0.0}]:
         same(sampler(vocabulary, "float32", cuda)(logits, **settings), sampler(vocabulary)(logits, **settings))
 
 
-@pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.mathematics
-@pytest.mark.slow
+@pytest.mark.parametrize("dtype", only(ci, ["bfloat16", "float32"], FLOATS))
+@full_on_relay
 def test_narrow_and_wide_logits(dtype):
     tokens = sampler(2000, dtype)(np.ones(2000), 8000)
     assert tokens.mean() == pytest.approx(999.5, abs=25)
@@ -85,7 +85,7 @@ def test_narrow_and_wide_logits(dtype):
 
 
 @pytest.mark.parametrize("vocabulary", [20, 75])
-@pytest.mark.mathematics
+@full_on_relay
 def test_masked_and_bad_rows(target, vocabulary):
     logits = np.full((6, vocabulary), -np.inf)
     logits[[0, 0, 2, 3, 3, 4, 4, 5], [3, 17, 5, 2, 9, 1, 4, 0]] = [0, 0.5, np.nan, np.inf, 1e38, -3e38, 3e38, -3e38]
@@ -96,7 +96,7 @@ def test_masked_and_bad_rows(target, vocabulary):
         assert (tokens[:, [1, 2, 3, 5]] == [-1, -1, 2, 0]).all()
 
 
-@pytest.mark.mathematics
+@full_on_relay
 def test_bad_settings_spoil_their_row_alone(target):
     sample, logits = sampler(75, "float32", target), some_logits(75)
     good = sample(logits, 3)
@@ -110,13 +110,13 @@ def test_bad_settings_spoil_their_row_alone(target):
     [{"temperature": 0.0}, {"temperature": 1e-44}, {"top_p": 0.0}, {"top_p": 1e-30}, {"top_k": 1}, {"min_p": 1.0}],
     ids=str,
 )
-@pytest.mark.mathematics
+@full_on_relay
 def test_the_best_token_survives(settings):
     logits = np.random.default_rng(0).normal(size=(50, 2000)).astype("float32")
     same(sampler(2000)(logits, **settings), logits.argmax(1).astype("int32"))
 
 
-@pytest.mark.mathematics
+@full_on_relay
 def test_a_row_is_the_same_alone_and_in_a_batch():
     generator = np.random.default_rng(0)
     logits, temperature, top_p = (
@@ -131,14 +131,14 @@ def test_a_row_is_the_same_alone_and_in_a_batch():
     assert batch.tolist() == alone
 
 
-@pytest.mark.mathematics
+@full_on_relay
 def test_a_top_k_of_minus_one_is_no_limit():
     logits, keys = np.tile(some_logits(75), (40, 1)), tr.key_data(np.arange(40))
     same(sampler(75)(logits, top_k=-1), sampler(75)(logits))
     same(run(lambda keys, logits: tr.sample_tokens(keys, logits, top_k=-1)[1], keys, logits), sampler(75)(logits))
 
 
-@pytest.mark.mathematics
+@full_on_relay
 def test_constant_settings_match_tensors():
     logits, settings = np.tile(some_logits(75), (40, 1)), SETTINGS[5]
     _, tokens = run(lambda keys, logits: tr.sample_tokens(keys, logits, **settings), tr.key_data(np.arange(40)), logits)
@@ -146,7 +146,7 @@ def test_constant_settings_match_tensors():
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.mathematics
+@full_on_relay
 def test_categorical(dtype):
     logits = some_logits(11, dtype)
     _, x = run(tr.categorical, KEY, np.tile(logits, (300, 400, 1)))
@@ -156,7 +156,7 @@ def test_categorical(dtype):
 
 @pytest.mark.parametrize("classes", [4, 70])
 @pytest.mark.parametrize("dtype", [*FLOATS, "int32"])
-@pytest.mark.mathematics
+@full_on_relay
 def test_multinomial(dtype, classes):
     weights = np.random.default_rng(0).integers(1, 30, (3, classes)).astype(dtype)
     weights[0, -1] = weights[1, 0] = weights[2, 2] = 0

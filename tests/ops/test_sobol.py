@@ -7,6 +7,7 @@ from scipy.stats import qmc
 
 import tvm_random as tr
 from graphs import KEY, built, module, refused, run, same, symbol, values, var
+from tiers import full, full_on_relay, quick
 
 pytestmark = pytest.mark.filterwarnings("ignore:The balance properties")
 
@@ -28,7 +29,7 @@ def test_unscrambled_points_are_scipys(target):
         same(x, scipys(*size).astype("float32"))
 
 
-@pytest.mark.mathematics
+@full_on_relay
 def test_every_direction_number():
     """Point 2**(n + 1) - 1 is direction n alone."""
     draw = tr.jit(lambda key, at: tr.sobol(key, (1, 21_201), "float64", scramble=False, offset=at)[1])
@@ -48,7 +49,7 @@ def test_shards_of_a_batch_with_a_symbolic_count():
     assert not np.intersect1d(got[0], got[1]).size
 
 
-@pytest.mark.mathematics
+@full_on_relay
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_scrambling_keeps_the_net_and_makes_each_point_uniform(dtype):
     x = tr.Generator(np.arange(2000)).sobol((256, 4), dtype)
@@ -61,7 +62,7 @@ def test_scrambling_keeps_the_net_and_makes_each_point_uniform(dtype):
     assert x[..., 0].mean(1, dtype="float64").std() == pytest.approx(256**-1.5 / 12**0.5, rel=0.15)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64", pytest.param("float16", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("dtype", ["float32", "float64", pytest.param("float16", marks=full)])
 def test_the_normal_quantile(target, dtype):
     small = np.geomspace(np.finfo(dtype).smallest_subnormal, 0.5, 500, dtype="float64")
     u = np.concatenate([small, 1 - small, np.linspace(0, 1, 99), [-1, 2, np.nan]]).astype(dtype)
@@ -71,7 +72,7 @@ def test_the_normal_quantile(target, dtype):
     )
 
 
-@pytest.mark.slow_on_relay
+@full_on_relay
 def test_a_normal_integral_and_its_gradient():
     def moments(key, u):
         z = tr.normal_quantile(tr.sobol(key, (2**14, 3), offset=2**14)[1])
@@ -82,6 +83,7 @@ def test_a_normal_integral_and_its_gradient():
     np.testing.assert_allclose(slope, 1 / stats.norm.pdf(special.ndtri(u)), 1e-5)
 
 
+@quick
 @pytest.mark.parametrize(
     ("shape", "options", "message"),
     [

@@ -8,12 +8,12 @@ import oracle
 import tvm_random as tr
 from fit import fits
 from graphs import KEY, refused, run, same, values
+from tiers import full_on_relay, quick
 
 MEAN, COV = np.float32([1, -2, 0]), np.float32([[4, 1, -1], [1, 2, 0.5], [-1, 0.5, 3]])
 FACTOR = np.linalg.cholesky(COV)
 
 
-@pytest.mark.slow_on_relay
 def test_every_way_to_give_the_covariance(target):
     def draws(a, b, c, mean, cov, factor):
         given = {"mean": MEAN, "cov": COV.tolist()}, {"mean": mean, "cov": cov}, {"mean": mean, "scale_tril": factor}
@@ -32,7 +32,6 @@ def test_a_singular_covariance_of_mixed_scales():
     np.testing.assert_allclose(x[:, 1], x[:, 0] * 2e-12, 1e-9, 1e-15)
 
 
-@pytest.mark.slow_on_relay
 def test_the_gradient_by_the_covariance():
     def total(key, cov):
         return tr.multivariate_normal(key, 9, "float64", mean=0, cov=cov)[1].sum()
@@ -45,7 +44,7 @@ def test_the_gradient_by_the_covariance():
     assert (slope * step).sum() == pytest.approx((by_numpy(COV + step) - by_numpy(COV - step)) / 2, rel=1e-6)
 
 
-@pytest.mark.mathematics
+@full_on_relay
 def test_multinomial_counts_fit():
     p = np.array([0.1, 0, 0.3, 0.15, 0.45])
     x, wrong = (tr.Generator(1).multinomial_counts(200_000, n=n, p=2 * p) for n in (60, 61))
@@ -55,7 +54,7 @@ def test_multinomial_counts_fit():
     np.testing.assert_allclose(np.cov(x.T), stats.multinomial(60, p).cov(), atol=0.15)
 
 
-@pytest.mark.slow_on_relay
+@full_on_relay
 def test_multinomial_counts_with_run_time_parameters_and_a_batch_of_keys():
     n, p = np.array([10**12, 5, -1, 5]), np.float32([[1, 2, 1], [0, 0, 0], [1, 1, 1], [1, np.nan, 1]])
     x = run(lambda keys, n, p: tr.multinomial_counts(keys, 4, "int64", n=n, p=p)[1], tr.key_data([1, 2]), n, p)
@@ -64,6 +63,7 @@ def test_multinomial_counts_with_run_time_parameters_and_a_batch_of_keys():
     np.testing.assert_allclose(x[:, 0], [[0.25e12, 0.5e12, 0.25e12]] * 2, 1e-5)
 
 
+@quick
 @pytest.mark.parametrize(
     ("draw", "options", "message"),
     [
@@ -85,14 +85,14 @@ def test_bad_constants(draw, options, message):
         values(draw, 3, **options)
 
 
-@pytest.mark.slow
+@full_on_relay
 @pytest.mark.parametrize("shape", [(200, 200), (40, 2, 3)])
 def test_orthogonal(shape):
     w = values(tr.init.orthogonal, shape, gain=2).reshape(shape[0], -1)
     np.testing.assert_allclose(w.T @ w, 4 * np.eye(w.shape[1]), atol=2e-5)
 
 
-@pytest.mark.slow_on_relay
+@full_on_relay
 def test_every_orthogonal_matrix_is_as_likely():
     """In three dimensions, each coordinate of a uniform direction is uniform."""
     q = run(lambda keys: tr.init.orthogonal(keys, (3, 3))[1], tr.key_data(np.arange(4000)))
@@ -102,6 +102,7 @@ def test_every_orthogonal_matrix_is_as_likely():
     assert abs(determinants.mean()) < 0.05
 
 
+@full_on_relay
 @pytest.mark.parametrize("replace", [True, False])
 def test_choice_from_a_population_past_int32(replace):
     generator = tr.Generator(42)

@@ -10,9 +10,10 @@ from tvm import te, topi
 
 import tvm_random as tr
 from graphs import built, const, like, module, op, relax_only, stock, symbol, var
+from tiers import quick
 from tvm_random.compiler import as_target
 
-pytestmark = [relax_only, pytest.mark.numerical]
+pytestmark = relax_only
 
 
 def noise(*shape):
@@ -91,7 +92,9 @@ def unscheduled(mod):
     return [name for name, f in functions if "tirx.is_scheduled" not in f.attrs and not re.search("cumsum", name)]
 
 
-@pytest.mark.parametrize("symbolic", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["fixed", "symbolic"])
+@pytest.mark.parametrize(
+    "symbolic", [pytest.param(False, marks=pytest.mark.numerical), True], ids=["fixed", "symbolic"]
+)
 @pytest.mark.parametrize("name", CASES)
 def test_against_unscheduled_code(name, symbolic):
     mod = graph(name, symbolic)
@@ -99,7 +102,6 @@ def test_against_unscheduled_code(name, symbolic):
     agree(built(mod)(*arrays_of(name)), stock(graph(name, False), "llvm")(*arrays_of(name)))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", ["linear", "conv2d", "transposed 2-D"])
 def test_functions_that_were_legalized_by_tvm(name):
     mod = tr.transform.Lower(as_target(None))(graph(name, False))
@@ -137,6 +139,7 @@ KINDS = {
 }
 
 
+@quick
 @pytest.mark.parametrize("name", KINDS)
 def test_a_rule_takes_its_own_kind_and_declines_the_others(name):
     kind, compute, *shapes = KINDS[name]

@@ -6,14 +6,15 @@ import tvm
 
 import tvm_random as tr
 from graphs import KEY, module, op, relay_only, run, same, var
-from vectors import FILES, failures, one_of_each_kind
+from tiers import full, full_on_relay, marked
+from vectors import FILES, failures, one_of_each_kind, one_of_each_kind_of_kernel
 
-pytestmark = pytest.mark.slow
 
-
-@pytest.mark.parametrize("name", FILES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(None, id="each kind of kernel", marks=full_on_relay), *marked(full, *FILES)]
+)
 def test_vectors(name):
-    for case, fault in failures(one_of_each_kind(name), "c"):
+    for case, fault in failures(one_of_each_kind(name) if name else one_of_each_kind_of_kernel(), "c"):
         assert "c lacks float16" in fault
         assert "float16" in str(case)
 

@@ -16,6 +16,7 @@ import oracle
 import tvm_random as tr
 from graphs import HAS_RELAY, KEY, module, relax_only, relay_only, run, same, var
 from models_for_targets import everything, model
+from tiers import full, full_on_relay
 from toolchain import shared_library
 from tvm_random import compat
 from tvm_random.cli.verify import SHIPPED
@@ -30,6 +31,7 @@ else:
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 
 
+@full
 @relay_only
 def test_nvcc_accepts_every_kind_of_kernel(cuda, tmp_path):
     tr.compile(model(everything), cuda)
@@ -68,6 +70,7 @@ TINY = scipy.special.softmax(np.array([0, -90, -92, -95], "float32"))
 MANY = scipy.special.softmax(np.random.default_rng(1).standard_normal((1, 50_000), "float32"), -1)
 
 
+@full_on_relay
 @pytest.mark.parametrize(
     ("draw", "weights"),
     [
@@ -83,6 +86,7 @@ def test_fast_math_changes_no_index(cuda, draw, weights):
     same(run(draw, KEY, weights, target=cuda)[1], want)
 
 
+@full_on_relay
 def test_subnormal_results_are_kept(cuda):
     want, got = (run(lambda key: tr.gamma(key, 4000, alpha=0.01)[1], KEY, target=target) for target in (None, cuda))
     assert np.count_nonzero((want > 0) & (want < 2.0**-126)) > 100
@@ -103,6 +107,7 @@ def test_a_missing_compiler_names_the_extra(cuda, monkeypatch):
         tr.compile(module(lambda key: tr.uniform(key, 9), tr.key_input()), cuda)
 
 
+@full
 @relax_only
 def test_the_packed_gpu_command(tmp_path):
     some = [case for path in SHIPPED for case in json.loads(path.read_text())["cases"][5:6]]

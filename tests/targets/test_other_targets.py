@@ -14,8 +14,9 @@ import shader_device
 import tvm_random as tr
 from graphs import KEY, built, cast, const, module, op, run, same, symbol, var
 from models_for_targets import everything, without_float64
+from tiers import ci, full, marked, only
 from toolchain import output_of
-from vectors import FILES, cases_of, failures, one_of_each_kind
+from vectors import FILES, cases_of, failures, one_of_each_kind_of_kernel
 
 X = np.random.default_rng(0).standard_normal((4, 500), "float32")
 
@@ -53,13 +54,18 @@ IN_FLOAT64 = (
 )
 
 
-def sampled(name, request):
-    return cases_of(name) if request.config.getoption("--in-depth") else one_of_each_kind(name)
+each_set_of_vectors = pytest.mark.parametrize(
+    "name", [pytest.param(None, id="each kind of kernel"), *marked(full, *FILES)]
+)
 
 
-@pytest.mark.parametrize("name", FILES)
-def test_webgpu_vectors(webgpu, name, request):
-    for case, fault in failures(sampled(name, request), webgpu):
+def vectors_of(name):
+    return cases_of(name) if name else one_of_each_kind_of_kernel()
+
+
+@each_set_of_vectors
+def test_webgpu_vectors(webgpu, name):
+    for case, fault in failures(vectors_of(name), webgpu):
         assert "webgpu lacks float64" in fault
         assert "float64" in str(case) or case["op"] in IN_FLOAT64
 
@@ -131,13 +137,14 @@ def test_webgpu_kernels_bind_few_enough_buffers(webgpu):
     agree(run(draws, KEY, *xs, target=webgpu), run(draws, KEY, *xs))
 
 
-@pytest.mark.parametrize("name", FILES)
-def test_opencl_vectors(opencl, name, request):
+@each_set_of_vectors
+def test_opencl_vectors(opencl, name):
     """PoCL has no float16."""
-    cases = [case for case in sampled(name, request) if not re.search(r"\bfloat16", str(case))]
+    cases = [case for case in vectors_of(name) if not re.search(r"\bfloat16", str(case))]
     assert failures(cases, opencl) == []
 
 
+@full
 def test_opencl_is_clean_under_oclgrind(opencl, tmp_path, monkeypatch):
     [library] = Path("/usr/lib").rglob("liboclgrind-rt-icd.so")
     (tmp_path / "oclgrind.icd").write_text(str(library))
@@ -161,15 +168,12 @@ def test_opencl_is_clean_under_oclgrind(opencl, tmp_path, monkeypatch):
     assert "race" in log.read_text()
 
 
+@each_set_of_vectors
 @pytest.mark.parametrize("cpu", other_cpus.CPUS)
-def test_vectors_on_other_cpus(cpu, monkeypatch, request):
-    target = other_cpus.stand_in(monkeypatch, cpu)
-    cases = [case for name in FILES for case in sampled(name, request)]
-    if cpu != "aarch64" and not request.config.getoption("--in-depth"):  # These three share out the operators.
-        cases = cases[list(other_cpus.CPUS).index(cpu) % 3 :: 3]
-    assert failures(cases, target) == []
+def test_vectors_on_other_cpus(cpu, name, monkeypatch):
+    assert failures(vectors_of(name), other_cpus.stand_in(monkeypatch, cpu)) == []
 
 
-@pytest.mark.parametrize("job", neon.JOBS)
+@pytest.mark.parametrize("job", only(ci, list(neon.JOBS)[:1], neon.JOBS))
 def test_neon_loops_stay_in_the_registers(job):
     assert neon.counts(neon.JOBS[job]).on_the_stack < 0.05

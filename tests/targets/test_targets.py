@@ -26,7 +26,6 @@ def test_the_grid_suits_the_size(cuda, size, blocks, threads):
 
 
 @relax_only
-@pytest.mark.slow
 def test_metal_source_has_no_float64():
     source = (
         tr.compile(model(without_float64), {"kind": "metal", "host": "llvm"}).mod.imports[0].imports[0].inspect_source()
@@ -36,7 +35,6 @@ def test_metal_source_has_no_float64():
 
 
 @relax_only
-@pytest.mark.slow
 def test_vulkan_without_int64_gets_only_32_bit_types():
     """TVM's wheel cannot make SPIR-V, so this stops at the functions that it would be given."""
     given = []
