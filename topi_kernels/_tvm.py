@@ -1,4 +1,4 @@
-"""All that differs between TVM 0.19 and current TVM, below the graph IR."""
+"""The calls of TIR and TE that TVM 0.19 and current TVM spell differently."""
 
 from __future__ import annotations
 
@@ -122,10 +122,16 @@ def flat_view(buffer: Buffer, size: Expr, dtype: str) -> tuple[Buffer, Stmt | No
     return view, tir.DeclBuffer(view, data=buffer.data)
 
 
-def assertion(condition: Expr, message: str) -> Stmt:
+def assertion(condition: Expr, message: str, error: str = "ValueError") -> Stmt:
+    """`error` names a Python class. TVM 0.19 raises only TVMError, so there the name goes in the message."""
     if HAS_RELAY:
-        return tir.AssertStmt(condition, tir.StringImm(message), tir.Evaluate(0))
-    return tir.AssertStmt(condition, tvm.ir.StringImm("ValueError"), [tvm.ir.StringImm(message)])
+        return tir.AssertStmt(condition, tir.StringImm(f"[{error}] {message}"), tir.Evaluate(0))
+    return tir.AssertStmt(condition, tvm.ir.StringImm(error), [tvm.ir.StringImm(message)])
+
+
+def register_function(name: str, function: Callable[..., Any]) -> None:
+    """Lets compiled code call a Python function."""
+    (tvm.register_func if HAS_RELAY else tvm_ffi.register_global_func)(name, function)
 
 
 def llvm_call(dtype: str, name: str, *args: Expr) -> Expr:
@@ -181,16 +187,17 @@ def rewrite(
     return tvm_ffi.structural_map(expr, rules)
 
 
-def rewrite_nodes(code: Any, rules: Mapping[type, Callable[[Any], Any]]) -> Any:
+def rewrite_nodes(code: Any, rules: Mapping[type, Callable[[Any], Any]], *, in_externs: bool = False) -> Any:
     """An expression or a statement with its nodes of these classes replaced, innermost first.
 
-    In TVM 0.19 it leaves alone the body of an extern stage, such as one of our kernels.
+    In TVM 0.19 it enters the body of an extern stage, such as one of our kernels, only if `in_externs`.
     """
     if not HAS_RELAY:
         return tvm_ffi.structural_map(code, list(rules.items()))
 
     def before(node: Any) -> Any:
-        return node if isinstance(node, tir.AttrStmt) and node.attr_key == "extern_scope" else None
+        is_extern = isinstance(node, tir.AttrStmt) and node.attr_key == "extern_scope"
+        return node if is_extern and not in_externs else None
 
     def after(node: Any) -> Any:
         return rules[type(node)](node) if type(node) in rules else None
@@ -199,6 +206,13 @@ def rewrite_nodes(code: Any, rules: Mapping[type, Callable[[Any], Any]]) -> Any:
     keys = [kind.__name__ if kind is tir.FloatImm else f"tir.{kind.__name__}" for kind in (*rules, tir.AttrStmt)]
     result = tir.stmt_functor.ir_transform(statement, before, after, keys)
     return result.value if is_expr(code) else result
+
+
+def substituted(code: Stmt, values: Mapping[Expr, Expr]) -> Stmt:
+    """The statement with these values in place of variables."""
+    if HAS_RELAY:
+        return tir.stmt_functor.substitute(code, dict(values))
+    return tvm_ffi.structural_map(code, [(tvm.ir.Var, lambda variable: values.get(variable, variable))])
 
 
 def rewrite_calls(code: Any, on_call: Callable[[Expr], Expr]) -> Any:

@@ -101,8 +101,20 @@ class Draw(Kernel):
 
 
 @dataclass(frozen=True)
+class Refusal:
+    """The error that a CPU raises for an element where `condition(**parameters)` holds. A GPU has no errors."""
+
+    condition: Callable[..., Value]
+    error: str  # The name of a Python class.
+    message: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class Function(Kernel):
     """Elementwise and fusible, with no key: `function(**parameters)`."""
+
+    tables: tuple[str, ...] = ()  # These parameters are not broadcast. The function gets each as a Memory.
+    refusal: Refusal | None = None
 
 
 @dataclass(frozen=True)

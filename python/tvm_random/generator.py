@@ -11,7 +11,7 @@ import numpy as np
 from .core.arrays import as_numpy
 from .core.op import Call, Op, Type
 from .eager.launch import Launch, check_out, prepare
-from .eager.stateful import Stateful
+from .eager.stateful import Stateful, refuse_tracing
 from .methods import GeneratorMethods
 from .ops.keys import SPLIT_MANY, key_data
 from .ops.native import DRAWS, Eager
@@ -89,8 +89,8 @@ def _are_plain(*values: Any) -> bool:
 class Generator(Stateful, GeneratorMethods):
     """Draws straight to NumPy arrays, with the values that the graph gives for the same key.
 
-    Each draw is a method. It compiles once for each dtype, and a new size or parameter value compiles nothing. A
-    generator can be pickled, copied, and shared by threads.
+    Each draw is a method. It compiles once for each dtype and for small or large draws, whatever their sizes and
+    parameters. A generator can be pickled, copied, and shared by threads.
 
     Parameters
     ----------
@@ -123,10 +123,12 @@ class Generator(Stateful, GeneratorMethods):
         if not isinstance(key, np.ndarray) or key.dtype != "uint64" or key.shape[-1:] != (10,):
             raise TypeError(f"Generator: key must be a uint64[..., 10] array, got {key!r}. Make one with key_data.")
         self._state = np.array(key, order="C")
+        vars(self).pop("_sobol_offset", None)
 
     def _draw(
         self, function: Callable[..., Any], /, *args: Any, out: np.ndarray | None = None, **kwargs: Any
     ) -> np.ndarray:
+        refuse_tracing()
         kwargs["engine"] = kwargs.get("engine") or self.engine
         batch, x = self._state.shape[:-1], args[0] if function in _TAKE_AN_INPUT and args else None
         if type(x) is np.ndarray and _is_compact(x) and _are_plain(*args[1:], *kwargs.values()):

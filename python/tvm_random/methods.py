@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import inspect
+import math
+import numbers
 import re
 from collections.abc import Callable
 from typing import Any
@@ -36,10 +38,28 @@ def _docstring(draw: Callable[..., Any], is_eager: bool) -> str:
     return _EXAMPLE.sub(_ON_GENERATOR if is_eager else _ON_RNG, text)
 
 
+def _refusing_chunks(sobol: Callable[..., Any]) -> Callable[..., Any]:
+    def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        offset, earlier = kwargs.get("offset", 0), vars(self).get("_sobol_offset")
+        offset = offset if isinstance(offset, numbers.Integral) else math.nan  # A tensor may differ from any other.
+        if kwargs.get("scramble", True) and earlier is not None and offset != 0 and offset != earlier:
+            raise ValueError(
+                "sobol: each call takes a new key, so offset cannot continue the points of an earlier call. "
+                "Draw every chunk from one key, by tr.sobol(key, ...) or from a copy of the generator."
+            )
+        points = sobol(self, *args, **kwargs)
+        self._sobol_offset = offset
+        return points
+
+    return method
+
+
 def _method(owner: type, draw: Callable[..., Any]) -> Callable[..., Any]:
     def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         return self._draw(draw, *args, **kwargs)
 
+    if draw.__name__ == "sobol":
+        method = _refusing_chunks(method)
     key, *rest = inspect.signature(draw).parameters.values()
     if is_eager := owner is GeneratorMethods:
         rest = [*(_ENGINE if parameter.name == "engine" else parameter for parameter in rest), _OUT]

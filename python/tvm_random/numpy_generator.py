@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import math
 import operator
@@ -10,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from .core.op import Call
+from .core.op import TRACING, Call
+from .eager.stateful import refuse_tracing
 from .generator import launch_of
 from .ops import DRAWS
 from .ops.keys import SPLIT_MANY, key_data
@@ -69,11 +71,13 @@ def _as_number_or_array(x: Any) -> Any:
         raise TypeError
     if array.dtype.kind == "f" and (np.signbit(array) & (array == 0)).any():  # NumPy takes -0.0 for negative.
         raise ValueError
-    return array if array.ndim else array.item()
+    if not array.ndim:
+        return array.item()
+    return array.astype("float64", copy=False) if array.dtype.kind == "f" else array  # NumPy computes in float64.
 
 
 def _launch(method: str, given: dict[str, Any], engine: str) -> Any:
-    """None for a small draw. It raises if the call is not plainly one that a kernel can make."""
+    """Checks the arguments, and compiles nothing. None for a small draw. It raises for a corner or a bad argument."""
     size, out = given.pop("size"), given.pop("out", None)
     if method == "integers" and given["high"] is None:
         given |= {"low": 0, "high": given["low"]}
@@ -116,11 +120,14 @@ def _method(name: str) -> Callable[..., Any]:
             launch = None  # NumPy knows what to make of a corner, and how to word an error.
         if launch is None:
             return stock(self, *args, **kwargs)
+        launch.compile()
         launch.key.words[:4], launch.key.words[4:] = self.bit_generator.random_raw(4), _ROOT[4:]
         return launch.run(given.get("out"))
 
     def method(self: NumPyGenerator, *args: Any, **kwargs: Any) -> Any:
         """Fast path: it is soon clear that most calls are small."""
+        if TRACING.get():
+            refuse_tracing()
         if not args and not kwargs:
             return stock(self)
         size = args[place] if len(args) > place else kwargs.get("size")
@@ -151,14 +158,28 @@ class NumPyGenerator(np.random.Generator):
         self.engine = engine
 
     def spawn(self, n_children: int) -> list[Any]:
-        return [NumPyGenerator(child, self.engine) for child in self.bit_generator.spawn(n_children)]
+        with self.bit_generator.lock:  # NumPy counts its children without one.
+            children = self.bit_generator.spawn(n_children)
+        return [NumPyGenerator(child, self.engine) for child in children]
 
     def __reduce__(self) -> Any:
         return _restored, (self.bit_generator, self.engine)
 
 
-for _name in _LAWS:
-    setattr(NumPyGenerator, _name, _method(_name))
+def _stock_method(name: str) -> Callable[..., Any]:
+    stock = getattr(np.random.Generator, name)
+
+    @functools.wraps(stock)
+    def method(self: NumPyGenerator, *args: Any, **kwargs: Any) -> Any:
+        refuse_tracing()
+        return stock(self, *args, **kwargs)
+
+    return method
+
+
+for _name in dir(np.random.Generator):
+    if not _name.startswith("_") and _name not in ("bit_generator", "spawn"):
+        setattr(NumPyGenerator, _name, _method(_name) if _name in _LAWS else _stock_method(_name))
 
 
 def _restored(bit_generator: np.random.BitGenerator, engine: Engine) -> NumPyGenerator:

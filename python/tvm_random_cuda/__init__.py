@@ -7,13 +7,19 @@ package of its own because `tvm_random` cannot be imported while `tvm` still is.
 from __future__ import annotations
 
 import ctypes
+import functools
+import importlib.util
 import os
 import shlex
 import sys
-from contextlib import suppress
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 REMEDY = "Install the cuda extra, as in pip install '.[cuda]', which has CUDA 13's runtime, NVRTC and their headers."
+_OPTIONS = "TVM_CUDA_NVRTC_EXTRA_OPTS"
 
 
 def load_library(name: str) -> str:
@@ -37,15 +43,21 @@ def load_runtime() -> bool:
     def is_loaded() -> bool:
         return tvm.get_global_func("device_api.cuda", allow_missing=True) is not None
 
-    if not is_loaded():
-        with suppress(ImportError, OSError, RuntimeError):
-            ctypes.CDLL("libcuda.so.1")
-            load_library("cudart")
-            ctypes.CDLL(str(Path(tvm.__file__).parent / "lib" / "libtvm_runtime_cuda.so"))
+    if is_loaded():
+        return True
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    with suppress(ImportError, OSError, RuntimeError):  # The extra is not installed. The system's may serve.
+        load_library("cudart")
+    with suppress(OSError):
+        ctypes.CDLL(str(Path(tvm.__file__).parent / "lib" / "libtvm_runtime_cuda.so"))
     return is_loaded()
 
 
-def find_compiler() -> None:
+def find_compiler() -> dict[str, str]:
+    """Loads NVRTC, and returns the variables by which TVM finds its headers."""
     from tvm.support import nvcc
 
     try:
@@ -57,18 +69,49 @@ def find_compiler() -> None:
         nvrtc.nvrtcVersion()
     except (ImportError, RuntimeError) as error:
         raise RuntimeError(f"compile: TVM compiles for cuda with NVRTC, which is missing. {REMEDY}") from error
+    with suppress(RuntimeError):  # TVM finds no toolkit.
+        if Path(nvcc.find_cuda_path(), "targets").is_dir():  # A whole toolkit has all the headers.
+            return {}
     runtime, standard = map(find_nvidia_header_directory, ("cudart", "cccl"))
     if runtime is None or standard is None:
         raise RuntimeError(f"compile: NVRTC needs CUDA's headers, which are missing. {REMEDY}")
-    with suppress(RuntimeError):
-        if Path(nvcc.find_cuda_path(), "targets").is_dir():  # A whole toolkit, in which TVM finds both.
-            return
-    os.environ.setdefault("CUDA_PATH", str(Path(runtime).parent))
-    os.environ.setdefault("TVM_CUDA_NVRTC_EXTRA_OPTS", shlex.quote(f"-I{standard}"))
+    options = f"{os.environ.get(_OPTIONS, '')} {shlex.quote(f'-I{standard}')}"
+    return {"CUDA_PATH": os.environ.get("CUDA_PATH", str(Path(runtime).parent)), _OPTIONS: options.strip()}
+
+
+@contextmanager
+def _environment(variables: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
+
+
+@functools.cache
+def wrap_compiler() -> None:
+    """TVM learns where the headers are only from the environment, so each compilation sets that while it lasts."""
+    import tvm_ffi
+    from tvm.support import nvcc  # noqa: F401 (it registers TVM's compiler)
+
+    name, lock = "tvm_callback_cuda_compile", threading.Lock()
+    stock = tvm_ffi.get_global_func(name)
+
+    def compile(*arguments: Any) -> Any:
+        if os.environ.get("TVM_CUDA_COMPILE_MODE", "nvrtc").lower() != "nvrtc":
+            return stock(*arguments)
+        with lock, _environment(find_compiler()):
+            return stock(*arguments)
+
+    tvm_ffi.register_global_func(name, compile, override=True)
 
 
 def autoload() -> None:
     """A model that was exported without a driver holds source, so loading it needs the compiler too."""
-    if load_runtime():
-        with suppress(ImportError, RuntimeError):  # Compiled kernels load without it.
-            find_compiler()
+    if load_runtime() and importlib.util.find_spec("cuda"):
+        wrap_compiler()

@@ -40,7 +40,7 @@ def samples(info, dtype, count=3):
 
 
 def exported(info, chosen):
-    """One program for all the samples, with its inputs and results. Or else a verdict, if there is nothing to import."""
+    """One program for all the samples, with its inputs and results. Or a verdict, if there is nothing to import."""
     leaves, tree = torch.utils._pytree.tree_flatten([(x.input, x.args, x.kwargs) for x in chosen])
 
     class Model(torch.nn.Module):

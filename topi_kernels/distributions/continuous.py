@@ -126,10 +126,12 @@ def triangular(element: Element, left: Operand, mode: Operand, right: Operand) -
 def wald(element: Element, mean: Operand, scale: Operand) -> Value:
     """Michael, Schucany and Haas (1976): a squared normal has the two roots mean / r and mean * r."""
     mean, scale = (checked(element, x, is_positive) for x in (mean, scale))
-    y = element.raw * element.raw * (mean / scale * 0.5)
+    y = element.raw * element.raw * (minimum(const(LARGEST[mean.dtype], mean.dtype), mean / scale) * 0.5)
     r = y + sqrt(y * (y + 2)) + 1
     u = open_unit(fresh_words(element, const(0, "uint32"), 1, y.bits)[0])
-    return select(u * (r + 1) <= r, mean / r, mean * r)
+    x = select(u * (r + 1) <= r, mean / r, mean * r)
+    overflows = y > (2.0**63 if y.bits == 32 else 2.0**511)  # Where its square does, r is 2 y, and mean cancels.
+    return select(overflows, scale / (element.raw * element.raw), x)
 
 
 def vonmises(element: Element, mu: Operand, kappa: Operand) -> Value:

@@ -6,7 +6,9 @@ Where no formula takes the noise to the value, the noise is the value's quantile
 
 from __future__ import annotations
 
-from ..elementary import exp, log, log1p, polynomial, sqrt
+import math
+
+from ..elementary import exp, log, log1p, polynomial, quarter_sine, sqrt
 from ..kernel import Element
 from ..lang import Cell, Operand, Value, any_lane, const, floats, fold, maximum, minimum, repeat_while, select
 from ..lang.floats import is_finite
@@ -16,6 +18,7 @@ from .basics import unit, unit_exponential, valid_if
 from .truncated import mills_ratio
 
 _LARGE_ALPHA = 4096  # From here on, the series would take too many terms, and an expansion is within 1e-6.
+_INTERVALS = 192  # Of a numerical integral.
 
 
 def exponential(element: Element, rate: Operand, by: str) -> Value:
@@ -166,3 +169,32 @@ def wald(element: Element, mean: Operand, scale: Operand, by: str) -> Value:
     )
     by_mean = sqrt(scale * x) * x * mills_ratio(sqrt(scale / x) * (x / mean + 1)) * 2 / (mean * mean)
     return by_mean if by == "mean" else (x - mean * by_mean) / scale
+
+
+def vonmises(element: Element, mu: Operand, kappa: Operand, by: str) -> Value:
+    """With v = 1 - cos, the slope at x > 0 is the integral over [x, pi] of (E[v] - v(t)) exp(kappa (v(x) - v(t)))."""
+    if by == "mu":
+        return element.real(1)
+    x = continuous.vonmises(element, 0, kappa)
+    kappa = element.real(kappa)
+    reach = minimum(3 / sqrt(floats.absolute(kappa)), 1).stored()  # In half turns. Past it the density has vanished.
+
+    def versine(angle: Value) -> Value:
+        sine = quarter_sine(angle)
+        return (sine * sine * 2).stored()
+
+    def moments(start: Value) -> list[Value]:
+        """The integrals of w and of v w from `start`, where w is the density over that at `start`. Simpson's rule."""
+        step, first = (minimum(reach, 1 - start) / _INTERVALS).stored(), versine(start)
+
+        def add_point(n: Value, sums: list[Value]) -> list[Value]:
+            v = versine(start + step * n.to(x.dtype))
+            weight = select(n.eq(0) | n.eq(_INTERVALS), 1, (n % 2 + 1) * 2).to(x.dtype)
+            term = (exp(kappa * (first - v)) * weight * step * (math.pi / 3)).stored()
+            return [sums[0] + term, sums[1] + term * v]
+
+        return fold(_INTERVALS + 1, [const(0, x.dtype).spread(step.lanes)] * 2, add_point)
+
+    whole, tail = moments(const(0, x.dtype)), moments(minimum(floats.absolute(x) / math.pi, 1).stored())
+    slope = whole[1] / whole[0] * tail[0] - tail[1]
+    return valid_if(is_finite(x), select(x < 0, -slope, slope))

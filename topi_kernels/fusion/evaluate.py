@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from typing import TypeAlias
 
-from .._tvm import tir
-from ..lang import Value, index
+from .._tvm import assertion, tir
+from ..kernel import Function
+from ..lang import Value, any_lane, current, index, when
+from ..lang.control import lane_numbers
 from ..lang.floats import carrier, round_nearest, unfused
 from ..launch.span import Span, unravel
 from ..launch.view import View
 from .formula import formula
-from .graph import node_of
+from .graph import Node, node_of
 from .plan import Plan, Term
 
 MakeDraw: TypeAlias = Callable[[Term, dict[Hashable, Value]], Value]
@@ -37,8 +39,10 @@ class Evaluator:
                 assert make_draw is not None
                 value, may_be_product = make_draw(term, operands), True
             elif term.kind == "function" and (node := node_of(term.tensor)):
-                value = node.kernel.function(**node.kernel.constants, **{str(name): x for name, x in operands.items()})
-                value, may_be_product = round_nearest(value, str(term.tensor.dtype)), True
+                value, may_be_product = (
+                    round_nearest(self._function(node, operands, span), str(term.tensor.dtype)),
+                    True,
+                )
             elif term.kind == "formula":
                 value, may_be_product = formula(term, operands), isinstance(term.tensor.op.body[0], tir.Mul)
             else:
@@ -49,6 +53,20 @@ class Evaluator:
             # Fusion must not change values, as contracting this with its user's addition would.
             values[term] = (unfused(value) if may_be_product and term in self._operands else value).stored()
         return [values[term] for term in self.plan.results]
+
+    def _function(self, node: Node, operands: dict[Hashable, Value], span: Span) -> Value:
+        kernel = node.kernel
+        assert isinstance(kernel, Function)
+        tables = {name: self.group.table(node.parameters[name]) for name in kernel.tables}
+        arguments = {**kernel.constants, **tables, **{str(name): x for name, x in operands.items()}}
+        if kernel.refusal and not current().backend.gpu:
+            is_refused = kernel.refusal.condition(**arguments).stored()
+            with when(any_lane(is_refused)):
+                # A lane that is outside the span's bounds may hold a draw that nobody asked for.
+                is_wanted = span.positions.eq(lane_numbers(span.start, span.lanes))
+                holds = ~any_lane(is_refused & is_wanted)
+                current().emit(assertion(holds.stored().expr, kernel.refusal.message, kernel.refusal.error))
+        return kernel.function(**arguments)
 
     def _coordinates(self, term: Term, position: Value) -> list[Value]:
         coordinates = unravel(position, self.plan.shape)

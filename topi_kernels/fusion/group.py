@@ -59,6 +59,10 @@ class Group:
             self.fill([(tensor, Memory.temporary(extents.shape_of(tensor), str(tensor.dtype)))])
         return self._memories[identity(tensor)]
 
+    def table(self, tensor: Tensor) -> Memory:
+        """The memory of a tensor of which any element may be read."""
+        return self.memory(tensor)
+
     def same(self, a: Extent, b: Extent) -> bool:
         if extents.same(a, b):
             return True

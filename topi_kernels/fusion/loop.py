@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from .. import extents
 from .._tvm import Buffer, Expr, Stmt, Target, Tensor
 from ..extents import Extent
+from ..interrupts import allow_interrupt
 from ..lang import Cell, Memory, Value, current, index, loop, minimum, repeat_while, when
 from ..lang.builder import building
 from ..launch.machine import current_machine
@@ -109,6 +110,11 @@ class _Task(Group):
         super().fill(outputs)
         builder.top, builder.backend = outer
 
+    def table(self, tensor: Tensor) -> Memory:
+        if self.is_wide(tensor):  # Most of it belongs to other tasks.
+            raise _Unsuitable
+        return self.memory(tensor)
+
     def element(self, tensor: Tensor, indices: Sequence[Expr]) -> Expr:
         if self.is_wide(tensor) and self.in_memory(tensor):  # It may belong to another task.
             raise _Unsuitable
@@ -191,6 +197,7 @@ def _step(task: _Task, whole: Loop, state: Sequence[Memory], rows: Sequence[Memo
 
 def _emit(whole: Loop, wide: extents.Shape | None, inputs: list[Memory], outputs: list[Memory]) -> None:
     (count, *first), kept = inputs[: 1 + len(whole.state)], len(whole.state)
+    stages = postorder(whole.results, inputs_of)
     tasks = extents.ceil_div(extents.product(wide or ()), _CHUNK)
     with current_machine().cooperative_rows(tasks, _CHUNK if wide else 1, whole.steps if wide else 1) as threads:
         task = _Task(whole, inputs[1 + kept :], wide, threads)
@@ -206,6 +213,7 @@ def _emit(whole: Loop, wide: extents.Shape | None, inputs: list[Memory], outputs
             task.scope, row = current().scope, number.get()
             rows = [replace(out, origin=(row * -extents.product(out.shape[1:])).stored()) for out in outputs[kept:]]
             _step(task, whole, state, rows)
+            allow_interrupt(row, sum(min(_size(tensor), _CHUNK if wide else task.most) for tensor in stages))
             number.set(row + 1)
         for memory, out in zip(state, outputs, strict=False):
             task.publish(memory, out)

@@ -152,7 +152,7 @@ class Plan:
     def _try_draw(self, term: Term) -> None:
         node, term.kind = node_of(term.tensor), "load"
         if node and isinstance(node.kernel, Function):
-            term.kind, term.operands = "function", self._parameters(term, node)
+            term.kind, term.operands = "function", self._parameters(term, node, node.kernel.tables)
         if node is None or not isinstance(node.kernel, Draw) or not self.covers(term):
             return
         geometry = Geometry.of(term.tensor, node, node.kernel)
@@ -163,8 +163,9 @@ class Plan:
         if self.geometry.matches(geometry):
             term.kind, term.operands = "draw", {} if node.kernel.reads_tables else self._parameters(term, node)
 
-    def _parameters(self, term: Term, node: Node) -> dict[Hashable, Term]:
+    def _parameters(self, term: Term, node: Node, tables: Sequence[str] = ()) -> dict[Hashable, Term]:
         return {
             name: self._term(tensor, broadcast(term.axes, extents.shape_of(tensor), None))
             for name, tensor in node.parameters.items()
+            if name not in tables
         }

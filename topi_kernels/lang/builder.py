@@ -9,10 +9,14 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar, cast
 
+import numpy as np
+
 from .. import _tvm
 from .._tvm import Buffer, Stmt
+from ..limits import LARGEST_VARIABLE, MOST_STACK_BYTES
 
 _SLOTS = 128
+_FRAME_BYTES = MOST_STACK_BYTES // 2 - 4096  # A task's frame lies on that of its function. The rest goes to the heap.
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -59,6 +63,7 @@ class Scope:
     statements: list[Stmt] = field(default_factory=list)
     buffers: list[Buffer] = field(default_factory=list)
     slots: dict[str, list[tuple[Buffer, int]]] = field(default_factory=dict)  # Unused places for scalars, by dtype.
+    stack_bytes: int = 0
 
     def is_within(self, other: Scope) -> bool:
         """Whether statements here can read the variables that `other` has set."""
@@ -84,9 +89,20 @@ class Builder:
     def allocate(self, size: Any, dtype: str, storage: str = "local") -> Buffer:
         self.backend.require(dtype)
         self._names += 1
+        if storage == "local" and not self.backend.gpu and not self._fits_the_stack(size * np.dtype(dtype).itemsize):
+            storage = "global"
         buffer = _tvm.new_buffer((size,), dtype, f"v{self._names}", storage)
         (self.scope.frame or self.scope).buffers.append(self.rewriter.allocated(buffer))
         return buffer
+
+    def _fits_the_stack(self, size: int) -> bool:
+        """Takes this many bytes of the present frame's share of the stack, if that has them."""
+        frame = self.scope.frame or self.scope
+        if size > LARGEST_VARIABLE:
+            if frame.stack_bytes + size > _FRAME_BYTES:
+                return False
+            frame.stack_bytes += size
+        return True
 
     def slot(self, dtype: str) -> tuple[Buffer, int]:
         """A place for one scalar. They share arrays, since TVM 0.19's passes are quadratic in the number of those."""

@@ -16,6 +16,7 @@ from .._tvm import PREFIX, Expr, Target, dtype_of, llvm_call, tir
 from ..distributions.basics import unit
 from ..elementary import quotient, signed_float
 from ..extents import Extent
+from ..interrupts import allow_interrupt
 from ..lang import (
     Cell,
     Memory,
@@ -156,6 +157,8 @@ class Cpu(Machine):
         grain = max(steps, 1) if small else max(_TASK // work, 1) if extents.known(work) and work else 1
         per_row = extents.ceil_div(steps, grain)
         with loop(extents.product([rows, per_row]), "serial" if small else self.task_loop) as task:
+            if not small:
+                allow_interrupt(task, extents.product([grain, work]))
             row, part = unravel(task, (rows, per_row))
             first = (part * grain).stored()
 

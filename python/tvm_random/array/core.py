@@ -16,7 +16,7 @@ from topi_kernels import extents
 from topi_kernels._tvm import is_expr
 
 from ..core.arrays import NARROW_FLOATS, as_numpy
-from ..core.op import DTYPES, Graph, Type
+from ..core.op import DTYPES, Call, Graph, Op, Type
 from ..hosts import host
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -48,7 +48,10 @@ def _zeros_for(x: Any) -> Any:
 
 def dispatch(name: str, key: Any, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     if key not in FUNCTIONS:
-        raise TypeError(f"{name} has no version for a tr.Array. Use the host's operators, or call it outside jit.")
+        raise TypeError(
+            f"{name} has no version for a tr.Array. Call it outside jit, or write it with the functions "
+            "that the manual lists under Array code."
+        )
     if kwargs.pop("out", None) is not None:
         raise TypeError(f"{name}: out cannot be used, since a tr.Array never changes. Assign the result to a name.")
     try:
@@ -78,19 +81,30 @@ def _operator(ufunc: Any, *, swap: bool = False) -> Callable[..., Array]:
         is_square = (
             ufunc is np.power and type(operands[1]) is int and operands[1] == 2 and (self.ndim or self.dtype != bool)
         )
+        are_numbers = all(isinstance(x, Weak) or type(x) in (int, float) for x in operands)
+        if are_numbers and ufunc is np.power and not _is_natural(operands[1]):
+            operands = (operands[0] * 1.0, operands[1])  # In Python, an int to a negative power is a float.
         result = np.square(self) if is_square else ufunc(*operands)
-        stays_weak = all(isinstance(x, Weak) or type(x) in (int, float) for x in operands) and result.dtype != bool
-        return wrap(result, Weak) if stays_weak else result
+        if not are_numbers or result.dtype == bool:
+            return result
+        keeps_sign = ufunc not in (np.subtract, np.negative, np.invert) and all(map(_is_natural, operands))
+        is_natural = result.dtype.kind == "i" and (keeps_sign or ufunc is np.absolute)
+        return natural(result) if is_natural else wrap(result, Weak)
 
     return method
 
 
 def _in_place(method: Callable[..., Array]) -> Callable[..., Array]:
-    """`x += y` gives a new array, but as in NumPy it keeps the dtype."""
+    """`x += y` gives a new array. As in NumPy, it keeps the dtype, and the shape of all but a scalar."""
 
     def assign(self: Array, other: Any) -> Array:
         result = method(self, other)
-        return result if isinstance(self, Weak) else result.astype(self.dtype, casting="same_kind")
+        if isinstance(self, Weak):
+            return result
+        sizes = zip(self.type.shape, result.type.shape, strict=False)
+        if self.ndim and (self.ndim != result.ndim or any(m != n for m, n in sizes if extents.known(m, n))):
+            raise ValueError(f"An update in place cannot turn {self.type} into {result.type}. Write x = x + y.")
+        return result.astype(self.dtype, casting="same_kind")
 
     return assign
 
@@ -135,7 +149,7 @@ class Array(host.Wrapper):  # type: ignore[name-defined]
     def shape(self) -> tuple[Any, ...]:
         """Ints, and for a run-time size what the host's shapes take: a symbol on Relax, and a scalar on Relay."""
         sizes = (n if extents.known(n) else host.operators.size(self, axis) for axis, n in enumerate(self.type.shape))
-        return tuple(wrap(n, Weak) if host.is_graph(n) else n for n in sizes)
+        return tuple(natural(n) if host.is_graph(n) else n for n in sizes)
 
     @property
     def dtype(self) -> np.dtype:
@@ -254,10 +268,19 @@ class NoValueError(TypeError, ValueError):
 class Weak(Array):
     """Stands for a Python number, which takes the dtype of the array beside it."""
 
-    @cached_property
-    def narrowed_to(self) -> set[np.dtype]:
-        """The integer types that it has taken. `jit` checks that its arguments fit them."""
-        return set()
+    is_natural = False  # Whether it is an int that is sure not to be negative.
+    narrowed_to: set[np.dtype] | None = None  # For an argument of `jit`, the integer types that it must fit.
+
+
+def natural(expr: Graph) -> Array:
+    """Stands for a Python int that is 0 or more."""
+    number = wrap(host.unwrap(expr), Weak)
+    number.is_natural = True
+    return number
+
+
+def _is_natural(x: Any) -> bool:
+    return x.is_natural if isinstance(x, Weak) else type(x) is int and x >= 0
 
 
 def wrap(expr: Graph, kind: type[Array] = Array) -> Array:
@@ -315,9 +338,7 @@ def operand(x: Any) -> Any:
     x = host.unwrap(x)
     if is_expr(x):
         return (
-            x.value
-            if hasattr(x, "value") and not is_expr(x.value)
-            else wrap(host.scalar_tensor("asarray", "x", x), Weak)
+            x.value if hasattr(x, "value") and not is_expr(x.value) else natural(host.scalar_tensor("asarray", "x", x))
         )
     return wrap(x) if host.is_graph(x) else np.asarray(as_numpy("asarray", "x", x))
 
@@ -330,3 +351,11 @@ def known(x: Any) -> Any:
 def stock(name: str, *arguments: Any, **options: Any) -> Array:
     """A call of an operator that Relay and Relax spell alike."""
     return wrap(getattr(host.operators.stock, name)(*map(host.unwrap, arguments), **options))
+
+
+def called(op: Op, **arguments: Any) -> Array:
+    """A call of one of our operators. Its Arrays are tensors, and its other arguments are constants."""
+    arrays = {name: x for name, x in arguments.items() if isinstance(x, Array)}
+    options = {name: x for name, x in arguments.items() if name not in arrays}
+    call = Call(op, options, {name: x.type for name, x in arrays.items()})
+    return wrap(host.call(call, {name: host.unwrap(x) for name, x in arrays.items()}, op.infer))

@@ -13,6 +13,7 @@ import numpy as np
 from topi_kernels import extents
 from topi_kernels.lang.floats import carrier
 
+from .bounds import within
 from .core import FUNCTIONS, Array, Weak, asarray, implements, known, operand, stock
 from .table import BY_NAME, Entry, call_formula
 
@@ -32,9 +33,18 @@ def common_dtype(*operands: Any) -> np.dtype:
     return np.result_type(*(kind() if isinstance(kind, type) else kind for kind in map(_kind, operands)))
 
 
+def _checked_to_fit(x: Weak, dtype: np.dtype) -> Array:
+    """NumPy refuses a Python int that does not fit the array beside it."""
+    if x.narrowed_to is not None:
+        x.narrowed_to.add(dtype)
+        return x
+    limits = np.iinfo(dtype)
+    return x if dtype == x.dtype else within(x, limits.min, min(limits.max, 2**63 - 1), "narrowing")
+
+
 def converted(x: Any, dtype: Any) -> Array:
-    if isinstance(x, Weak) and np.dtype(dtype).kind in "iu":
-        x.narrowed_to.add(np.dtype(dtype))
+    if isinstance(x, Weak) and np.dtype(dtype).kind in "iu" and not is_float(x):
+        x = _checked_to_fit(x, np.dtype(dtype))
     with np.errstate(over="ignore"):
         return asarray(x, dtype)
 
@@ -129,6 +139,8 @@ def _power(x: Array, y: Array) -> Array:
         return shortcuts.get(scalar, lambda: stock("power", x, y))()
     if exponent is not None and np.any(exponent < 0):
         raise ValueError("power: integers cannot be raised to negative powers. Cast the base to a float.")
+    if exponent is None and y.dtype.kind == "i":
+        y = within(y, 0, 2**63 - 1, "exponent").astype(y.dtype)
     return call_formula(BY_NAME["power"], x, y)
 
 

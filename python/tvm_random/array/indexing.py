@@ -1,4 +1,4 @@
-"""NumPy's indexing. A run-time index that is out of range takes the nearest element."""
+"""NumPy's indexing. An index that is out of range is an IndexError, and on a GPU takes the nearest element."""
 
 from __future__ import annotations
 
@@ -12,7 +12,9 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from topi_kernels import extents
 
+from ..core.op import DTYPES
 from ..hosts import host
+from .bounds import look_up, within
 from .core import Array, asarray, implements, known, operand, stock, wrap
 from .shapes import along, fixed_size
 
@@ -51,8 +53,7 @@ def _inside(index: Any, size: Any) -> Any:
     if extents.is_exactly(size, 0) and not extents.is_exactly(np.size(index), 0):
         raise IndexError("indexing: an axis of size 0 has no element to take.")
     index, size = asarray(index), operand(size)
-    index = (np.minimum(index, 2**62) if index.dtype == "uint64" else index).astype("int64")
-    return np.maximum(np.minimum(np.where(index < 0, index + size, index), size - 1), 0)
+    return within(index, -size, size - 1, "index")
 
 
 def _taken(x: Array, axis: int, index: Any) -> Array:
@@ -62,6 +63,8 @@ def _taken(x: Array, axis: int, index: Any) -> Array:
     index = asarray(index)
     if any(extents.is_exactly(n, 0) for n in (*x.type.shape, *index.type.shape)):
         return np.zeros_like(x, shape=[*x.shape[:axis], *index.shape, *x.shape[axis + 1 :]])
+    if x.ndim == 1 and known(index) is None and x.dtype.name in DTYPES and extents.known(*x.type.shape):
+        return look_up(x, index)
     return stock("take", x, index, axis=axis, mode="clip")
 
 

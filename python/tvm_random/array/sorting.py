@@ -71,7 +71,10 @@ def _quantile(a: Array, q: Any, axis: int | None = None, *, keepdims: bool = Fal
     x, places = np.moveaxis(x, axis or 0, 0), shares * (size - 1)
     below, above = x[np.floor(places).astype(int)], x[np.ceil(places).astype(int)]
     weight = (places % 1).reshape((*shares.shape, *[1] * (x.ndim - 1))).astype(common_dtype(x, operand(q)))
-    result = np.where(np.isnan(x[-1]), x[-1], np.where(below == above, below, below + (above - below) * weight))
+    gap = above - below
+    across_an_infinite_gap = np.where(weight == 0, below, below * (1 - weight) + above * weight)
+    result = np.where(np.isfinite(gap), below + gap * weight, across_an_infinite_gap)
+    result = np.where(np.isnan(x[-1]), x[-1], result)
     if keepdims:
         axes = range(a.ndim) if axis is None else [axis % a.ndim]
         return np.expand_dims(result, tuple(n + shares.ndim for n in axes))

@@ -22,8 +22,7 @@ from topi_kernels.lang.floats import carrier, round_even
 
 from ..core.kinds import broadcast_shapes
 from ..core.op import Call, Graph, Op, Type
-from ..hosts import host
-from .core import Array, asarray, wrap
+from .core import Array, asarray, called, known
 
 Derivative = Callable[..., list[Any]]
 
@@ -186,11 +185,5 @@ BINARY = _FunctionOp("array.binary", ("x", "y"), key=None, consumes_key=False)
 def call_formula(entry: Entry, *arrays: Array) -> Array:
     """The entry's formula as one operator. A known scalar becomes a constant of the kernel."""
     op = BINARY if len(arrays) == 2 else UNARY
-    call, tensors = Call(op, {"function": entry.ufunc.__name__}), {}
-    for name, x in zip(op.operands, arrays, strict=True):
-        value = None if x.ndim else host.constant_value(host.unwrap(x))
-        if value is None:
-            tensors[name], call.types[name] = host.unwrap(x), x.type
-        else:
-            call.options[name] = value.item()
-    return wrap(host.call(call, tensors, op.infer))
+    operands = [x if x.ndim or known(x) is None else known(x).item() for x in arrays]
+    return called(op, function=entry.ufunc.__name__, **dict(zip(op.operands, operands, strict=True)))

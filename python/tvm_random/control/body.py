@@ -15,12 +15,13 @@ from topi_kernels.kernel import Routine
 from topi_kernels.launch.machine import current_machine
 
 from ..array import Array, wrap
+from ..array.bounds import WITHIN
 from ..core import roles
 from ..core.kinds import RoutineOp
-from ..core.op import Graph
+from ..core.op import PER_STEP, Graph
 from ..core.options import decode, encode, packed, unpacked
 from ..hosts import host
-from ..ops.apply import DRAWN_IN_BODY, apply
+from ..ops.apply import apply
 
 graphs = host.graphs
 
@@ -56,7 +57,7 @@ def substituted(results: Sequence[Graph], replacements: dict[Graph, Graph]) -> l
     return [new[result] for result in results]
 
 
-def _invariants(results: Sequence[Graph], variables: Collection[Graph], drawn: Collection[Graph]) -> list[Graph]:
+def _invariants(results: Sequence[Graph], variables: Collection[Graph], per_step: Collection[Graph]) -> list[Graph]:
     """The largest parts of the results that are the same at every step."""
     varying, found = set(variables), dict[Graph, None]()
 
@@ -68,7 +69,7 @@ def _invariants(results: Sequence[Graph], variables: Collection[Graph], drawn: C
             found[node] = None
 
     for node in postorder(results, graphs.operands, hash):
-        if node in drawn or varying.intersection(graphs.operands(node)):
+        if node in per_step or varying.intersection(graphs.operands(node)):
             varying.add(node)
             for operand in graphs.operands(node):
                 if operand not in varying:
@@ -131,11 +132,13 @@ def traced(
 ) -> Loop:
     """`step(key, state)` gives the next state, and then the outputs. `count` is an int, a size or a scalar tensor."""
     variables = [graphs.variable_like(x) for x in (key, *state)]
-    token = DRAWN_IN_BODY.set(drawn := list[Graph]())
+    token = PER_STEP.set(per_step := list[Graph]())
     try:
-        results = graphs.captured(lambda: list(map(host.unwrap, step(variables[0], variables[1:]))), variables, drawn)
+        results = graphs.captured(
+            lambda: list(map(host.unwrap, step(variables[0], variables[1:]))), variables, per_step
+        )
     finally:
-        DRAWN_IN_BODY.reset(token)
+        PER_STEP.reset(token)
 
     size = host.loops.as_size("scan", "n", count) if results[len(state) :] else None
 
@@ -145,7 +148,9 @@ def traced(
         sizes = [size, *output.shape, 0]
         return host.unwrap(apply(EMPTY, sizes, key=key, dtype=output.dtype))
 
-    outside = _invariants(results, variables, set(drawn))
+    if not stops and extents.known(count) and count > 0:  # The body is sure to run, so its checks may come first.
+        per_step = [node for node in per_step if not graphs.op_name(node).endswith(WITHIN.name)]
+    outside = _invariants(results, variables, set(per_step))
     parameters = list(map(graphs.stand_in, (*variables, *outside)))
     closed = substituted(results, dict(zip([*variables, *outside], parameters, strict=True)))
     body = packed(tvm.ir.save_json(host.Tuple([host.Tuple(parameters), host.Tuple(closed)])))

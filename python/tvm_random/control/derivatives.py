@@ -22,6 +22,13 @@ _RESHAPES = ("reshape", "expand_dims", "squeeze", "flatten")
 _MOVES = ("strided_slice", "take", "tile", "repeat", "flip", "reverse", "gather", "gather_elements")
 
 
+def _product_before(rows: Array) -> Array:
+    """Of the elements before each one in its row. A quotient of products would be lost to zeros and to underflow."""
+    if extents.is_exactly(rows.type.shape[-1], 1):
+        return np.ones_like(rows)
+    return np.concatenate([np.ones_like(rows[..., :1]), rows[..., :-1].cumprod(-1)], -1).reshape(rows.shape)
+
+
 def _reduction(name: str, g: Array, z: Array, x: Array, attrs: Any) -> Array:
     named = range(x.ndim) if attrs.axis is None else [int(axis) % x.ndim for axis in attrs.axis]
     axes = tuple(
@@ -31,9 +38,22 @@ def _reduction(name: str, g: Array, z: Array, x: Array, attrs: Any) -> Array:
     if name in ("max", "min"):
         return np.where(x == z, g / (x == z).astype(g.dtype).sum(axes, keepdims=True), 0)
     if name == "prod":
-        zeros, others = (x == 0).sum(axes, keepdims=True), np.where(x == 0, 1, x)
-        return np.where(zeros > (x == 0), 0, g * others.prod(axes, keepdims=True) / others)
+        ends = range(-len(axes), 0)
+        moved = np.moveaxis(x, axes, ends)
+        rows = moved.reshape([*moved.shape[: x.ndim - len(axes)], math.prod(x.shape[n] for n in axes)])
+        others = _product_before(rows) * np.flip(_product_before(np.flip(rows, -1)), -1)
+        return g * np.moveaxis(others.reshape(moved.shape), ends, axes)
     return np.broadcast_to(g / math.prod(x.shape[n] for n in axes) if name == "mean" else g, x.shape)
+
+
+def _of_running_products(g: Array, x: Array) -> Array:
+    """Solves s[i] = g[i] + x[i + 1] s[i + 1] with no division. Each round doubles how far ahead a sum reaches."""
+    size, reach, factors = x.shape[-1], 1, x[..., 1:]
+    while reach < size:
+        g = np.concatenate([g[..., :-reach] + factors * g[..., reach:], g[..., -reach:]], -1)
+        factors, reach = factors[..., :-reach] * factors[..., reach:], 2 * reach
+    before = _product_before(x)
+    return np.where((before == 0) & np.isinf(g), 0, before * g)
 
 
 def _running(name: str, g: Array, z: Array, x: Array, axis: int) -> Array:
@@ -42,6 +62,8 @@ def _running(name: str, g: Array, z: Array, x: Array, axis: int) -> Array:
 
     if name == "cumsum":
         return from_the_end(g)
+    if extents.known(x.type.shape[axis]):
+        return np.moveaxis(_of_running_products(np.moveaxis(g, axis, -1), np.moveaxis(x, axis, -1)), -1, axis)
     is_first_zero = (x == 0) & ((x == 0).cumsum(axis) == 1)
     without_it = from_the_end(g * np.where(is_first_zero, 1, x).cumprod(axis))
     return np.where(is_first_zero, without_it, from_the_end(g * z) / np.where(x == 0, 1, x))
@@ -83,6 +105,8 @@ def derivative(node: Graph, g: Array) -> list[tuple[Graph, Any]] | None:
         found = [_running(name, g, z, arrays[0].reshape(z.shape), int(node.attrs.axis or 0)).reshape(arrays[0].shape)]
     elif name in ("matmul", "nn.dense", "nn.matmul", "nn.batch_matmul"):
         found = _product(name, g, arrays[0], arrays[1], node.attrs)
+    elif name == "scatter_elements" and node.attrs.reduction == "add" and g.ndim == 1:  # The gradient of a move.
+        found = [g, None, g[arrays[1]]]
     elif name in _MOVES and extents.known(*arrays[0].type.shape):
         found = [moved_back(g, arrays[0].shape, lambda places: graphs.with_operands(node, [places, *operands[1:]]))]
     else:

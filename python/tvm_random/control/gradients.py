@@ -14,7 +14,7 @@ from topi_kernels import extents
 from topi_kernels.fusion.graph import postorder
 
 from ..array import Array, Weak, asarray, wrap
-from ..core.op import Graph, batch_of
+from ..core.op import TRACING, Graph, batch_of
 from ..core.roles import Role
 from ..hosts import host
 from .body import graphs, substituted
@@ -133,6 +133,13 @@ def value_and_grad(fn: Callable[..., Any], argnums: int | Sequence[int] = 0) -> 
         if not all(-len(args) <= n < len(args) for n in places) or len({n % len(args) for n in places}) < len(places):
             raise ValueError(
                 f"value_and_grad: argnums must be distinct positions among {len(args)} arguments, got {argnums}."
+            )
+        everything: list[Any] = []
+        flatten((args, kwargs), everything, host.fields)
+        if not TRACING.get() and not any(host.is_graph(host.unwrap(x)) for x in everything):
+            raise TypeError(
+                "value_and_grad: its function builds a graph, but was given only values. Call it through tr.jit, "
+                "as in tr.jit(tr.value_and_grad(fn))(x). In a model's definition, pass tr.asarray(x)."
             )
         leaves: list[Any] = []
         rebuild = flatten(tuple(args[n] for n in places), leaves, host.fields)

@@ -28,6 +28,8 @@ def loop_gradient(text: str, tensors: Sequence[Graph], grads: Sequence[Any], wan
     loop = Loop.of(text, tensors)
     if loop.stops:
         raise ValueError("gradient: while_loop has none. Use loop with a fixed count, and np.where to stop a path.")
+    if loop.steps == 0:
+        return [*grads[: len(loop.state)], *[None] * (len(tensors) - len(loop.state))]
     kept, count = len(loop.state), loop.count if loop.steps is None else loop.steps
     floats = [n for n, x in enumerate(loop.state) if is_float(x)]
     chosen = [n for n, x in enumerate(loop.outside) if is_float(x) and wanted[len(tensors) - len(loop.outside) + n]]

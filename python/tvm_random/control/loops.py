@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import tvm
 
 from topi_kernels import extents
 from topi_kernels.streams import keys
+from topi_kernels.targets import machine_for
 
-from ..array import Array, Weak, asarray, like, wrap
+from ..array import Array, Weak, asarray, like, natural, wrap
+from ..array.core import operand
+from ..array.elementwise import common_dtype, converted
 from ..core import roles
 from ..core.kinds import KeyOp
 from ..core.op import INTEGERS, TRACING, Graph
@@ -26,34 +30,54 @@ _STEP_KEY = KeyOp("step_key", (roles.KEY, "number"), function=keys.sibling_at, c
 _FOR_EVER = 2**62
 
 
+def _is_number(x: Any) -> bool:
+    """Whether it is a Python int or float, or stands for one."""
+    return isinstance(x, Weak) or type(x) in (int, float)
+
+
 def _tensor(name: str, leaf: Any) -> Graph:
+    """A Python number has 64 bits, or 32 if the current target lacks float64."""
     leaf = host.unwrap(leaf)
     if host.is_graph(leaf):
         return leaf
     if not isinstance(leaf, (bool, int, float, np.ndarray, np.generic)):
         raise TypeError(f"{name} must be a tensor, or a tuple of them, got {leaf!r}.")
-    return host.unwrap(asarray(np.asarray(leaf, {float: "float32", int: "int32"}.get(type(leaf)))))
+    target = tvm.target.Target.current()
+    bits = 32 if target is not None and "float64" in machine_for(target).lacks else 64
+    return host.unwrap(asarray(np.asarray(leaf, {float: f"float{bits}", int: f"int{bits}"}.get(type(leaf)))))
 
 
-def _next_state(op: str, path: str, state: Any, result: Any) -> list[Graph]:
-    """The tensors of what the body returned, in the order of those of the state."""
+def _leaves(op: str, path: str, state: Any, result: Any) -> list[tuple[str, Any]]:
+    """The leaves of what the body returned, each with its path, in the order of those of the state."""
+    if state is None and result is None:
+        return []
     if isinstance(state, dict) and isinstance(result, dict) and state.keys() == result.keys():
-        return [leaf for name in state for leaf in _next_state(op, f"{path}[{name!r}]", state[name], result[name])]
+        return [leaf for name in state for leaf in _leaves(op, f"{path}[{name!r}]", state[name], result[name])]
     parts = result if isinstance(result, (tuple, list)) else host.fields(host.unwrap(result))
     if isinstance(state, tuple) and parts is not None and len(parts) == len(state):
-        return [leaf for n, part in enumerate(parts) for leaf in _next_state(op, f"{path}[{n}]", state[n], part)]
-    if isinstance(state, (tuple, dict)) or isinstance(result, dict) or parts is not None or result is None:
+        return [leaf for n, part in enumerate(parts) for leaf in _leaves(op, f"{path}[{n}]", state[n], part)]
+    if any(x is None or isinstance(x, (tuple, dict)) for x in (state, result)) or parts is not None:
         raise TypeError(
             f"{op}: body must return the next state, nested as the first one is, and no key, but {path} differs. "
             "A draw returns (next_key, values): take the values."
         )
-    before, tensor = graphs.tensor_type(host.unwrap(state)), _tensor(f"{op}: {path}", result)
-    if (
-        before
-        and (isinstance(result, Weak) or type(result) in (int, float))
-        and np.result_type(before.dtype, 0.0 if "float" in wrap(tensor).dtype.name else 0) == before.dtype
-    ):
-        tensor = host.unwrap(asarray(result, before.dtype))
+    return [(path, result)]
+
+
+def _promoted(first: Any, result: Any) -> Any:
+    """A number in the first state as the type that one step gives it. None if it has that type already."""
+    after = graphs.tensor_type(tensor := _tensor("state", result))
+    if not _is_number(first) or after is None:
+        return None
+    if not _is_number(result):
+        return converted(first, after.dtype) if common_dtype(first, wrap(tensor)) == after.dtype else None
+    return first * 1.0 if "float" in after.dtype and common_dtype(first).kind != "f" else None
+
+
+def _next_tensor(op: str, path: str, state: Graph, result: Any) -> Graph:
+    before, tensor = graphs.tensor_type(state), _tensor(f"{op}: {path}", result)
+    if before and _is_number(result) and common_dtype(wrap(state), result) == before.dtype:
+        tensor = host.unwrap(converted(result, before.dtype))
     if before and (after := graphs.tensor_type(tensor)):
         sizes = zip(before.shape, after.shape, strict=False)
         fits = len(before.shape) == len(after.shape) and all(a == b for a, b in sizes if extents.known(a, b))
@@ -62,7 +86,11 @@ def _next_state(op: str, path: str, state: Any, result: Any) -> list[Graph]:
                 f"{op}: body turns {path} from {before} into {after}. "
                 "Start from a state of the shape and dtype that it returns."
             )
-    return [tensor]
+    return tensor
+
+
+class _Promoted(Exception):
+    """Raised with a first state whose numbers have the types that the body gave them."""
 
 
 def _count(op: str, name: str, n: Any) -> Any:
@@ -85,42 +113,65 @@ def _run(op: str, key: Any, count: Any, body: Any, state: Any, cond: Any = None)
     """The next key, the last state, the stacked outputs of a scan, and the number of steps taken."""
     if not callable(body):
         raise TypeError(f"{op}: body must be a function of (step_key, i, state), got {body!r}.")
+    while True:  # A number is promoted at most twice: from an int to a float, and from either to an array.
+        try:
+            return _traced(op, key, count, body, state, cond)
+        except _Promoted as promoted:
+            [state] = promoted.args
+
+
+def _traced(op: str, key: Any, count: Any, body: Any, state: Any, cond: Any) -> tuple[Graph, Any, Any, Graph]:
     leaves: list[Any] = []
-    rebuild, after, own = flatten(state, leaves, host.fields), next_key(key, op), 2 if cond else 1
+    rebuild, after = flatten(state, leaves, host.fields), next_key(key, op)
     first, rebuilders = [_tensor(f"{op}: state", leaf) for leaf in leaves], list[Rebuild]()
+    own = 2 if cond else 1  # The loop's own tensors come first: the step's number, and whether to go on.
 
     def wrapped(x: Graph, kind: type[Array] = Array) -> Any:
         x = like(x, [key, *leaves])
         return wrap(x, kind) if host.is_graph(x) else x
 
+    def as_state(tensors: Sequence[Graph]) -> Any:
+        kinds = (Weak if _is_number(leaf) else Array for leaf in leaves)
+        return rebuild(map(wrapped, tensors, kinds))
+
     def step(key: Graph, tensors: list[Graph]) -> list[Graph]:
-        i, given, outputs = tensors[0], rebuild(map(wrapped, tensors[own:])), list[Any]()
-        result = body(wrapped(apply(_STEP_KEY, key=key, number=i)), wrapped(i, Weak), given)
+        i, before, outputs = tensors[0], tensors[own:], list[Any]()
+        given, number = as_state(before), wrapped(i)
+        result = body(
+            wrapped(apply(_STEP_KEY, key=key, number=i)), natural(i) if host.is_graph(number) else number, given
+        )
         if op == "scan":
             pair = result if isinstance(result, (tuple, list)) else host.fields(host.unwrap(result))
             if pair is None or len(pair) != 2:
                 raise TypeError("scan: body must return a pair, (next state, output). With no output, use loop.")
             result = pair[0]
             rebuilders.append(flatten(pair[1], outputs, host.fields))
-        following = _next_state(op, "state", given, result)
-        flag = [_condition(cond(rebuild(map(wrapped, following))))] if cond else []
+        returned = _leaves(op, "state", given, result)
+        promoted = [_promoted(leaf, x) for leaf, (_, x) in zip(leaves, returned, strict=True)]
+        if any(x is not None for x in promoted):
+            raise _Promoted(rebuild(leaf if x is None else x for leaf, x in zip(leaves, promoted, strict=True)))
+        following = [_next_tensor(op, path, old, x) for old, (path, x) in zip(before, returned, strict=True)]
+        flag = [_condition(cond(as_state(_to_test(count, i, before, following))))] if cond else []
         return [wrap(i) + 1, *flag, *following, *(_tensor("scan: an output", x) for x in outputs)]
 
-    flag = [_condition(cond(rebuild(map(wrapped, first))))] if cond else []
+    key_tensor = _tensor("key", checked_arguments(_STEP_KEY, key=key, number=0)[1]["key"])
     token = TRACING.set(True)
     try:
-        loop = traced(
-            step,
-            _tensor("key", checked_arguments(_STEP_KEY, key=key, number=0)[1]["key"]),
-            count,
-            [host.constant(np.array(0, "int64")), *flag, *first],
-            stops=bool(cond),
-        )
+        flag = [_condition(cond(as_state(first)))] if cond else []
+        loop = traced(step, key_tensor, count, [host.constant(np.array(0, "int64")), *flag, *first], stops=bool(cond))
     finally:
         TRACING.reset(token)
-    steps, *results = map(wrapped, loop.results())
-    rest = iter(results[own - 1 :])
-    return after, rebuild(rest), rebuilders and rebuilders[0](rest), steps
+    results = loop.results()
+    outputs = map(wrapped, results[own + len(first) :])
+    return after, as_state(results[own:]), rebuilders and rebuilders[0](outputs), wrapped(results[0])
+
+
+def _to_test(count: Any, i: Graph, before: list[Graph], following: list[Graph]) -> list[Graph]:
+    """The state for `cond`. After the last step it is the one before, since the next may index out of range."""
+    if count is _FOR_EVER or not all(map(graphs.tensor_type, before)):
+        return following
+    goes_on = wrap(i) + 1 < operand(count)
+    return [np.where(goes_on, wrap(new), wrap(old)) for old, new in zip(before, following, strict=True)]
 
 
 def loop(key: Key, n: Size, body: Callable[[Any, Any, Any], Any], state: Any) -> tuple[Tensor, Any]:
@@ -133,10 +184,11 @@ def loop(key: Key, n: Size, body: Callable[[Any, Any, Any], Any], state: Any) ->
     n
         The number of steps: an int, or an integer scalar tensor.
     body
-        It is traced once, and may use tensors from outside. `step_key` is row i of `split_many(key, n)`, and `i` is an
+        It is traced, and may use tensors from outside. `step_key` is row i of `split_many(key, n)`, and `i` is an
         int64 scalar that mixes with arrays as a Python int does.
     state
-        A tensor, or tuples or dicts of them. Each keeps its shape and dtype.
+        A tensor, or tuples or dicts of them. Each keeps its shape and dtype. A Python number takes the dtype of the
+        arrays that the body mixes it with, and otherwise has 64 bits.
 
     Returns
     -------

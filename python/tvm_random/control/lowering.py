@@ -13,7 +13,10 @@ from topi_kernels import extents
 from topi_kernels._tvm import Tensor, tir
 from topi_kernels.fusion import loop as kernels
 from topi_kernels.fusion.graph import postorder
+from topi_kernels.interrupts import allow_interrupt
 from topi_kernels.kernel import Routine
+from topi_kernels.lang import Memory
+from topi_kernels.launch.machine import current_machine
 from topi_kernels.routines import stacking
 from topi_kernels.streams import keys
 
@@ -25,6 +28,10 @@ from ..core.op import INTEGERS, Graph, Type
 from ..hosts import host
 from ..ops.apply import apply
 from .body import EMPTY, Loop, graphs
+from .work import work_of_a_step
+
+_WORK_OF_CALLS = 1 << 13  # The elements that a kernel makes in the time of one step's calls.
+_UNKNOWN_WORK = 1 << 21
 
 _START = KeyOp("loop", (roles.KEY, roles.SHAPE), function=keys.unchanged)  # It consumes the key, and checks the count.
 # `write_row` changes `rows` and returns a token. `written_rows` takes that token, so it runs afterwards.
@@ -43,6 +50,23 @@ _WRITTEN = RoutineOp(
     shape_rule=lambda call: call.types["rows"].shape,
     dtype_rule=lambda call: call.types["rows"].dtype,
     stages=lambda call, tensors, result: call.stage(Routine(stacking.copy), tensors, result),
+)
+
+
+def _following(out: Memory, number: Memory, work: int) -> None:
+    with current_machine().each(1):
+        allow_interrupt(number[0], work)
+        out[0] = number[0] + 1
+
+
+# The number of the next step. Python can interrupt it. `work` is that of one step, in elements.
+_FOLLOWING = RoutineOp(
+    "following_step",
+    (roles.tensor("number"),),
+    key=None,
+    shape_rule=lambda call: (),
+    dtype_rule=lambda call: "int64",
+    stages=lambda call, tensors, result: call.stage(Routine(_following, call.options), tensors, result),
 )
 
 _KERNEL_DTYPES = ("float32", "float64", "bool", *INTEGERS)
@@ -65,10 +89,10 @@ def expand(text: str, tensors: Sequence[Graph], target: Any, *, for_key_check: b
     key = apply(_START, [0 if extents.known(count) else count], key=loop.key, replay=not uses_key)
     loop = replace(loop, key=host.unwrap(key))
     has_kernels = target is not None and target.kind.name in ("llvm", "cuda")
-    return (has_kernels and _as_one_kernel(loop, target)) or _in_the_virtual_machine(loop, count)
+    return (has_kernels and _as_one_kernel(loop, target)) or _in_the_virtual_machine(loop, count, target)
 
 
-def _in_the_virtual_machine(loop: Loop, count: Any) -> list[Graph]:
+def _in_the_virtual_machine(loop: Loop, count: Any, target: Any) -> list[Graph]:
     """The outputs are written in place. Those of under 32 bits are widened, since WebGPU stores only whole words."""
     kept, types = len(loop.state), [wrap(rows).dtype for rows in loop.rows]
     wide = [
@@ -79,11 +103,15 @@ def _in_the_virtual_machine(loop: Loop, count: Any) -> list[Graph]:
         for x, d in zip(loop.rows, wide, strict=True)
     ]
 
+    may_be_interrupted = target is not None and target.kind.name == "llvm"
+    work = int(min(work_of_a_step(loop), _UNKNOWN_WORK)) + _WORK_OF_CALLS if may_be_interrupted else 0
+
     def step(outside: list[Graph], state: list[Graph]) -> list[Graph]:
         results = loop.step(outside[0], state[:kept], outside[1 + len(rows) :])
         outputs = zip(outside[1:], results[kept:], wide, strict=False)
         done = [apply(_WRITE_ROW, rows=out, number=state[0], x=host.operators.cast(x, d.name)) for out, x, d in outputs]
-        return [*results[:kept], *map(host.unwrap, done)]
+        following = apply(_FOLLOWING, number=state[0], work=work) if may_be_interrupted else results[0]
+        return [host.unwrap(following), *results[1:kept], *map(host.unwrap, done)]
 
     first = [*loop.state, *(host.constant(np.array(0, "int32")) for _ in rows)]
     last = host.loops.repeat(count, step, [loop.key, *rows, *loop.outside], first, 1 if loop.stops else None)

@@ -1,4 +1,4 @@
-"""Nested tuples, lists and dicts of tensors."""
+"""Nested tuples, lists and dicts of tensors. None is a tree with no leaves."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ def flatten(tree: Any, leaves: list[Any], fields: Callable[[Any], list[Any] | No
 
     `fields` gives the parts of any further kind of tuple, or None for a leaf.
     """
+    if tree is None:
+        return lambda _: None
     if isinstance(tree, dict):
         parts = {name: flatten(item, leaves, fields) for name, item in tree.items()}
         return lambda values: {name: part(values) for name, part in parts.items()}

@@ -31,6 +31,8 @@ MOST_ELEMENTS = 2**44  # What one GPU launch can cover.
 NEGATIVE_SIZE = "a count, or a dimension of shape, must be 0 or more, but a run-time one is negative."
 
 TRACING = ContextVar("tracing", default=False)  # Whether a function that takes Arrays is being traced.
+# While a loop's body is traced, its draws and checks. They belong to each step, even if their operands never change.
+PER_STEP: ContextVar[list[Graph] | None] = ContextVar("per_step", default=None)
 OPS: dict[str, Op] = {}
 _REGISTRARS: list[Callable[[Op], None]] = []
 # Graphs store these beside an operator's own constants.

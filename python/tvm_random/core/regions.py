@@ -43,7 +43,8 @@ class Step:
         roles = {role for name, role in self.inputs if name == source.name}
         if source.kind == "key":
             return roles == {Role.KEY}
-        in_loop = self.kind in (*_ELEMENTWISE, "reduction", "product") and not roles & {Role.KEY, Role.OFFSET}
+        is_read_whole = bool(roles & {Role.KEY, Role.OFFSET, Role.TABLE})
+        in_loop = self.kind in (*_ELEMENTWISE, "reduction", "product") and not is_read_whole
         return source.kind in _ELEMENTWISE and in_loop
 
 

@@ -14,6 +14,10 @@ from .kinds import KeyOp
 from .op import Graph, Op
 from .roles import Role
 
+_REPEATS = ("broadcast_to", "tile", "repeat")
+_JOINS = ("concat", "concatenate", "stack")
+_RESHAPES = ("reshape", "expand_dims", "squeeze")
+
 
 class KeyReuseWarning(UserWarning):
     """The warning that `compile` and `jit` give for each `KeyReuse`.
@@ -57,6 +61,23 @@ class KeyReuse:
 
 
 @dataclass(frozen=True)
+class _Part:
+    """The elements that a draw with an offset takes from its stream."""
+
+    stream: Hashable  # Draws that differ in this may use the same words for other elements.
+    start: int | tuple[int]  # A tuple holds the number of a tensor.
+    size: float
+
+    def is_apart_from(self, other: _Part) -> bool:
+        """Offsets that are different tensors are trusted."""
+        if self.stream != other.stream:
+            return False
+        if isinstance(self.start, tuple) or isinstance(other.start, tuple):
+            return self.start != other.start
+        return self.start + self.size <= other.start or other.start + other.size <= self.start
+
+
+@dataclass(frozen=True)
 class _Use:
     node: Hashable
     place: str
@@ -64,7 +85,11 @@ class _Use:
     split: str | None  # None for a draw.
     side: Hashable  # The results of one split are separate calls, but one use.
 
+    part: _Part | None = None
+
     def clashes(self, other: _Use) -> bool:
+        if self.part and other.part and self.part.is_apart_from(other.part):
+            return False
         if any(other.branches.get(test, way) != way for test, way in self.branches.items()):
             return False
         return self.split is None or self.split != other.split or self.side == other.side
@@ -78,6 +103,7 @@ class Ledger:
         self._names: dict[int, str] = {}
         self._uses: dict[int, list[_Use]] = defaultdict(list)
         self._sources: dict[int, list[tuple[int, bool, int]]] = {}
+        self._repeating: dict[int, str] = {}  # The tensors that repeat a row, each with the operator that did it.
         self._branches: dict[int, int] = {}
         self._count = itertools.count(1)
 
@@ -113,8 +139,21 @@ class Ledger:
         self._sources[either] = [(test, True, yes), (test, False, no)]
         return either
 
-    def call(self, op: Op, options: dict[str, Any], operands: dict[str, Any], node: Hashable, where: str) -> int:
-        """Records one of our operators, and gives its result."""
+    def stock_call(self, op: str, what: Hashable, operands: list[Any], name: str) -> int:
+        """Records one of TVM's operators, and gives its result. It notes a batch that holds one key twice."""
+        result = self.value((what, *operands), name)
+        first = operands[0] if operands else ()
+        parts = first if isinstance(first, tuple) else (first,)
+        if op in _REPEATS or (op in _JOINS and len(set(parts)) < len(parts)):
+            self._repeating[result] = op
+        elif op in (*_JOINS, *_RESHAPES) and (inner := self._repeating.keys() & parts):
+            self._repeating[result] = self._repeating[inner.pop()]
+        return result
+
+    def call(
+        self, op: Op, options: dict[str, Any], operands: dict[str, Any], size: float, node: Hashable, where: str
+    ) -> int:
+        """Records one of our operators, and gives its result. `size` is that of the shape asked for, or infinite."""
         # A fold consumes nothing. Two with the same data give one value, so drawing from both is found.
         key = op.tensor(operands, Role.KEY)
         consumes = key is not None and op.consumes_key and not options.get("replay")
@@ -122,7 +161,14 @@ class Ledger:
         what = (op.name, tuple(item for item in options.items() if item[0] != "after"), tuple(operands.items()))
         if consumes:
             split, side = (op.name, options.get(op.selects or "")) if isinstance(op, KeyOp) else (None, None)
-            self._consume(key, _Use(node, place, self._branches, split, side))
+            part = None
+            if op.named(Role.OFFSET):
+                offset = op.tensor(operands, Role.OFFSET)
+                start = op.tensor(options, Role.OFFSET) or 0 if offset is None else (offset,)
+                part = _Part((op.name, options.get("dtype"), options.get("engine")), start, size)
+            if key in self._repeating:
+                self._consume(key, _Use(node, f"one of its copies from {self._repeating[key]}", {}, None, None))
+            self._consume(key, _Use(node, place, self._branches, split, side, part))
         return self.value(object() if isinstance(op, KeyOp) and op.never_repeats else what, f"from {place}")
 
     def _consume(self, key: int, use: _Use) -> None:

@@ -12,6 +12,7 @@ class Role(Enum):
     OFFSET = auto()  # Where in the stream an elementwise draw starts.
     SHAPE_FROM = auto()  # A tensor of which only the type counts.
     INPUT = auto()  # A tensor that the operator works on. It gives an elementwise draw its type.
+    TABLE = auto()  # A tensor of which an elementwise operator may read any element.
     PARAMETER = auto()  # A number, which is then a constant, or a tensor.
 
 
@@ -28,3 +29,7 @@ LIKE = Operand("like", Role.SHAPE_FROM, label="x")
 
 def tensor(name: str) -> Operand:
     return Operand(name, Role.INPUT)
+
+
+def table(name: str) -> Operand:
+    return Operand(name, Role.TABLE)

@@ -14,6 +14,7 @@ from tvm.target import codegen
 # LLVM's names for the sets of instructions that it may emit, and that a CPU of a given name may yet lack.
 _OPTIONAL = re.compile(
     r"avx.*|amx-.*|s?sse[34].*|bmi2?|fma4?|v?aes|v?pclmul.*|f16c|gfni|lzcnt|movbe|popcnt|adx|sha[23]?|xop|tbm"
+    r"|egpr|push2pop2|ppx|ndd|ccmp|nf|cf|zu"  # The parts of APX.
     r"|sve2?|sme2?|dotprod|fullfp16|bf16|i8mm|lse"
 )
 # Where Linux or NumPy spells one differently, apart from case and punctuation.
@@ -26,6 +27,7 @@ _SPELLINGS = {
     "dotprod": "asimddp",
     "fullfp16": "asimdhp",
     "lse": "atomics",
+    **dict.fromkeys(("egpr", "push2pop2", "ppx", "ndd", "ccmp", "nf", "cf", "zu"), "apx"),
 }
 
 
@@ -44,8 +46,8 @@ def _listed_by_linux() -> set[str] | None:
 
 def _denied_by_the_cpu() -> set[str]:
     """NumPy asks the CPU itself, which under an emulator or valgrind has less than Linux lists."""
-    core = getattr(np, "_core", None) or np.core
-    return {_plain(name) for name, is_there in core._multiarray_umath.__cpu_features__.items() if not is_there}
+    features = np._core._multiarray_umath.__cpu_features__  # type: ignore[attr-defined]
+    return {_plain(name) for name, is_there in features.items() if not is_there}
 
 
 def description() -> dict[str, Any]:
@@ -53,5 +55,6 @@ def description() -> dict[str, Any]:
     named = {"kind": "llvm", "mcpu": codegen.llvm_get_system_cpu()}
     implied = filter(_OPTIONAL.fullmatch, map(str, codegen.llvm_get_cpu_features(tvm.target.Target(named))))
     listed, denied = _listed_by_linux(), _denied_by_the_cpu()
+    denied |= set() if listed else {"apx"}  # NumPy does not ask for APX, which also needs the system's support.
     missing = sorted(f"-{x}" for x in implied if _plain(x) in denied or (listed and _plain(x) not in listed))
     return {**named, "mattr": missing} if missing else named

@@ -6,7 +6,9 @@ import contextlib
 import functools
 import hashlib
 import os
+import shutil
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -20,6 +22,7 @@ from ..hosts import host
 
 _DIGEST_BYTES = 32  # An entry is a shared library, and then its SHA-256.
 _MEGABYTES = 512
+_COPIES = "tvm_random_loaded_"  # Starts the name of each temporary folder that a library is loaded from.
 _SCRATCH_BYTES = 2**24  # Far more than the machine code of any entry.
 
 
@@ -42,7 +45,8 @@ def _compilers() -> str:
     for package in (Path(__file__).parents[1], Path(topi_kernels.__file__).parent):
         for path in sorted(package.rglob("*.py")):
             digest.update(path.read_bytes())
-    builds = sorted((path.name, path.stat().st_size) for path in Path(tvm.__file__).parent.glob("**/libtvm*"))
+    libraries = (path for pattern in ("libtvm*", "tvm*.dll") for path in Path(tvm.__file__).parent.rglob(pattern))
+    builds = sorted((path.name, path.stat().st_size) for path in libraries)
     return f"{digest.hexdigest()} {builds}"
 
 
@@ -59,15 +63,23 @@ def _entry(description: Callable[[], str], target: Any) -> Path | None:
 
 
 def _load(entry: Path) -> Any:
-    """From a checked copy, which no other process can change while it is mapped."""
-    content = entry.read_bytes()
+    """From a checked copy, which no other process can change while it is mapped. None if there is no sound entry."""
+    try:
+        content = entry.read_bytes()
+    except OSError:
+        return None
     if hashlib.sha256(entry.name.encode() + content[:-_DIGEST_BYTES]).digest() != content[-_DIGEST_BYTES:]:
-        raise OSError(f"{entry} is damaged")
-    with contextlib.suppress(OSError):
+        return None
+    with contextlib.suppress(OSError):  # The cache may be read-only.
         os.utime(entry)  # It is the most recently used.
-    with tempfile.TemporaryDirectory() as folder:
+    # The temporary folder may be full, or may not allow code to run. Windows keeps a copy that is loaded.
+    with (
+        contextlib.suppress(OSError, RuntimeError),
+        tempfile.TemporaryDirectory(prefix=_COPIES, ignore_cleanup_errors=True) as folder,
+    ):
         (copy := Path(folder, "kernels.so")).write_bytes(content)
         return host.load(copy)
+    return None
 
 
 def _store(entry: Path, compiled: Any) -> None:
@@ -88,18 +100,25 @@ def _evict(folder: Path) -> None:
             entries.append((path.stat(), path))
     for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
         if (total := total + status.st_size) > _capacity():
-            path.unlink(missing_ok=True)
+            with contextlib.suppress(FileNotFoundError, PermissionError):  # Windows refuses while it is being read.
+                path.unlink()
+    for copy in Path(tempfile.gettempdir()).glob(f"{_COPIES}*"):
+        with contextlib.suppress(FileNotFoundError):  # Its process has just removed it.
+            if copy.stat().st_mtime < time.time() - 3600:
+                shutil.rmtree(copy, ignore_errors=True)
 
 
 def cached(description: Callable[[], str], target: Any, compile: Callable[[], Any]) -> Any:
     """What `compile` gives, or the library that it exports to. A cache that cannot be used is passed over."""
     if (entry := _entry(description, target)) is None:
         return compile()
-    with contextlib.suppress(OSError, RuntimeError):
-        return _load(entry)
+    if (library := _load(entry)) is not None:
+        return library
     compiled = compile()
-    with contextlib.suppress(OSError, RuntimeError):  # The second is from a missing linker.
+    try:
         _store(entry, compiled)
-        compiled = _load(entry)  # Running what was compiled would generate its machine code a second time.
-        _evict(entry.parent)
-    return compiled
+    except (OSError, RuntimeError, ValueError):  # The disk refuses, the linker fails, or there is no linker.
+        return compiled
+    library = _load(entry)  # Running what was compiled would generate its machine code a second time.
+    _evict(entry.parent)
+    return compiled if library is None else library

@@ -6,7 +6,6 @@ import functools
 import inspect
 import threading
 from collections.abc import Callable, Collection, Hashable, Iterator
-from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import dataclass
 from typing import Any
@@ -14,17 +13,21 @@ from typing import Any
 import numpy as np
 import tvm
 
-from ..array import Array, Weak, wrap
+from topi_kernels.interrupts import Running
+
+from ..array import Array, Weak, asarray, wrap
+from ..array.core import operand
 from ..compiler import as_target, warn_of_reuse
 from ..control import call
 from ..control.trees import Rebuild, flatten, tuple_like
+from ..control.work import work_of
 from ..core.arrays import NARROW_FLOATS, as_numpy, compact
 from ..core.op import TRACING, Graph
 from ..hosts import host
 from ..ops.apply import INTEGER_LISTS, exact_array
 from ..typing import Target
 from .cache import cached
-from .process import PROCESS
+from .process import run_on_a_helper, running_for, tracing_lock
 from .snapshot import snapshot
 
 
@@ -37,18 +40,17 @@ def _as_array(name: str, given: Any) -> np.ndarray:
     return compact(array)
 
 
-def _is_tree(items: tuple[Any, ...] | list[Any], stack_tuples: bool) -> bool:
-    """A sequence of numbers is an array, and so is a list of arrays that are all alike."""
-    if hasattr(items, "_fields") or any(
-        isinstance(x, dict) or (isinstance(x, (tuple, list)) and _is_tree(x, stack_tuples)) for x in items
-    ):
-        return True
+def _is_tree(items: list[Any]) -> bool:
+    """A list of numbers is an array, and so is a list of arrays that are all alike. Any other list is a tree."""
+    for item in items:
+        if isinstance(item, dict) or hasattr(item, "_fields") or host.is_graph(item):
+            return True
+        if isinstance(item, (tuple, list)) and _is_tree(list(item)):
+            return True
     if not any(x is None or (hasattr(x, "__dlpack__") and not isinstance(x, np.generic)) for x in items):
         return False
-    alike = len({(getattr(x, "shape", ()), getattr(x, "dtype", None)) for x in items}) == 1 and isinstance(
-        items[0], np.ndarray
-    )
-    return not alike or (isinstance(items, tuple) and not stack_tuples)
+    types = {(getattr(x, "shape", ()), getattr(x, "dtype", None)) for x in items}
+    return len(types) > 1 or not isinstance(items[0], np.ndarray)
 
 
 def _static_key(name: str, value: Any) -> Hashable:
@@ -63,13 +65,14 @@ def _static_key(name: str, value: Any) -> Hashable:
 
 
 class _Arguments:
-    """Those of one call, as arrays and a signature."""
+    """Those of one call, as arrays and a signature. It `is_traced` if it has a tensor of a graph."""
 
-    def __init__(self, given: dict[Any, Any], static: Collection[Any], stack_tuples: bool = False) -> None:
+    def __init__(self, given: dict[Any, Any], static: Collection[Any]) -> None:
         self.arrays: list[np.ndarray] = []
         self.kinds: list[type | None] = []  # `list` for a list of ints, and `Weak` for a Python number.
         self.signature: list[Hashable] = []
-        self._stack_tuples, self._parts = stack_tuples, dict[Any, Rebuild]()
+        self.is_traced = False
+        self._parts: dict[Any, Rebuild] = {}
         for name, value in given.items():
             self.signature.append(name)
             self._parts[name] = self._fixed(name, value) if name in static else self._walk(name, value)
@@ -85,14 +88,17 @@ class _Arguments:
             self.signature.append((dict, snapshot(tuple(value))))
             parts = {label: self._walk(f"{name}[{label!r}]", x) for label, x in value.items()}
             return lambda variables: {label: part(variables) for label, part in parts.items()}
-        if isinstance(value, (tuple, list)) and _is_tree(value, self._stack_tuples):
+        if isinstance(value, tuple) or (isinstance(value, list) and _is_tree(value)):
             self.signature.append((type(value), len(value)))
             items, make = [self._walk(f"{name}[{n}]", x) for n, x in enumerate(value)], tuple_like(value)
             return lambda variables: make([item(variables) for item in items])
+        if not isinstance(value, (np.ndarray, int, float)) and host.is_graph(host.unwrap(value)):
+            self.is_traced = True
+            return lambda _: operand(value)
         self.arrays.append(array := _as_array(name, value))
-        is_list = isinstance(value, (tuple, list)) and array.dtype == "int64"
+        is_list = isinstance(value, list) and array.dtype == "int64"
         self.kinds.append(list if is_list else Weak if type(value) in (int, float) else None)
-        self.signature.append((array.shape, array.dtype, self.kinds[-1]))
+        self.signature.append((array.shape, array.dtype, self.kinds[-1], type(value) is int and value < 0))
         return next
 
     def call(self, fn: Callable[..., Any], variables: Iterator[Graph]) -> Any:
@@ -105,7 +111,24 @@ class _Arguments:
 class _Compiled:
     library: Any
     rebuild: Rebuild
+    running: Running | None
     limits: list[tuple[int, np.dtype]]  # The Python ints among the arguments that must fit a dtype, by their place.
+
+    def runner(self, target: Any) -> Callable[..., Any]:
+        """A function from the arrays to the results, for one thread."""
+        rebuild, idle = self.rebuild, [host.runner(self.library, target)]
+        if self.running != "parallel":
+            [run] = idle
+            return lambda *arrays: rebuild(iter(run(*arrays)))
+
+        def run_in_parallel(*arrays: np.ndarray) -> Any:
+            # A call that was interrupted may still be using its executor, which is therefore not put back.
+            executor = idle.pop() if idle else host.runner(self.library, target)
+            results = run_on_a_helper(executor, *arrays)
+            idle.append(executor)
+            return rebuild(iter(results))
+
+        return run_in_parallel
 
     def check(self, arrays: list[np.ndarray]) -> None:
         for place, dtype in self.limits:
@@ -117,26 +140,52 @@ class _Compiled:
 
 def _compiled(fn: Callable[..., Any], arguments: _Arguments, target: Any) -> _Compiled:
     variables = [host.variable(f"arg{n}", x.shape, x.dtype.name) for n, x in enumerate(arguments.arrays)]
-    kinds = list(zip(variables, arguments.kinds, strict=True))
-    given, rebuilders = [wrap(variable, Weak if kind is Weak else Array) for variable, kind in kinds], []
+    given = [wrap(x, Weak if kind is Weak else Array) for x, kind in zip(variables, arguments.kinds, strict=True)]
+    integers = {n: x for n, x in enumerate(given) if isinstance(x, Weak) and x.dtype.kind in "iu"}
+    for place, number in integers.items():
+        number.is_natural, number.narrowed_to = bool(arguments.arrays[place] >= 0), set()
+    results: list[Graph] = []
+    rebuilders: list[Rebuild] = []
 
     def trace() -> list[Graph]:
-        leaves: list[Graph] = []
         TRACING.set(True)
-        INTEGER_LISTS.set({variable for variable, kind in kinds if kind is list})
-        rebuilders.append(flatten(arguments.call(fn, iter(given)), leaves, host.fields))
-        for leaf in leaves:
+        INTEGER_LISTS.set({x for x, kind in zip(variables, arguments.kinds, strict=True) if kind is list})
+        leaves: list[Any] = []
+        with target:
+            returned = arguments.call(fn, iter(given))
+        rebuilders.append(flatten(returned, leaves, host.fields))
+        for leaf in [None] if returned is None else leaves:
             if not host.is_graph(leaf):
                 raise TypeError(f"jit: fn must return tensors of the graph, or tuples or dicts of them, got {leaf!r}.")
-        return list(map(host.unwrap, leaves))
+        results.extend(map(host.unwrap, leaves))
+        return results
 
     mod = copy_context().run(host.module, variables, trace)
     warn_of_reuse(mod)
-    compile = functools.partial(host.compile, mod, target, for_arrays=True)
+    running = running_for(work_of(results, set(variables))) if target.kind.name == "llvm" else None
+    compile = functools.partial(host.compile, mod, target, running=running)
     # A library contains its module's constants, and those must not reach the disk.
-    library = compile() if host.holds_data(mod) else cached(lambda: tvm.ir.save_json(mod), target, compile)
-    numbers = [(n, x) for n, x in enumerate(given) if isinstance(x, Weak) and x.dtype.kind in "iu"]
-    return _Compiled(library, rebuilders[0], [(n, dtype) for n, x in numbers for dtype in x.narrowed_to])
+    library = (
+        compile() if host.holds_data(mod) else cached(lambda: f"{running} {tvm.ir.save_json(mod)}", target, compile)
+    )
+    limits = [(place, dtype) for place, number in integers.items() for dtype in number.narrowed_to]
+    return _Compiled(library, rebuilders[0], running, limits)
+
+
+def _inlined(fn: Callable[..., Any], arguments: _Arguments) -> Any:
+    """A call of a jitted function inside another graph."""
+    pairs = zip(arguments.arrays, arguments.kinds, strict=True)
+    context = copy_context()
+    context.run(TRACING.set, True)
+    return context.run(arguments.call, fn, (x.tolist() if kind else asarray(x) for x, kind in pairs))
+
+
+class _PerThread(threading.local):
+    """An executor holds the tensors of the call that it runs, so each thread has its own."""
+
+    def __init__(self) -> None:
+        self.runners: dict[Hashable, Callable[..., Any]] = {}  # By the signature of the arguments.
+        self.by_layouts: dict[Hashable, Callable[..., Any]] = {}
 
 
 def _static_places(fn: Callable[..., Any], static: str | Collection[str]) -> set[Any]:
@@ -154,7 +203,7 @@ def jit(fn: Any, target: Target = None, static: str | Collection[str] = ()) -> C
 
     It is compiled once for each set of shapes, dtypes and static arguments, and kept in a cache on disk unless it
     holds constant arrays. It never writes to its inputs, and its results stay valid. Threads and forked children may
-    share it.
+    share it. Inside another graph it is inlined.
 
     Parameters
     ----------
@@ -178,44 +227,32 @@ def jit(fn: Any, target: Target = None, static: str | Collection[str] = ()) -> C
     (2, 3)
     """
     fn = functools.partial(call, fn) if isinstance(fn, (tvm.IRModule, tvm.ir.BaseFunc)) else fn
-    target, places, own = as_target(target), _static_places(fn, static), threading.local()
+    target, places = as_target(target), _static_places(fn, static)
     programs: dict[Hashable, _Compiled] = {}
-    need_stacking: set[Hashable] = set()  # Signatures whose tuples `fn` takes only as arrays.
+    per_thread = _PerThread()
 
-    def runner(arguments: _Arguments) -> tuple[Callable[..., list[np.ndarray]], Rebuild]:
-        runners, signature = vars(own).setdefault("runners", {}), tuple(arguments.signature)
-        if signature not in runners:
-            with PROCESS.tracing:
+    def runner_for(arguments: _Arguments) -> Callable[..., Any]:
+        signature = tuple(arguments.signature)
+        if signature not in per_thread.runners:
+            with tracing_lock():
                 if signature not in programs:
                     programs[signature] = _compiled(fn, arguments, target)
-                runners[signature] = host.runner(programs[signature].library, target), programs[signature].rebuild
+                per_thread.runners[signature] = programs[signature].runner(target)
         programs[signature].check(arguments.arrays)
-        return runners[signature]
-
-    def in_general(given: dict[Any, Any]) -> tuple[Any, list[np.ndarray]]:
-        arguments = _Arguments(given, places)
-        if need_stacking and tuple(arguments.signature) in need_stacking:
-            arguments = _Arguments(given, places, stack_tuples=True)
-        try:
-            return runner(arguments), arguments.arrays
-        except TypeError:  # A tuple of arrays that are all alike may also stand for one array.
-            if (stacked := _Arguments(given, places, stack_tuples=True)).signature != arguments.signature:
-                with suppress(TypeError, ValueError):
-                    found = runner(stacked)
-                    need_stacking.add(tuple(arguments.signature))
-                    return found, stacked.arrays
-            raise
+        return per_thread.runners[signature]
 
     @functools.wraps(fn)
     def run(*args: Any, **kwargs: Any) -> Any:
         # Fast path: positional arrays with the shapes, layouts and dtypes of an earlier call that converted none.
-        looks = None if kwargs else tuple([type(x) is np.ndarray and (x.shape, x.flags.num, x.dtype) for x in args])
-        known: dict[Any, Any] = vars(own)  # This thread's.
-        if found := known.get(looks):
-            return found[1](iter(PROCESS.run(found[0], *args)))
-        found, arrays = in_general({**dict(enumerate(args)), **kwargs})
-        if looks is not None and [*map(id, arrays)] == [*map(id, args)]:
-            known[looks] = found
-        return found[1](iter(PROCESS.run(found[0], *arrays)))
+        layouts = None if kwargs else tuple([type(x) is np.ndarray and (x.shape, x.flags.num, x.dtype) for x in args])
+        if runner := per_thread.by_layouts.get(layouts):
+            return runner(*args)
+        arguments = _Arguments({**dict(enumerate(args)), **kwargs}, places)
+        if arguments.is_traced:
+            return _inlined(fn, arguments)
+        runner = runner_for(arguments)
+        if layouts is not None and [*map(id, arguments.arrays)] == [*map(id, args)]:
+            per_thread.by_layouts[layouts] = runner
+        return runner(*arguments.arrays)
 
     return run

@@ -15,6 +15,7 @@ from tvm import te
 
 import topi_kernels
 from topi_kernels._tvm import own_dtype, tir, unaligned
+from topi_kernels.interrupts import Running, for_python
 
 from ..compiler import as_target
 from ..core.arrays import aligned_empty, compact
@@ -25,7 +26,7 @@ from ..core.roles import Role
 from ..hosts import host
 from ..ops.apply import checked_arguments
 from .cache import cached
-from .process import PROCESS
+from .process import run_on_a_helper, running_for, tracing_lock
 
 _LEAST_ALIGNED = 1 << 13  # Elements. For fewer, aligning a result takes longer than it saves.
 
@@ -33,7 +34,9 @@ Form = tuple[str, str, tuple[str | int, ...]]  # An operand's name, its dtype, a
 
 
 @functools.cache
-def _kernel(name: str, options: str, forms: tuple[Form, ...], shape: tuple[str, ...]) -> Callable[..., None]:
+def _kernel(
+    name: str, options: str, forms: tuple[Form, ...], shape: tuple[str, ...], running: Running
+) -> Callable[..., None]:
     """`options` is text, in which 1, 1.0 and True all differ, and so do 0.0 and -0.0."""
     symbols, target = (
         functools.cache(lambda size: tir.Var(size, "int64") if isinstance(size, str) else size),
@@ -44,10 +47,13 @@ def _kernel(name: str, options: str, forms: tuple[Form, ...], shape: tuple[str, 
         tensors = {n: te.placeholder([*map(symbols, sizes)], own_dtype(dtype), n) for n, dtype, sizes in forms}
         sizes = te.placeholder([*map(symbols, shape), 0], "int8")  # It binds those that the result's shape leaves out.
         result = OPS[name].lower(decode(options)[0], tensors, tuple(map(symbols, shape)))
-        return host.compile(unaligned(topi_kernels.prim_func([sizes, *tensors.values()], result, target)), target)
+        function = topi_kernels.prim_func([sizes, *tensors.values()], result, target)
+        return host.compile(for_python(unaligned(function), running), target)
 
-    with PROCESS.tracing:
-        return host.kernel_runner(cached(lambda: repr((name, options, forms, shape)), target, compile), target)
+    with tracing_lock():
+        library = cached(lambda: repr((name, options, forms, shape, running)), target, compile)
+    kernel = host.kernel_runner(library, target)
+    return kernel if running == "inline" else functools.partial(run_on_a_helper, kernel)
 
 
 def _as_tensor(op: Op, name: str, number: Any) -> np.ndarray | None:
@@ -83,7 +89,7 @@ class Launch:
     """A checked call, which lacks only its key."""
 
     op: Op
-    kernel: Callable[..., None]
+    recipe: tuple[Any, ...]  # The first arguments of `_kernel`.
     sizes: np.ndarray
     key_shape: tuple[int, ...]
     arrays: dict[str, np.ndarray]
@@ -95,6 +101,13 @@ class Launch:
         self._sizes, self._operands = host.shared(self.sizes), [*map(host.shared, self.arrays.values())]
         self._empty = np.empty if size < _LEAST_ALIGNED else aligned_empty
         self._input_at: int | None = None
+        self._kernel: Callable[..., None] | None = None
+        self._work = max([size, *(x.size for x in self.arrays.values())])
+
+    def compile(self) -> Callable[..., None]:
+        """This is a step of its own, so that an error in compiling is not taken for one in the arguments."""
+        self._kernel = self._kernel or _kernel(*self.recipe, running_for(self._work))
+        return self._kernel
 
     def without_input(self) -> Launch:
         """Leaves the input of an elementwise draw, such as dropout's, to each `run`."""
@@ -112,7 +125,8 @@ class Launch:
         direct = out is not None and out.flags.carray and not any(np.may_share_memory(out, y) for y in (*given, x))
         values = out if direct and out is not None else self._empty(self.result.shape, self._dtype)
         if values.size:
-            PROCESS.run(self.kernel, self._sizes, self.key.shared, *operands, values.reshape(self.written_as))
+            kernel = self._kernel or self.compile()
+            kernel(self._sizes, self.key.shared, *operands, values.reshape(self.written_as))
         if out is None or direct:
             return values
         out[...] = values
@@ -174,9 +188,9 @@ def _elementwise(
         forms[name] = tuple(size if m == n else 1 for size, m, n in zip(names, own, lengths, strict=True))
     asked = slice(len(rows), None if call.op.named(Role.SHAPE) else 0)
     described = [("key", "uint64", (*names[: len(rows)], 10)), *((n, arrays[n].dtype.name, forms[n]) for n in arrays)]
-    kernel = _kernel(call.op.name, encode(options, ()), tuple(described), names[asked])
+    recipe = call.op.name, encode(options, ()), tuple(described), names[asked]
     key_shape = (*lengths[: len(rows)], 10)
-    return Launch(call.op, kernel, _sizes(lengths[asked]), key_shape, arrays, result, lengths)
+    return Launch(call.op, recipe, _sizes(lengths[asked]), key_shape, arrays, result, lengths)
 
 
 def _along_axes(
@@ -187,7 +201,7 @@ def _along_axes(
         tuple(f"{name}{axis}" for axis in range(rank))
         for name, rank in (("key", key.ndim - 1), ("size", len(call.shape)))
     )
-    kernel = _kernel(call.op.name, encode(options, ()), (("key", "uint64", (*batch, 10)), *forms), shape)
+    recipe = call.op.name, encode(options, ()), (("key", "uint64", (*batch, 10)), *forms), shape
     return Launch(
-        call.op, kernel, _sizes(call.shape), key.shape, {n: compact(x) for n, x in arrays.items()}, result, result.shape
+        call.op, recipe, _sizes(call.shape), key.shape, {n: compact(x) for n, x in arrays.items()}, result, result.shape
     )

@@ -9,7 +9,17 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
+from ..core.op import TRACING
+
 Result = TypeVar("Result")
+
+
+def refuse_tracing() -> None:
+    if TRACING.get():
+        raise RuntimeError(
+            "A generator that draws at once cannot be used inside jit or a loop's body: its values would be frozen "
+            "into the graph. Pass a key, and draw with tr.Rng(key). Or draw outside, and pass the array."
+        )
 
 
 class Stateful:
@@ -24,6 +34,7 @@ class Stateful:
 
     def _advance(self, step: Callable[[Any], tuple[Any, Result]]) -> Result:
         """`step` takes the state, and returns the next state and a result."""
+        refuse_tracing()
         with self._lock:
             self._state, result = step(self._state)
         return result

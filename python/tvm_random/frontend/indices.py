@@ -11,6 +11,7 @@ import numpy as np
 from topi_kernels import extents
 from topi_kernels._tvm import HAS_RELAY
 
+from ..array.bounds import within
 from ..array.core import Array, asarray, known, operand, stock, wrap
 from ..hosts import host
 
@@ -105,13 +106,13 @@ def clamped(x: Array, least: Size, most: Size) -> Array:
 def inside(index: Array, sizes: Sequence[Size], *, wraps: bool = True) -> Array:
     """`index` as int64 in [0, size). Several sizes are those of the coordinates along its last axis.
 
-    If it `wraps`, a negative index counts from the end. Whatever is then out of range is an error if that can be told
-    now, and is otherwise clamped.
+    If it `wraps`, a negative index counts from the end. Whatever is then out of range is an error: now if that can be
+    told, and otherwise at run time. A GPU takes the nearest element instead.
     """
     if known(index) is not None and extents.known(*sizes):
         return constant(_checked(known(index).astype("int64"), sizes, wraps))
     ends = operand(sizes[0]) if len(sizes) == 1 else vector(sizes)
-    index = np.maximum(np.minimum(from_start(index, ends) if wraps else index.astype("int64"), ends - 1), 0)
+    index = within(index, -ends if wraps else 0, ends - 1, "index")
     for size in sizes:
         if not isinstance(size, int) or size == 0:  # An empty axis has no element to clamp to.
             complaint = "it indexes an empty axis. Give the axis an element, or pass no index."

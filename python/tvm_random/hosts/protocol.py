@@ -8,6 +8,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from topi_kernels.extents import Shape
+from topi_kernels.interrupts import Running
+
 from ..core.op import Call, Graph, Op, Type
 from ..core.reuse import Ledger
 
@@ -161,6 +164,9 @@ class Host(Protocol):
     def parameters_of(self, model: Any) -> dict[str, tuple[Any, str]]:
         """The shape and dtype of each of a model's weights, by name."""
 
+    def calls_of(self, model: Any) -> tuple[dict[Graph, str], list[tuple[Graph, Graph, list[Shape | None]]]]:
+        """The name of each parameter, and for each call: what its users hold, the call, and its operands' shapes."""
+
     # Making expressions
 
     def variable(self, name: str, shape: Sequence[Any], dtype: str) -> Graph: ...
@@ -184,8 +190,8 @@ class Host(Protocol):
     def bind_parameters(self, mod: Any, values: dict[str, Graph], first: Sequence[Graph]) -> Any:
         """`main` with expressions in place of the parameters that they name, and with new parameters in front."""
 
-    def compile(self, code: Any, target: Any, database: Any = None, *, for_arrays: bool = False) -> Any:
-        """A module, or a PrimFunc. `for_arrays` suits to `runner` a module whose parameters are arg0, arg1, ..."""
+    def compile(self, code: Any, target: Any, database: Any = None, *, running: Running | None = None) -> Any:
+        """A module, or a PrimFunc. With `running`, a module suits `runner`, and has the parameters arg0, arg1, ..."""
 
     def is_tuning(self) -> bool:
         """Whether a tuner's records are in force."""

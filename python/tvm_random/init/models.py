@@ -18,7 +18,8 @@ from ..ops.apply import dtype_name
 from ..ops.keys import fold_in, key_input, threefry_key
 from ..rng import name_number
 from ..typing import Seed, Target
-from .weights import Initialiser, Rows, constant, fixed_sizes, kaiming_uniform
+from .connections import fans_in_use
+from .weights import Initialiser, Rows, UsedShape, constant, fixed_sizes, kaiming_uniform
 
 
 def _default(name: str, shape: tuple[int, ...], dtype: str) -> Initialiser:
@@ -47,8 +48,11 @@ def _tracer(
     if not names:
         raise ValueError("init: model has no parameters to initialise.")
 
+    fans = fans_in_use(model) if isinstance(model, (tvm.IRModule, tvm.ir.BaseFunc)) else {}
+
     def one(key: Graph, name: str) -> Graph:
-        shape, dtype = fixed_sizes(f"init: {name}", found[name][0]), dtype_name(f"init: {name}", found[name][1])
+        shape = UsedShape(fixed_sizes(f"init: {name}", found[name][0]))
+        shape.fans, dtype = fans.get(name), dtype_name(f"init: {name}", found[name][1])
         rule = _first(rules, name) or _default(name, shape, dtype)
         shard = {"rows": part} if (part := _first(rows, name)) is not None else {}
         # Constants need no key of their own, and without one those of one shape share a kernel.
@@ -139,9 +143,14 @@ def bind(
     if not isinstance(model, (tvm.IRModule, tvm.ir.BaseFunc)):
         raise TypeError(f"init.bind: model must be a function or an IRModule, got {type(model).__name__}. Export it.")
     mod, trace = as_module("init.bind", model), _tracer(model, rules, skip, None)
-    if key is None:
-        return host.bind_parameters(mod, trace(given := key_input("init_rng")), [given])
-    return host.bind_parameters(mod, trace(threefry_key(key) if np.ndim(key) == 0 else key), [])
+    first = [key_input("init_rng")] if key is None else []
+    values = trace(first[0] if first else threefry_key(key) if np.ndim(key) == 0 else key)
+    if values.keys() == set(host.calls_of(mod)[0].values()):
+        raise ValueError(
+            f"init.bind: every parameter would be drawn, {next(iter(values))} too, and the model would have no input "
+            "left. Name its inputs in skip."
+        )
+    return host.bind_parameters(mod, values, first)
 
 
 def compile(

@@ -52,7 +52,15 @@ def fixed_sizes(op: str, shape: Any) -> tuple[int, ...]:
     return sizes
 
 
+class UsedShape(tuple[int, ...]):
+    """The shape of a weight in a graph, which also tells its fans."""
+
+    fans: tuple[int, int] | None = None
+
+
 def _fans(op: str, shape: Any) -> tuple[int, int]:
+    if isinstance(shape, UsedShape) and shape.fans:
+        return shape.fans
     if len(sizes := fixed_sizes(op, shape)) < 2:
         raise ValueError(
             f"{op}: shape must have two or more axes to have fans, got {list(sizes)}. Use constant for a bias."

@@ -16,7 +16,7 @@ from topi_kernels.extents import extent
 
 from ..array import arrays_in, asarray, like
 from ..core.arrays import refuse_masked
-from ..core.op import Call, Graph, KeyType, Op
+from ..core.op import PER_STEP, Call, Graph, KeyType, Op
 from ..core.options import is_name
 from ..core.roles import Role
 from ..hosts import host
@@ -25,9 +25,6 @@ _NO_SHAPE: Any = object()
 
 # The parameters of a function being traced that were given as lists of ints, and so may stand for a key of any dtype.
 INTEGER_LISTS: ContextVar[Collection[Graph]] = ContextVar("integer_lists", default=())
-
-# While a loop's body is traced, the calls that consume a key in it. They belong to each step, whatever their operands.
-DRAWN_IN_BODY: ContextVar[list[Graph] | None] = ContextVar("drawn_in_body", default=None)
 
 
 def checked_arguments(
@@ -57,8 +54,8 @@ def apply(op: Op, shape: Any = _NO_SHAPE, *, optional: Collection[str] = (), **a
     call.types = {name: found for name, found in types.items() if found}
     typed = len(call.types) == len(types)
     result = host.call(call, tensors, op.infer if typed else None)
-    if op.key and op.consumes_key and (drawn := DRAWN_IN_BODY.get()) is not None:
-        drawn.append(result)
+    if op.key and op.consumes_key and (per_step := PER_STEP.get()) is not None:
+        per_step.append(result)
     return like(result, arguments.values())
 
 

@@ -84,7 +84,7 @@ _VONMISES = declare(
     parameters="mu kappa",
     source=Substreams,
     loops=True,
-    derivative=lambda call, arguments, grad: {"mu": grad},
+    slope=derivatives.vonmises,
 )
 
 

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
+from ..array import asarray
 from ..core.kinds import DrawOp
 from ..core.op import Call, Gradient, Graph, Op
 from ..core.roles import Role
@@ -33,6 +36,10 @@ def between(call: Call, arguments: dict[str, Graph], grad: Graph) -> dict[str, G
 
 def by_kernel(derivative: DrawOp) -> Gradient:
     """From a draw with the same operands, which gives the derivative by the parameter that its option `by` names."""
-    return lambda call, arguments, grad: {
-        name: grad * replayed(call, arguments, derivative, by=name) for name in _parameters(call) if name in arguments
-    }
+
+    def gradient(call: Call, arguments: dict[str, Graph], grad: Graph) -> dict[str, Graph | None]:
+        g, names = asarray(grad), [name for name in _parameters(call) if name in arguments]
+        # A slope may overflow where the value no longer counts, as for a tiny alpha of `dirichlet`.
+        return {name: np.where(g == 0, g, g * replayed(call, arguments, derivative, by=name)) for name in names}
+
+    return gradient

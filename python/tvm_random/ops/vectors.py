@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from topi_kernels.kernel import Routine
 from topi_kernels.lang.floats import carrier
+from topi_kernels.routines import factors
 
 from ..array import Array, arrays_in, asarray, like, pair
+from ..array.core import called
+from ..core import roles
 from ..core.arrays import refuse_masked
-from ..core.op import FLOATS, Call
+from ..core.kinds import RoutineOp
+from ..core.op import FLOATS, Call, Gradient, Graph
 from ..core.rules import finite
 from ..hosts import host
 from ..typing import DType, Engine, Key, Operand, Shape, Tensor
@@ -22,8 +28,6 @@ from .normal import NORMAL
 from .rows import check_weights
 
 __all__ = ["multinomial_counts", "multivariate_normal"]
-
-_LARGEST_FACTOR = 64  # Rows of a covariance that is factored in the graph, which takes a few operators for each.
 
 
 def _operand(call: Call, name: str, given: Any, rank: int) -> Any:
@@ -69,15 +73,34 @@ def _known_factor(call: Call, cov: np.ndarray) -> np.ndarray:
     return scales * np.where(is_singular, root, np.linalg.cholesky(np.where(is_singular, np.eye(len(unit.T)), unit)))
 
 
-def _factor(call: Call, cov: Any) -> Any:
-    """Cholesky's, in the graph. A matrix that is not positive definite gives NaN."""
-    size, columns = cov.shape[-1], []
-    if size > _LARGEST_FACTOR:
-        call.fail(f"a run-time cov may have up to {_LARGEST_FACTOR} rows, got {size}. Pass its factor as scale_tril.")
-    for n in range(size):
-        columns.append(np.where(np.arange(size) >= n, cov[..., n] / np.sqrt(cov[..., n, n, None]), 0))
-        cov = cov - columns[-1][..., None] * columns[-1][..., None, :]
-    return np.stack(columns, -1)
+def _on_matrices(name: str, operand: str, function: Callable[..., None], derivative: Gradient) -> RoutineOp:
+    return RoutineOp(
+        name,
+        (roles.tensor(operand),),
+        key=None,
+        shape_rule=lambda call: call.types[operand].shape,
+        dtype_rule=lambda call: call.expect(operand, FLOATS, rank=2).dtype,
+        stages=lambda call, tensors, result: call.stage(Routine(function), tensors, result),
+        derivative=derivative,
+    )
+
+
+def _by_cov(call: Call, arguments: dict[str, Graph], grad: Graph) -> dict[str, Graph | None]:
+    """The symmetric gradient of Murray, "Differentiation of the Cholesky decomposition" (2016)."""
+    factor, size = called(_FACTOR, cov=asarray(arguments["cov"])), call.types["cov"].shape[-1]
+    inverse, rows = called(_INVERSE, lower=factor), asarray(np.arange(size, dtype="int32"))
+    inner = factor.mT @ asarray(grad)
+    inner = np.where(rows[:, None] >= rows, inner, inner.mT) * 0.5
+    return {"cov": inverse.mT @ inner @ inverse}
+
+
+def _by_lower(call: Call, arguments: dict[str, Graph], grad: Graph) -> dict[str, Graph | None]:
+    inverse = called(_INVERSE, lower=asarray(arguments["lower"]))
+    return {"lower": -(inverse.mT @ asarray(grad) @ inverse.mT)}
+
+
+_FACTOR = _on_matrices("covariance_factor", "cov", factors.covariance_factor, _by_cov)
+_INVERSE = _on_matrices("triangular_inverse", "lower", factors.triangular_inverse, _by_lower)
 
 
 @public(NORMAL, composed=True)
@@ -100,7 +123,7 @@ def multivariate_normal(
     mean
         [..., d]. Its leading axes broadcast to `shape`, and so do those of the matrix.
     cov
-        The covariance, [..., d, d]. A constant may be singular. A tensor must be positive definite, with d up to 64.
+        The covariance, [..., d, d]. It may be singular, but has a gradient only where it is not.
     scale_tril
         L, in place of `cov`. Only its lower triangle is read.
 
@@ -130,8 +153,10 @@ def multivariate_normal(
     finite("mean scale_tril")(call)
     if cov is None:
         factor = np.where(np.tri(size, dtype=bool), matrix, 0)
+    elif isinstance(matrix, Array):
+        factor = called(_FACTOR, cov=matrix.astype("float64" if matrix.dtype == "float64" else wide))
     else:
-        factor = _factor(call, matrix.astype(wide)) if isinstance(matrix, Array) else _known_factor(call, matrix)
+        factor = _known_factor(call, matrix)
     z = _values(key, draw(NORMAL, key, (*dimensions(op, shape), size), dtype=wide, mean=0.0, scale=1.0, engine=engine))
     _must_broadcast(call, "mean", centre.shape[:-1], z.shape[:-1])
     _must_broadcast(call, name, matrix.shape[:-2], z.shape[:-1])

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ...array.bounds import within
 from ...array.core import Array, known, stock
 from ...core.op import Graph
 from ...hosts import host
@@ -138,7 +139,7 @@ def _max_unpool(inputs: Inputs, attributes: Attributes) -> None:
     if (shape := optional(inputs, 2)) is None:
         strides = np.array(attributes.get("strides", [1] * len(kernel)))
         shape = indices.vector(sizes) * [1, 1, *strides] + [0, 0, *(kernel - strides - pads.sum(0))]
-    inputs[1] = np.maximum(np.minimum(inputs[1], shape.prod() - 1), 0)
+    inputs[1] = within(inputs[1], 0, shape.prod() - 1, "index")
     _check_updates(inputs, inputs[0], inputs[1].shape)
 
 

@@ -3,19 +3,14 @@
 from __future__ import annotations
 
 import importlib.util
-import sys
 import threading
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from types import ModuleType
+from types import SimpleNamespace
 from typing import Any
-from unittest import mock
 
 import onnx
 import tvm
 from tvm import relay
-from tvm.relay.frontend import onnx as stock
 
 from ...array import Array, wrap
 from ...core.op import Graph
@@ -32,19 +27,23 @@ from .rewrite import Keyed
 _LOCK = threading.Lock()  # The importer keeps its state in globals.
 
 
-@contextmanager
-def _type_table() -> Iterator[None]:
-    """The importer reads dtypes from `onnx.mapping`, which current onnx no longer has."""
-    if importlib.util.find_spec("onnx.mapping"):
-        yield
-        return
-    table = {code: onnx.helper.tensor_dtype_to_np_dtype(code) for code in onnx.helper.get_all_tensor_dtypes()}
-    sys.modules["onnx.mapping"] = ModuleType("onnx.mapping")
-    vars(sys.modules["onnx.mapping"]).update(TENSOR_TYPE_TO_NP_TYPE=table)
-    try:
-        yield
-    finally:
-        del sys.modules["onnx.mapping"]
+def _private_importer() -> Any:
+    """A copy of Relay's importer that only this module sees, so that its functions can be replaced."""
+    spec = importlib.util.find_spec("tvm.relay.frontend.onnx")
+    assert spec is not None and spec.loader is not None
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _dtype_name(code: Any) -> str:
+    return code if isinstance(code, str) else str(onnx.helper.tensor_dtype_to_np_dtype(code))
+
+
+def _warn(message: str, *_: Any, **__: Any) -> None:
+    """Sizes that are not fixed are no mistake."""
+    if "has unknown dimension shapes" not in message:
+        warnings.warn(message, stacklevel=2)
 
 
 def _empty_shapes(graph: Any) -> dict[str, Any]:
@@ -57,14 +56,24 @@ def _empty_shapes(graph: Any) -> dict[str, Any]:
 
 
 def _labels(x: Graph, index: Graph, axis: int) -> Graph:
-    return host.unwrap(indices.inside(wrap(index), [wrap(x).shape[axis]]))
+    """A label that is to be ignored may lie outside the axis."""
+    size = wrap(x).shape[axis]
+    return host.unwrap(indices.clamped(indices.from_start(wrap(index), size), 0, size - 1))
+
+
+stock = _private_importer()
+_stock_converters = stock._get_convert_map
+stock.get_type = _dtype_name  # Its own reads `onnx.mapping`, which current onnx no longer has. So does its Cast.
+stock.Cast._impl_v6 = classmethod(lambda _, inputs, attrs, params: relay.cast(inputs[0], _dtype_name(attrs["to"])))
+stock.normalize_gather_indices = _labels  # The losses gather by their labels.
+stock.warnings = SimpleNamespace(warn=_warn)
 
 
 class _Converter(Converter):
     converters = relay_shaped.CONVERTERS
 
     def __init__(self, model: Keyed) -> None:
-        self._stock = stock._get_convert_map(model.opset)
+        self._stock = _stock_converters(model.opset)
         super().__init__(model, self._stock)
 
     def array(self, x: Graph) -> Array:
@@ -95,19 +104,13 @@ class _Converter(Converter):
 def convert(model: Keyed, weights: dict[str, Any]) -> Any:
     with _LOCK:
         converters = dict.fromkeys((node.op_type for node in nodes(model.graph)), _Converter(model).for_importer)
+        stock._get_convert_map = lambda _: converters  # Each subgraph gets a new importer, which a subclass would miss.
         with (
             host_importer("from_onnx"),
-            _type_table(),
-            # Each subgraph gets an importer of the stock class, so a subclass would not reach it.
-            mock.patch.object(stock, "_get_convert_map", lambda _: converters),
-            # The losses gather by their labels, those to be ignored too.
-            mock.patch.object(stock, "normalize_gather_indices", _labels),
             # Adding a span copies a variable, and the key inside a loop would no longer be the parameter.
             tvm.transform.PassContext(config={"relay.frontend.fill_span": False}),
-            warnings.catch_warnings(),
             stock.GraphProto(_empty_shapes(model.graph), {}, freeze_params=True, op_type_dict={}) as importer,
         ):
-            warnings.filterwarnings("ignore", "Input .* has unknown dimension shapes")
             mod, _ = importer.from_onnx(model.graph, model.opset)
             mod = relay.transform.DynamicToStatic()(mod)
     return mod.with_attr("params", {name: tvm.nd.array(array) for name, array in weights.items()}) if weights else mod

@@ -3,7 +3,7 @@
 from tvm_random_cuda import autoload
 
 from . import dropouts, graphs, loops, operators
-from .build import bind_parameters, compile, export, holds_data, is_tuning, load, module, parameters_of
+from .build import bind_parameters, calls_of, compile, export, holds_data, is_tuning, load, module, parameters_of
 from .exprs import (
     SYMBOLIC,
     Tuple,

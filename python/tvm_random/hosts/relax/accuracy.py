@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
 from typing import Any
 
@@ -71,6 +72,28 @@ def _cumulative(has_float64: bool, builder: Any, call: Graph) -> Graph | None:
     )
 
 
+def _off_the_last_axis(builder: Any, call: Graph) -> Graph | None:
+    """TVM's kernel for a `cumsum` along the last axis has a race on cuda. Its kernel for any other axis has none."""
+    x, axis = call.args[0], call.attrs.axis
+    if axis is None or int(axis) % x.ty.ndim != x.ty.ndim - 1:
+        return None
+    sums = op.cumsum(op.expand_dims(x, -1), x.ty.ndim - 1, _dtype(call), bool(call.attrs.exclusive))
+    return op.squeeze(sums, -1)
+
+
+def _causal_attention(builder: Any, call: Graph) -> Graph | None:
+    """TVM takes each hidden score for 0 as it finds the largest, so very negative ones underflow. A bias does not."""
+    if call.attrs.causal_mask is None or call.attrs.window_size is not None:
+        return None
+    query, key, value, *bias = call.args
+    queries, keys = (x.ty.shape.ty.values[1] for x in (query, key))
+    offset = tirx.abs(keys - queries) if call.attrs.causal_mask == "BottomRight" else 0
+    last_seen = op.reshape(op.arange(offset, queries + offset, dtype="int64"), [1, 1, queries, 1])
+    zero, hidden = (relax.const(x, _dtype(query)) for x in (0, -math.inf))
+    mask = op.where(op.less_equal(op.arange(keys, dtype="int64"), last_seen), zero, hidden)
+    return op.nn.attention(query, key, value, op.add(bias[0], mask) if bias else mask, call.attrs.scale)
+
+
 def _first_extreme(builder: Any, call: Graph) -> Graph | None:
     """TVM's own gives -1 if nothing beats the lowest finite value, passes over NaN, and on a GPU takes any of a tie."""
     x, axis, found = call.args[0], call.attrs.axis, known_type(call.args[0].ty)
@@ -104,10 +127,14 @@ def rewrite_for_accuracy(target: Any) -> list[Any]:
     rules: dict[str, Rule] = {
         **dict.fromkeys(("cumsum", "cumprod"), partial(_cumulative, accuracy.has_float64(target))),
         **dict.fromkeys(("argmax", "argmin"), _first_extreme),
+        **dict.fromkeys(("nn.attention", "nn.attention_bias"), _causal_attention),
         **dict.fromkeys(("add", "subtract", "multiply", *DIVISIONS), _with_opaque_zeros),
         **{f"nn.{rule.__name__}": rule for rule in (norms.batch_norm, norms.group_norm, norms.instance_norm)},
     }
-    return [rewrite_calls("Widen", dict.fromkeys(widened, _widened)), rewrite_calls("RewriteForAccuracy", rules)]
+    passes = [rewrite_calls("Widen", dict.fromkeys(widened, _widened)), rewrite_calls("RewriteForAccuracy", rules)]
+    if target.kind.name == "cuda":
+        passes.append(rewrite_calls("AvoidRaces", {"cumsum": _off_the_last_axis}))
+    return passes
 
 
 def _wide_term(term: Expr, dtype: str) -> Expr:

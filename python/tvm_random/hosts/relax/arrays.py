@@ -8,6 +8,7 @@ import tvm
 from tvm import relax, topi
 
 from topi_kernels._tvm import unaligned
+from topi_kernels.interrupts import Running, for_python
 
 
 @tvm.transform.module_pass(opt_level=0, name="tvm_random.CopySharedResults")
@@ -53,6 +54,11 @@ def _op_name(value: Any) -> str:
     return getattr(getattr(value, "op", None), "name", "")
 
 
-@tvm.tirx.transform.prim_func_pass(opt_level=0, name="tvm_random.AllowAnyAddress")
-def allow_any_address(function: Any, *_: Any) -> Any:
-    return unaligned(function)
+def suit_to_python(running: Running) -> Any:
+    """Each function takes tensors at any address."""
+
+    @tvm.tirx.transform.prim_func_pass(opt_level=0, name="tvm_random.SuitToPython")
+    def run(function: Any, *_: Any) -> Any:
+        return for_python(unaligned(function), running)
+
+    return run

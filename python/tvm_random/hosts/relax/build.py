@@ -12,26 +12,44 @@ from tvm import relax
 from tvm.relax.frontend import nn
 from tvm.s_tir import meta_schedule
 
+from topi_kernels.extents import Shape
+from topi_kernels.interrupts import Running
+
 from ...core.op import Graph
 from . import cuda
 from .binding import TraceBuilder
 from .exprs import known_type
 from .pipeline import pipeline
+from .rewriting import bindings_of, op_name
 
 
 def module(parameters: Sequence[Graph], results: Any) -> Any:
     """`results` is a function that gives the list of outputs."""
     builder = TraceBuilder()
     with builder.function("main", list(parameters)):
-        with builder.dataflow():
-            output = builder.emit_output(builder.bound(relax.Tuple(results())))
+        try:
+            with builder.dataflow():
+                output = builder.emit_output(builder.bound(relax.Tuple(results())))
+        except BaseException:
+            builder._end_block()  # TVM would print a warning of the open block.
+            raise
         builder.emit_func_output(output)
     return builder.finalize()
 
 
+def _entry(mod: Any) -> Any:
+    """The name of `main`, or else of the one public function, such as the `forward` of an exported `nn.Module`."""
+    names = [name for name, f in mod.functions_items() if isinstance(f, relax.Function) and "global_symbol" in f.attrs]
+    names = [name for name in mod.get_global_vars() if name.name_hint == "main"] or names
+    if len(names) != 1:
+        listed = ", ".join(name.name_hint for name in names) or "none"
+        raise ValueError(f"init: the module has no main, and its public functions are: {listed}. Pass one of them.")
+    return names[0]
+
+
 def bind_parameters(mod: Any, values: dict[str, Graph], first: Sequence[Graph]) -> Any:
     """Each value is made just before its first use, so that the weights need not all be in memory at once."""
-    main, builder = mod["main"], relax.BlockBuilder(mod)
+    main, builder = mod[_entry(mod)], relax.BlockBuilder(mod)
     waiting = {p: values[p.name] for p in main.params if p.name in values}
     parameters = [*first, *(p for p in main.params if p not in waiting)]
 
@@ -46,17 +64,17 @@ def bind_parameters(mod: Any, values: dict[str, Graph], first: Sequence[Graph]) 
     function = relax.Function(parameters, body, main.ret_ty, main.is_pure, main.attrs)
     if "num_input" in main.attrs:
         function = function.with_attr("num_input", int(main.attrs["num_input"]) + len(first))
-    builder.update_func(mod.get_global_var("main"), builder.normalize(function))
+    builder.update_func(_entry(mod), builder.normalize(function))
     return builder.get()
 
 
-def compile(code: Any, target: Any, database: Any = None, *, for_arrays: bool = False) -> Any:
+def compile(code: Any, target: Any, database: Any = None, *, running: Running | None = None) -> Any:
     if target.kind.name == "cuda":
         cuda.prepare()
     with target:  # Or NVRTC compiles for the GPU at hand, whatever the target's arch.
         if isinstance(code, tvm.tirx.PrimFunc):
             return tvm.compile(code.with_attr("global_symbol", "main"), target)
-        passes = pipeline(target, database, for_arrays=for_arrays and target.kind.name == "llvm")
+        passes = pipeline(target, database, running=running)
         return tvm.compile(code, target, relax_pipeline=passes)
 
 
@@ -85,10 +103,19 @@ def parameters_of(model: Any) -> dict[str, tuple[Any, str]]:
     """The shape and dtype of each, by name. A function's first `num_input` are its inputs."""
     if isinstance(model, nn.Module):
         return {name: (p.shape, p.dtype) for name, p in model.named_parameters()}
-    function = model["main"] if isinstance(model, tvm.IRModule) else model
+    function = model[_entry(model)] if isinstance(model, tvm.IRModule) else model
     if not isinstance(function, relax.Function):
         raise TypeError(
             f"init: model must be an nn.Module, a Relax function or a dict of shapes, got {type(model).__name__}."
         )
     weights = function.params[int(function.attrs.get("num_input", 0)) :]
     return {p.name: (found.shape, found.dtype) for p in weights if (found := known_type(p.ty))}
+
+
+def calls_of(model: Any) -> tuple[dict[Graph, str], list[tuple[Graph, Graph, list[Shape | None]]]]:
+    def shape(x: Graph) -> Shape | None:
+        return found.shape if (found := known_type(x.ty)) else None
+
+    function = model[_entry(model)] if isinstance(model, tvm.IRModule) else model
+    calls = [(b.var, b.value, list(map(shape, b.value.args))) for b in bindings_of(function) if op_name(b.value)]
+    return {p: p.name for p in function.params}, calls

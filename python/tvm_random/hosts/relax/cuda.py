@@ -6,13 +6,14 @@ import os
 
 import tvm
 
-from tvm_random_cuda import REMEDY, find_compiler, load_runtime
+from tvm_random_cuda import REMEDY, find_compiler, load_runtime, wrap_compiler
 
 
 def prepare() -> None:
     """Before compiling. Where there is no driver, TVM keeps the source, to be compiled as the module is loaded."""
     if load_runtime() and os.environ.get("TVM_CUDA_COMPILE_MODE", "nvrtc").lower() == "nvrtc":
         find_compiler()
+        wrap_compiler()
 
 
 def require_device() -> None:

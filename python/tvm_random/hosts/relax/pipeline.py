@@ -11,12 +11,13 @@ from tvm.relax import transform
 from tvm.relax.backend import cpu_generic, cuda, gpu_generic
 from tvm.s_tir import dlight, meta_schedule
 
-from topi_kernels import _tvm
+from topi_kernels import _tvm, limits
+from topi_kernels.interrupts import Running
 
 from ...schedules import Convolution, Elementwise, Matmul, Reduction
 from ...schedules.blocks import plain_blocks
 from .accuracy import follow_ieee, rewrite_for_accuracy, widen_sums
-from .arrays import allow_any_address, copy_shared_results
+from .arrays import copy_shared_results, suit_to_python
 from .constants import compute_empty_constants, fold_constants
 from .cpu.forms import rewrite_for_registers
 from .fusion import fuse_draws
@@ -132,22 +133,26 @@ def schedule(target: Any, database: Any) -> Any:
             found = meta_schedule.Database.current() is not None
             return transform.MetaScheduleApplyDatabase()(mod) if found else mod
 
+    @tirx.transform.prim_func_pass(opt_level=0, name="tvm_random.KeepWithinLimits")
+    def within_limits(function: Any, *_: Any) -> Any:
+        return limits.within_limits(function, target)
+
     gpu = dlight.gpu
     rules = [*map(_OrDecline, (gpu.Matmul(), gpu.GEMV(), gpu.Reduction(), gpu.GeneralReduction())), gpu.Fallback()]
     rules = rules if "gpu" in target.keys else [Matmul(), Convolution(), Reduction(), Elementwise()]
     return _under(
         target,
         "ApplySchedules",
-        [tuned, dlight.ApplyDefaultSchedule(*rules), _drop_scope_pragmas, *follow_ieee(target)],
+        [tuned, dlight.ApplyDefaultSchedule(*rules), _drop_scope_pragmas, *follow_ieee(target), within_limits],
     )
 
 
-def pipeline(target: Any, database: Any = None, *, for_arrays: bool = False) -> Any:
-    """`for_arrays` suits `main` to sharing memory with NumPy."""
+def pipeline(target: Any, database: Any = None, *, running: Running | None = None) -> Any:
+    """`running` suits `main` to calls from Python, with which it shares memory."""
     tunable = database is not None or meta_schedule.Database.current() is not None
     finish = [*_backend(target).dataflow_lower_passes(target), *_backend(target).finalize_passes(target)]
     finish = [step for step in finish if step.info.name != "RewriteDataflowReshape"]
     stages = [lower(target, tunable=tunable), schedule(target, database), _under(target, "Finish", finish)]
-    if for_arrays:
-        stages[1:2] = [copy_shared_results, stages[1], allow_any_address]
+    if running:
+        stages[1:2] = [copy_shared_results, stages[1], suit_to_python(running)]
     return tvm.transform.Sequential(stages, name="tvm_random")

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import tvm
 import tvm_ffi
 from tvm import relax
 
+from topi_kernels import extents
+
 from ...core.op import Graph
 from ...core.reuse import Ledger, Tracer
 from .calls import parse
+from .rewriting import op_name
 
 
 class _Tracer(Tracer):
@@ -45,13 +49,15 @@ class _Tracer(Tracer):
         if parsed := parse(expr):
             op, options, tensors = parsed
             where = f"({name}) in {self.calls}"
-            return self.ledger.call(
-                op, options, dict(zip([*tensors, "the shape"], arguments, strict=False)), expr, where
-            )
+            sizes = list(map(extents.extent, getattr(expr.args[-2], "values", [])))
+            size = math.prod(sizes) if sizes and extents.known(*sizes) else math.inf
+            operands = dict(zip([*tensors, "the shape"], arguments, strict=False))
+            return self.ledger.call(op, options, operands, size, expr, where)
         if isinstance(expr.op, tvm.ir.Op):
             if not (expr.op.has_attr("FPurity") and expr.op.get_attr("FPurity")):
                 return self.ledger.unknown(name)
-            return self.ledger.value((expr.op, tvm_ffi.structural_hash([expr.attrs, expr.ty]), *arguments), name)
+            what = expr.op, tvm_ffi.structural_hash([expr.attrs, expr.ty])
+            return self.ledger.stock_call(op_name(expr), what, arguments, name)
         callee = self.functions.get(self.visit(expr.op, name))
         label = expr.op.name_hint if isinstance(expr.op, relax.GlobalVar) else getattr(expr.op, "name", "function")
         return self.ledger.unknown(name) if callee is None else self.enter(callee, arguments, f"{label} ({name})")

@@ -1,7 +1,7 @@
 """The adapter for Relay, in TVM 0.19."""
 
 from . import dropouts, graphs, loops, operators
-from .build import bind_parameters, compile, holds_data, is_tuning, module, parameters_of
+from .build import bind_parameters, calls_of, compile, holds_data, is_tuning, module, parameters_of
 from .exprs import (
     SYMBOLIC,
     Tuple,
@@ -21,8 +21,5 @@ from .exprs import (
     wrap,
 )
 from .ops import call, register
-from .patches import patch_tvm
 from .running import Runner, export, kernel_runner, load, runner, shared
 from .trace import trace
-
-patch_tvm()

@@ -16,14 +16,16 @@ import tvm
 from tvm import relay, tir
 from tvm.relay.op.nn import _make
 
-from topi_kernels import _tvm, accuracy, extents, ieee
+from topi_kernels import _tvm, accuracy, extents, ieee, limits
 from topi_kernels._tvm import Expr, own_dtype, plain_dtype
 from topi_kernels.extents import Extent
+from topi_kernels.interrupts import Running, for_python
 from topi_kernels.lang.floats import carrier
 
 from ...core.op import INTEGERS, Graph
 from .exprs import from_relay
 from .fusion import mark_products
+from .registry import make
 from .rewriting import Rule, each_function, nodes_of, op_name, retyped, rewritten
 
 _MOMENTS = ("mean", "variance")
@@ -172,6 +174,11 @@ def _cast(call: Graph, rebuilt: Graph) -> Graph | None:
     return relay.cast(relay.reinterpret(odd, "float32"), "float16")
 
 
+def _erf(call: Graph, rebuilt: Graph) -> Graph | None:
+    """On x86, Relay's legalization computes every `erf` in float32."""
+    return make("erf", list(rebuilt.args)) if _dtype(call) == "float64" else None
+
+
 def _applied(mod: Any, rules: Mapping[str, Rule]) -> Any:
     """Takes and gives a module whose types have been inferred."""
     functions, changes = [f for f in mod.functions.values() if isinstance(f, relay.Function)], []
@@ -205,6 +212,7 @@ def rewrite_for_accuracy(mod: Any, target: Any, *, tuned: bool) -> Any:
         **dict.fromkeys(("argmax", "argmin"), _first_extreme),
         **dict.fromkeys(("cast", "cast_like"), _cast),
         "variance": partial(_variance, has_float64),
+        **({} if on_gpu else {"erf": _erf}),
     }
     return _applied(mod, rules)
 
@@ -215,7 +223,7 @@ def _exact_tanh(call: Expr) -> Expr:
     return tir.call_pure_extern(call.dtype, name, *call.args) if name and _tvm.called(call) == "tanh" else call
 
 
-def following_ieee(target: Any, *disabled: str) -> Any:
+def following_ieee(target: Any, running: Running | None, *disabled: str) -> Any:
     """The current PassContext, with a pass that meets each of Relay's kernels before any simplifier does."""
 
     @tir.transform.prim_func_pass(opt_level=0, name="tvm_random.FollowIEEE")
@@ -223,8 +231,12 @@ def following_ieee(target: Any, *disabled: str) -> Any:
         body = ieee.strict(ieee.from_infinity(function.body))
         return function.with_body(_tvm.rewrite_calls(body, _exact_tanh) if target.kind.name == "llvm" else body)
 
+    @tir.transform.prim_func_pass(opt_level=0, name="tvm_random.KeepWithinLimits")
+    def within_limits(function: Any, *_: Any) -> Any:
+        return limits.within_limits(for_python(function, running) if running else function, target)
+
     outer, key = tvm.transform.PassContext.current(), "tir.add_lower_pass"
-    config = {**outer.config, key: [(0, strict), *outer.config.get(key, [])]}
+    config = {**outer.config, key: [(0, strict), (1, within_limits), *outer.config.get(key, [])]}
     if target.kind.name == "llvm":  # LLVM does the same. It rejects the debug records of TVM's, for floats and vectors.
         config["tir.disable_cse_tir"] = True
     if target.kind.name == "c":  # TVM would print vector types, which C lacks.

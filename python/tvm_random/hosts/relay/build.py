@@ -3,25 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 import tvm
 from tvm import relay
 
+from topi_kernels.extents import Shape
+from topi_kernels.interrupts import Running
+
 from ...core.op import Graph
 from .accuracy import following_ieee, rewrite_for_accuracy
 from .chains import cut_dynamic_broadcasts, cut_long_chains
 from .constants import fold_constants
+from .exprs import from_relay
 from .fusion import fuse_regions
 from .loops import expanded
-from .rewriting import each_function, is_finished, retyped, without_empty_constants
+from .patches import refusing_tests_of_conditions, shape_functions
+from .rewriting import each_function, is_finished, nodes_of, op_name, retyped, without_empty_constants
 from .running import Runner
 
 
 def module(parameters: Sequence[Graph], results: Any) -> Any:
     """`results` is a function that gives the list of outputs."""
-    return tvm.IRModule.from_expr(relay.Function(list(parameters), relay.Tuple(results())))
+    with refusing_tests_of_conditions():
+        outputs = results()
+    return tvm.IRModule.from_expr(relay.Function(list(parameters), relay.Tuple(outputs)))
 
 
 def bind_parameters(mod: Any, values: dict[str, Graph], first: Sequence[Graph]) -> Any:
@@ -50,13 +58,13 @@ def _needs_vm(mod: Any) -> bool:
     return bool(found)
 
 
-def compile(code: Any, target: Any, database: Any = None, *, for_arrays: bool = False) -> Any:
+def compile(code: Any, target: Any, database: Any = None, *, running: Running | None = None) -> Any:
     if isinstance(code, tvm.tir.PrimFunc):
         return tvm.build(code, target=target, name="kernel")
     if database is not None:
         raise ValueError("compile: database is for Relax. On Relay, compile inside autotvm.apply_history_best.")
     mod = relay.transform.InferType()(expanded(code, target))
-    return _built(retyped(mod, lambda function: fold_constants(function, _evaluated)), target)
+    return _built(retyped(mod, lambda function: fold_constants(function, _evaluated)), target, running)
 
 
 def _evaluated(constants: list[Graph]) -> list[np.ndarray]:
@@ -64,10 +72,10 @@ def _evaluated(constants: list[Graph]) -> list[np.ndarray]:
     mod, cpu = relay.transform.InferType()(module([], lambda: constants)), tvm.target.Target("llvm")
     outer = tvm.transform.PassContext.current()
     with tvm.transform.PassContext(outer.opt_level):  # The user's instruments watch only the model's own compilation.
-        return Runner(_built(mod, cpu, "FoldConstant"), cpu)({})
+        return Runner(_built(mod, cpu, "inline", "FoldConstant"), cpu)({})
 
 
-def _built(mod: Any, target: Any, *disabled_passes: str) -> Any:
+def _built(mod: Any, target: Any, running: Running | None, *disabled_passes: str) -> Any:
     mod = rewrite_for_accuracy(mod, target, tuned=is_tuning())
     mod = retyped(mod, without_empty_constants)
     build = relay.vm.compile if _needs_vm(mod) else relay.build
@@ -77,7 +85,8 @@ def _built(mod: Any, target: Any, *disabled_passes: str) -> Any:
     # With no context of its own, Relay would try to download tuning logs.
     with (
         tvm.autotvm.utils.EmptyContext() if is_tuning() else tvm.autotvm.apply_history_best([]),
-        following_ieee(target, *disabled_passes),
+        following_ieee(target, running, *disabled_passes),
+        shape_functions() if build is relay.vm.compile else nullcontext(),
     ):
         return build(mod, target=target)
 
@@ -93,13 +102,26 @@ def holds_data(mod: Any) -> bool:
     return any(isinstance(node, relay.Constant) and node.data.shape for node in nodes)
 
 
-def parameters_of(model: Any) -> dict[str, tuple[Any, str]]:
-    """The shape and dtype of each, by name."""
+def _typed_main(model: Any) -> Any:
     function = model["main"] if isinstance(model, tvm.IRModule) else model
     if not isinstance(function, relay.Function):
         raise TypeError(
             f"init: model must be a Relay function or module, or a dict of shapes, got {type(model).__name__}."
         )
-    typed = relay.transform.InferType()(model if isinstance(model, tvm.IRModule) else tvm.IRModule.from_expr(model))
-    tensors = [p for p in typed["main"].params if isinstance(p.checked_type, relay.TensorType)]
+    mod = model if isinstance(model, tvm.IRModule) else tvm.IRModule.from_expr(model)
+    return relay.transform.InferType()(mod)["main"]
+
+
+def parameters_of(model: Any) -> dict[str, tuple[Any, str]]:
+    """The shape and dtype of each, by name."""
+    tensors = [p for p in _typed_main(model).params if isinstance(p.checked_type, relay.TensorType)]
     return {p.name_hint: (p.checked_type.shape, p.checked_type.dtype) for p in tensors}
+
+
+def calls_of(model: Any) -> tuple[dict[Graph, str], list[tuple[Graph, Graph, list[Shape | None]]]]:
+    def shape(x: Graph) -> Shape | None:
+        return from_relay(x.checked_type).shape if isinstance(x.checked_type, relay.TensorType) else None
+
+    main = _typed_main(model)
+    calls = [(node, node, list(map(shape, node.args))) for node in nodes_of(main) if op_name(node)]
+    return {p: p.name_hint for p in main.params}, calls

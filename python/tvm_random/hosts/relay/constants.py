@@ -52,7 +52,7 @@ def fold_constants(function: Any, evaluate: Callable[[list[Graph]], list[np.ndar
 
 
 def unfolded(operands: list[Graph]) -> list[Graph]:
-    """The operands of one operator, with each NaN or infinity hidden from Relay's FoldConstant if it could fold them."""
+    """An operator's operands, with each NaN or infinity hidden from Relay's FoldConstant if it could fold them."""
     is_odd = [
         isinstance(x, relay.Constant) and "float" in x.data.dtype and not np.isfinite(to_numpy(x.data)).all()
         for x in operands

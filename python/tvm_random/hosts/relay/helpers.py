@@ -56,6 +56,15 @@ define(
     lambda text, xs, *_: topi.identity(xs[0]),
     lambda text, shapes: entries(shapes[0]),
 )
+# Relay's `erf` under a name that its legalization does not know.
+define(
+    "erf",
+    ["data"],
+    OpPattern.ELEMWISE,
+    lambda text, types: types[0],
+    lambda text, xs, *_: topi.erf(xs[0]),
+    lambda text, shapes: entries(shapes[0]),
+)
 # An empty tensor that carries run-time sizes in its shape, where operators can see them without a look at any data.
 define(
     "shaped",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import tvm
@@ -68,10 +69,13 @@ class _Tracer(Tracer):
             op, options, tensors = parsed
             source = f"({expr.span.source_name.name}:{expr.span.line}) " if isinstance(expr.span, tvm.ir.Span) else ""
             where = f"{source}in {self.calls}"
-            return self.ledger.call(op, options, {name: self.values[x] for name, x in tensors.items()}, expr, where)
+            sizes = options.get("sizes", (-1,))
+            size = math.inf if -1 in sizes else math.prod(sizes)
+            operands = {name: self.values[x] for name, x in tensors.items()}
+            return self.ledger.call(op, options, operands, size, expr, where)
         if isinstance(expr.op, tvm.ir.Op):
             attrs = expr.attrs and tvm.ir.structural_hash(expr.attrs)
-            return self.ledger.value((callee, attrs, *arguments), f"from {expr.op.name}")
+            return self.ledger.stock_call(expr.op.name, (callee, attrs), arguments, f"from {expr.op.name}")
         label, function = getattr(expr.op, "name_hint", "function"), self.functions.get(callee)
         return (
             self.enter(function, arguments, label)

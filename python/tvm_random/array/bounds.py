@@ -1,0 +1,94 @@
+"""Operators that check integers at run time, and that read a table at checked places. Both fuse as formulas do."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from topi_kernels._tvm import Tensor
+from topi_kernels.extents import Shape
+from topi_kernels.kernel import Function, Refusal
+from topi_kernels.lang import Memory, Operand, Value, cast, maximum, minimum, select
+
+from ..core import roles
+from ..core.op import PER_STEP, Call, Graph, Op, Type
+from ..hosts import host
+from .core import Array, asarray, called, stock, wrap
+
+# The error and the message for each reason for a check. Saved graphs hold the reasons' names.
+_ERRORS = {
+    "index": ("IndexError", "indexing: an index is out of bounds. Keep it inside its axis, as np.clip or % does."),
+    "exponent": ("ValueError", "power: integers cannot be raised to negative powers. Cast the base to a float."),
+    "narrowing": ("OverflowError", "a Python int does not fit the dtype of the array beside it. Widen that array."),
+}
+
+
+def _is_outside(x: Value, low: Operand, high: Operand, **_: Any) -> Value:
+    return (x < low) | (x > high)
+
+
+def _nearest(x: Value, low: Operand, high: Operand, reason: str) -> Value:
+    """A negative index counts from the end."""
+    if reason == "index":
+        x, low = select(x < 0, x + high + 1, x), 0
+    return maximum(minimum(x, cast(high, x.dtype)), low)
+
+
+@dataclass(frozen=True, eq=False)
+class _WithinOp(Op):
+    """An int64 `x` that must lie between `low` and `high`, inclusive. On a GPU it becomes the nearest that does."""
+
+    kind: ClassVar[Literal["function"]] = "function"
+
+    def shape(self, call: Call) -> Shape:
+        return call.types["x"].shape
+
+    def dtype(self, call: Call) -> str:
+        return call.expect("x", ["int64"]).dtype
+
+    def compute(self, call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor:
+        refusal = Refusal(_is_outside, *_ERRORS[call.options["reason"]])
+        return call.stage(Function(_nearest, call.options, refusal=refusal), tensors, result)
+
+
+def _looked_up(table: Memory, places: Value) -> Value:
+    return table[places]
+
+
+@dataclass(frozen=True, eq=False)
+class _LookUpOp(Op):
+    """The elements of the vector `table` at `places`, which must lie inside it."""
+
+    kind: ClassVar[Literal["function"]] = "function"
+
+    def shape(self, call: Call) -> Shape:
+        return call.types["places"].shape
+
+    def dtype(self, call: Call) -> str:
+        return call.types["table"].dtype
+
+    def compute(self, call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor:
+        return call.stage(Function(_looked_up, tables=("table",)), tensors, result)
+
+    def gradient(self, call: Call, arguments: dict[str, Graph], grad: Graph) -> dict[str, Graph | None]:
+        zeros, places = np.zeros_like(wrap(arguments["table"])), wrap(arguments["places"])
+        return {"table": stock("scatter_elements", zeros, places.ravel(), asarray(grad).ravel(), 0, "add")}
+
+
+WITHIN = _WithinOp("array.within", ("x", "low", "high"), key=None, consumes_key=False)
+_LOOK_UP = _LookUpOp("array.look_up", (roles.table("table"), "places"), key=None, consumes_key=False)
+
+
+def within(x: Array, low: Any, high: Any, reason: str) -> Array:
+    """`x` as int64. A bound is an int, or an int64 Array that broadcasts to `x`. `reason` chooses the error."""
+    x = np.minimum(x, 2**63 - 1) if x.dtype == "uint64" else x
+    checked = called(WITHIN, x=asarray(x, "int64"), low=low, high=high, reason=reason)
+    if (per_step := PER_STEP.get()) is not None:
+        per_step.append(host.unwrap(checked))
+    return checked
+
+
+def look_up(table: Array, places: Array) -> Array:
+    return called(_LOOK_UP, table=table, places=places)
