@@ -34,7 +34,7 @@ from tvm_random.hosts.relax.cuda import prepare
 from tvm_random.verification import cases
 from tvm_random.verification.executor import Executor
 from tvm_random.verification.streams import STREAMS, stream_of
-from tvm_random_cuda import find_compiler, load_library
+from tvm_random_cuda import finding_headers, load_library
 
 HERE = Path(__file__).parent
 TIMED = [
@@ -56,8 +56,8 @@ class Packer(Executor):
         self.libraries, self.calls = {}, []
 
     def _keep(self, source, _):
-        find_compiler()
-        kernels = nvcc.compile_cuda(str(source), self.kernel_format, self.arch)
+        with finding_headers():
+            kernels = nvcc.compile_cuda(str(source), self.kernel_format, self.arch)
         (self.folder / f"{_digest(source)}.kernel").write_bytes(kernels)
         return source
 

@@ -123,9 +123,9 @@ def flat_view(buffer: Buffer, size: Expr, dtype: str) -> tuple[Buffer, Stmt | No
 
 
 def assertion(condition: Expr, message: str, error: str = "ValueError") -> Stmt:
-    """`error` names a Python class. TVM 0.19 raises only TVMError, so there the name goes in the message."""
+    """`error` names a Python class. TVM 0.19 raises a TVMError whatever it is."""
     if HAS_RELAY:
-        return tir.AssertStmt(condition, tir.StringImm(f"[{error}] {message}"), tir.Evaluate(0))
+        return tir.AssertStmt(condition, tir.StringImm(message), tir.Evaluate(0))
     return tir.AssertStmt(condition, tvm.ir.StringImm(error), [tvm.ir.StringImm(message)])
 
 

@@ -8,11 +8,11 @@ from __future__ import annotations
 from typing import Any, Literal
 
 from . import _tvm, extents
-from ._tvm import Expr, Stmt, tir
+from ._tvm import Stmt, tir
 from .extents import Extent
 from .lang import Value, current, index, maximum, when
 
-CHECK = "tvm_random.check_for_interrupt"  # The name of the global function that an active point calls.
+CHECK = "tvm_random.check_for_interrupt"  # The global function that an active point calls. 1 means stop.
 Running = Literal["inline", "parallel"]  # On the caller's thread alone, or on TVM's threads with active points.
 
 _POINT = _tvm.register_intrinsic("interruption_point", {"default": lambda _: tir.const(0, "int32")}, effect=3)
@@ -39,8 +39,10 @@ def for_python(function: Any, running: Running) -> Any:
             return loop
         return tir.For(loop.loop_var, loop.min, loop.extent, tir.ForKind.SERIAL, loop.body, None, loop.annotations)
 
-    def active(call: Expr) -> Expr:
-        return tir.call_packed(CHECK) if _POINT.same_as(call.op) else call
+    def active(statement: Stmt) -> Stmt:
+        if not _POINT.same_as(getattr(statement.value, "op", None)):
+            return statement
+        return _tvm.assertion(tir.EQ(tir.call_packed(CHECK), 0), "The call was interrupted.")
 
-    rules = {tir.For: serial} if running == "inline" else {_tvm.Call: active}
+    rules = {tir.For: serial} if running == "inline" else {tir.Evaluate: active}
     return function.with_body(_tvm.rewrite_nodes(function.body, rules, in_externs=True))

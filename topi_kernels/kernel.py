@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import builtins
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -105,8 +107,17 @@ class Refusal:
     """The error that a CPU raises for an element where `condition(**parameters)` holds. A GPU has no errors."""
 
     condition: Callable[..., Value]
-    error: str  # The name of a Python class.
+    error: type[Exception]
     message: str
+
+    def __str__(self) -> str:
+        return f"[{self.error.__name__}] {self.message}"
+
+
+def raise_any_refusal(error: RuntimeError) -> None:
+    """Raises the error that a kernel meant. TVM's threads, and all of TVM 0.19, keep only its message."""
+    if found := re.search(r"\[(IndexError|OverflowError|ValueError)\] (.*)", str(error)):
+        raise getattr(builtins, found[1])(found[2]) from error
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,10 +16,10 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 REMEDY = "Install the cuda extra, as in pip install '.[cuda]', which has CUDA 13's runtime, NVRTC and their headers."
 _OPTIONS = "TVM_CUDA_NVRTC_EXTRA_OPTS"
+_LOCK = threading.RLock()
 
 
 def load_library(name: str) -> str:
@@ -56,7 +56,7 @@ def load_runtime() -> bool:
     return is_loaded()
 
 
-def find_compiler() -> dict[str, str]:
+def _find_compiler() -> dict[str, str]:
     """Loads NVRTC, and returns the variables by which TVM finds its headers."""
     from tvm.support import nvcc
 
@@ -80,38 +80,32 @@ def find_compiler() -> dict[str, str]:
 
 
 @contextmanager
-def _environment(variables: dict[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in variables}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
+def finding_headers() -> Iterator[None]:
+    """TVM learns where the headers are only from the environment, so this sets that for one compilation."""
+    with _LOCK:
+        uses_nvrtc = os.environ.get("TVM_CUDA_COMPILE_MODE", "nvrtc").lower() == "nvrtc"
+        variables = _find_compiler() if uses_nvrtc else {}
+        before = {name: os.environ[name] for name in variables if name in os.environ}
+        os.environ.update(variables)
+        try:
+            yield
+        finally:
+            for name in variables.keys() - before.keys():
                 del os.environ[name]
-            else:
-                os.environ[name] = value
+            os.environ.update(before)
 
 
 @functools.cache
-def wrap_compiler() -> None:
-    """TVM learns where the headers are only from the environment, so each compilation sets that while it lasts."""
+def _wrap_compiler() -> None:
     import tvm_ffi
-    from tvm.support import nvcc  # noqa: F401 (it registers TVM's compiler)
+    from tvm.support import nvcc
 
-    name, lock = "tvm_callback_cuda_compile", threading.Lock()
-    stock = tvm_ffi.get_global_func(name)
-
-    def compile(*arguments: Any) -> Any:
-        if os.environ.get("TVM_CUDA_COMPILE_MODE", "nvrtc").lower() != "nvrtc":
-            return stock(*arguments)
-        with lock, _environment(find_compiler()):
-            return stock(*arguments)
-
-    tvm_ffi.register_global_func(name, compile, override=True)
+    tvm_ffi.register_global_func(
+        "tvm_callback_cuda_compile", finding_headers()(nvcc.tvm_callback_cuda_compile), override=True
+    )
 
 
 def autoload() -> None:
     """A model that was exported without a driver holds source, so loading it needs the compiler too."""
     if load_runtime() and importlib.util.find_spec("cuda"):
-        wrap_compiler()
+        _wrap_compiler()

@@ -12,7 +12,7 @@ import tvm
 from tvm.support import nvcc
 
 from toolchain import shared_library
-from tvm_random.hosts.relax import cuda
+from tvm_random_cuda import finding_headers, load_runtime
 
 HERE = Path(__file__).parent
 
@@ -27,11 +27,12 @@ def library():
 def install():
     """True if it stands in, and False if there is a real driver."""
     if ctypes.util.find_library("cuda"):
-        cuda.prepare()
+        load_runtime()
         return False
     ctypes.CDLL(library(), ctypes.RTLD_GLOBAL)
-    cuda.prepare()
-    tvm.register_global_func("tvm_callback_cuda_compile", lambda code: nvcc.compile_cuda(code, "ptx"), override=True)
+    load_runtime()
+    to_ptx = finding_headers()(lambda code: nvcc.compile_cuda(code, "ptx"))  # The stand-in cannot read machine code.
+    tvm.register_global_func("tvm_callback_cuda_compile", to_ptx, override=True)
     return True
 
 

@@ -144,7 +144,13 @@ ctypes.CDLL(sys.argv[1])
 import tvm
 from tvm.support import nvcc
 
-tvm.register_global_func("tvm_callback_cuda_compile", lambda code: nvcc.compile_cuda(code, "ptx"), override=True)
+compile_cuda = nvcc.compile_cuda
+nvcc.compile_cuda = lambda code, **_: compile_cuda(code, "ptx")  # The stand-in cannot read machine code.
+"""
+ENVIRONMENT = """
+import os
+
+assert "CUDA_PATH" not in os.environ and os.environ["TVM_CUDA_NVRTC_EXTRA_OPTS"] == "-DUSERS_OWN"
 """
 JIT = """
 import tvm_random as tr
@@ -167,7 +173,8 @@ def test_a_new_process_finds_the_cuda_extra_beside_cuda_12(cuda, tmp_path, progr
     older = shared_library("int cuda_12;", ["-Wl,-soname,libcudart.so.12"], Path(cuda_driver.__file__).parent)
     [loader] = {*re.findall(r"/\S*/ld-linux\S*", Path("/proc/self/maps").read_text())}
     environment = {name: value for name, value in os.environ.items() if not name.startswith(("CUDA_", "TVM_CUDA"))}
+    environment["TVM_CUDA_NVRTC_EXTRA_OPTS"] = "-DUSERS_OWN"
     options = ["--inhibit-cache", "--preload", cuda_driver.library()] if cuda_driver.install() else []
-    command = [loader, *options, sys.executable, "-c", FRESH + program, older]
+    command = [loader, *options, sys.executable, "-c", FRESH + program + ENVIRONMENT, older]
     output = subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
     assert output.strip() == str(oracle.bits(tr.key_data(0), (3,)))

@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 
 from .. import extents
 from .._tvm import Buffer, Expr, Stmt, Target, Tensor
-from ..extents import Extent
 from ..interrupts import allow_interrupt
 from ..lang import Cell, Memory, Value, current, index, loop, minimum, repeat_while, when
 from ..lang.builder import building
@@ -45,7 +44,7 @@ class Loop:
     state: Sequence[Tensor]
     outside: Sequence[Tensor]
     results: Sequence[Tensor]
-    steps: Extent  # For judging the amount of work.
+    steps: int  # For judging the amount of work. It is a guess if the count is not known.
     flag: int | None  # The place in the state of a bool that must hold for a step to be taken.
 
     def kernel(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer], target: Target) -> Stmt | None:

@@ -74,9 +74,10 @@ def _through_the_stack(value: Expr, lets: list[tuple[Expr, Expr]]) -> Expr:
 
 def as_expression(backend: Backend, compute: Callable[..., Value], arguments: Sequence[Expr]) -> Expr:
     """`compute(*arguments)`. Call this as an intrinsic is lowered: TVM's earlier passes would never finish with it."""
-    bindings = _Bindings(_through_the_stack if backend.llvm else _as_a_call)
+    hide = _through_the_stack if backend.llvm else _as_a_call
+    bindings = _Bindings(hide)
     with building(backend) as builder:
-        result = compute(*(Value(_named(x, bindings.lets), _tvm.dtype_of(x)) for x in arguments))
+        result = compute(*(Value(hide(x, bindings.lets), _tvm.dtype_of(x)) for x in arguments))
     for statement in builder.top.statements:
         bindings.run(statement)
     expr = bindings.read(result.expr)

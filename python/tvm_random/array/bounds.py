@@ -19,9 +19,9 @@ from .core import Array, asarray, called, stock, wrap
 
 # The error and the message for each reason for a check. Saved graphs hold the reasons' names.
 _ERRORS = {
-    "index": ("IndexError", "indexing: an index is out of bounds. Keep it inside its axis, as np.clip or % does."),
-    "exponent": ("ValueError", "power: integers cannot be raised to negative powers. Cast the base to a float."),
-    "narrowing": ("OverflowError", "a Python int does not fit the dtype of the array beside it. Widen that array."),
+    "index": (IndexError, "indexing: an index is out of bounds. Keep it inside its axis, as np.clip or % does."),
+    "exponent": (ValueError, "power: integers cannot be raised to negative powers. Cast the base to a float."),
+    "narrowing": (OverflowError, "a Python int does not fit the dtype of the array beside it. Widen that array."),
 }
 
 

@@ -31,7 +31,7 @@ from .body import EMPTY, Loop, graphs
 from .work import work_of_a_step
 
 _WORK_OF_CALLS = 1 << 13  # The elements that a kernel makes in the time of one step's calls.
-_UNKNOWN_WORK = 1 << 21
+_UNKNOWN_WORK, _UNKNOWN_STEPS = 1 << 21, 1 << 10  # Guesses.
 
 _START = KeyOp("loop", (roles.KEY, roles.SHAPE), function=keys.unchanged)  # It consumes the key, and checks the count.
 # `write_row` changes `rows` and returns a token. `written_rows` takes that token, so it runs afterwards.
@@ -148,7 +148,7 @@ def _as_one_kernel(loop: Loop, target: Any) -> list[Graph] | None:
             if not _fits_a_kernel(node) or (stage := _as_stage(node, stages)) is None:
                 return None
             stages[node] = stage
-    steps = tir.Var("steps", "int64") if loop.steps is None else loop.steps
+    steps = _UNKNOWN_STEPS if loop.steps is None else loop.steps
     whole = kernels.Loop(
         placeholders[: len(state)],
         placeholders[len(state) :],

@@ -158,7 +158,8 @@ class Ledger:
         key = op.tensor(operands, Role.KEY)
         consumes = key is not None and op.consumes_key and not options.get("replay")
         place = f"{op.name} #{next(self._count)} {where}" if consumes else f"{op.name} {where}"
-        what = (op.name, tuple(item for item in options.items() if item[0] != "after"), tuple(operands.items()))
+        settings = tuple(item for item in options.items() if item[0] not in ("after", "replay"))
+        what = (op.name, settings, tuple(operands.items()))
         if consumes:
             split, side = (op.name, options.get(op.selects or "")) if isinstance(op, KeyOp) else (None, None)
             part = None

@@ -168,7 +168,7 @@ def _compiled(fn: Callable[..., Any], arguments: _Arguments, target: Any) -> _Co
     library = (
         compile() if host.holds_data(mod) else cached(lambda: f"{running} {tvm.ir.save_json(mod)}", target, compile)
     )
-    limits = [(place, dtype) for place, number in integers.items() for dtype in number.narrowed_to]
+    limits = [(place, dtype) for place, number in integers.items() for dtype in number.narrowed_to or ()]
     return _Compiled(library, rebuilders[0], running, limits)
 
 

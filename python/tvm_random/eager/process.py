@@ -133,10 +133,10 @@ def run_on_a_helper(function: Callable[..., Any], *arguments: Any) -> Any:
         time.sleep(0.01)  # Another thread's interrupt may have stopped this call, which starts again.
 
 
-def _check_for_interrupt() -> None:
+def _check_for_interrupt() -> int:
+    """It must not raise: TVM 0.19 crashes on a Python error in a parallel task."""
     is_stopping = time.monotonic() < _process_of(os.getpid()).stop_until
-    if is_stopping or (hasattr(_OWN, "helper") and _OWN.helper.is_dismissed):
-        raise RuntimeError("The call was interrupted.")
+    return int(is_stopping or (hasattr(_OWN, "helper") and _OWN.helper.is_dismissed))
 
 
 _tvm.register_function(interrupts.CHECK, _check_for_interrupt)

@@ -143,8 +143,11 @@ def bind(
     if not isinstance(model, (tvm.IRModule, tvm.ir.BaseFunc)):
         raise TypeError(f"init.bind: model must be a function or an IRModule, got {type(model).__name__}. Export it.")
     mod, trace = as_module("init.bind", model), _tracer(model, rules, skip, None)
-    first = [key_input("init_rng")] if key is None else []
-    values = trace(first[0] if first else threefry_key(key) if np.ndim(key) == 0 else key)
+    if key is None:
+        first = [key_input("init_rng")]
+        values = trace(first[0])
+    else:
+        first, values = [], trace(threefry_key(key) if np.ndim(key) == 0 else key)
     if values.keys() == set(host.calls_of(mod)[0].values()):
         raise ValueError(
             f"init.bind: every parameter would be drawn, {next(iter(values))} too, and the model would have no input "

@@ -36,10 +36,14 @@ def between(call: Call, arguments: dict[str, Graph], grad: Graph) -> dict[str, G
 
 def by_kernel(derivative: DrawOp) -> Gradient:
     """From a draw with the same operands, which gives the derivative by the parameter that its option `by` names."""
+    return lambda call, arguments, grad: {
+        name: scaled(grad, replayed(call, arguments, derivative, by=name))
+        for name in _parameters(call)
+        if name in arguments
+    }
 
-    def gradient(call: Call, arguments: dict[str, Graph], grad: Graph) -> dict[str, Graph | None]:
-        g, names = asarray(grad), [name for name in _parameters(call) if name in arguments]
-        # A slope may overflow where the value no longer counts, as for a tiny alpha of `dirichlet`.
-        return {name: np.where(g == 0, g, g * replayed(call, arguments, derivative, by=name)) for name in names}
 
-    return gradient
+def scaled(grad: Graph, slope: Graph) -> Graph:
+    """Their product. A slope may overflow where its value no longer counts, as for a tiny alpha of `dirichlet`."""
+    grad = asarray(grad)
+    return np.where(grad == 0, grad, grad * slope)

@@ -21,7 +21,7 @@ from ..core.op import FLOATS, INTEGERS, Call, Graph, Type, batch_of
 from ..core.rules import rules
 from ..typing import DType, Engine, Key, Operand, Shape, Size, Tensor
 from .gammas import LOG_GAMMA_DERIVATIVE
-from .gradients import replayed
+from .gradients import replayed, scaled
 from .native import draw, engine, public, word_bits
 from .rows import check_length, check_weights, index_type, rows_of, words
 
@@ -67,7 +67,8 @@ def _dirichlet_gradient(call: Call, arguments: dict[str, Graph], grad: Graph) ->
     """That of the softmax of the logarithms of gamma variates."""
     y, classes = replayed(call, arguments), call.types["alpha"].shape[-1]
     slope = replayed(replace(call, shape=(*call.shape, classes)), arguments, LOG_GAMMA_DERIVATIVE, by="alpha")
-    return {"alpha": y * slope * (grad - asarray(grad * y).sum(-1, keepdims=True))}
+    by_logarithm = asarray(y) * (grad - asarray(grad * y).sum(-1, keepdims=True))
+    return {"alpha": scaled(by_logarithm, slope)}
 
 
 _CATEGORICAL = RoutineOp(

@@ -151,6 +151,7 @@ def multivariate_normal(
     if matrix.shape[-2] != size or centre.shape[-1:] not in ((), (size,)):
         call.fail(f"mean must be [..., d] and {name} [..., d, d], got {list(centre.shape)} and {list(matrix.shape)}.")
     finite("mean scale_tril")(call)
+    factor: Any
     if cov is None:
         factor = np.where(np.tri(size, dtype=bool), matrix, 0)
     elif isinstance(matrix, Array):

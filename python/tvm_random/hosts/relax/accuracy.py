@@ -15,8 +15,9 @@ from topi_kernels.lang.floats import carrier
 
 from ...core.op import INTEGERS, Graph
 from ...core.regions import DIVISIONS
+from ...core.running import running_call
 from ...schedules.blocks import TILE, Block, blocks_of, plain_blocks
-from . import norms
+from . import norms, ops
 from .exprs import constant_value, known_type
 from .rewriting import Rule, op_name, rewrite_calls
 
@@ -72,13 +73,12 @@ def _cumulative(has_float64: bool, builder: Any, call: Graph) -> Graph | None:
     )
 
 
-def _off_the_last_axis(builder: Any, call: Graph) -> Graph | None:
-    """TVM's kernel for a `cumsum` along the last axis has a race on cuda. Its kernel for any other axis has none."""
-    x, axis = call.args[0], call.attrs.axis
-    if axis is None or int(axis) % x.ty.ndim != x.ty.ndim - 1:
+def _running_on_cuda(builder: Any, call: Graph) -> Graph | None:
+    if _dtype(call) == "bool" or not known_type(call.ty):
         return None
-    sums = op.cumsum(op.expand_dims(x, -1), x.ty.ndim - 1, _dtype(call), bool(call.attrs.exclusive))
-    return op.squeeze(sums, -1)
+    x = _cast(call.args[0], _dtype(call))
+    x = builder.emit(op.reshape(x, call.ty.shape) if call.attrs.axis is None else x)
+    return ops.call(running_call(op_name(call), call.attrs, call.ty.ndim), {"x": x}, None)
 
 
 def _causal_attention(builder: Any, call: Graph) -> Graph | None:
@@ -133,7 +133,7 @@ def rewrite_for_accuracy(target: Any) -> list[Any]:
     }
     passes = [rewrite_calls("Widen", dict.fromkeys(widened, _widened)), rewrite_calls("RewriteForAccuracy", rules)]
     if target.kind.name == "cuda":
-        passes.append(rewrite_calls("AvoidRaces", {"cumsum": _off_the_last_axis}))
+        passes.append(rewrite_calls("AvoidRaces", dict.fromkeys(("cumsum", "cumprod"), _running_on_cuda)))
     return passes
 
 

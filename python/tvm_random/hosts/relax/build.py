@@ -69,9 +69,7 @@ def bind_parameters(mod: Any, values: dict[str, Graph], first: Sequence[Graph]) 
 
 
 def compile(code: Any, target: Any, database: Any = None, *, running: Running | None = None) -> Any:
-    if target.kind.name == "cuda":
-        cuda.prepare()
-    with target:  # Or NVRTC compiles for the GPU at hand, whatever the target's arch.
+    with target, cuda.compiler_for(target):  # With no current target, NVRTC compiles for the GPU at hand.
         if isinstance(code, tvm.tirx.PrimFunc):
             return tvm.compile(code.with_attr("global_symbol", "main"), target)
         passes = pipeline(target, database, running=running)

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import os
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import tvm
 
-from tvm_random_cuda import REMEDY, find_compiler, load_runtime, wrap_compiler
+from tvm_random_cuda import REMEDY, finding_headers, load_runtime
 
 
-def prepare() -> None:
-    """Before compiling. Where there is no driver, TVM keeps the source, to be compiled as the module is loaded."""
-    if load_runtime() and os.environ.get("TVM_CUDA_COMPILE_MODE", "nvrtc").lower() == "nvrtc":
-        find_compiler()
-        wrap_compiler()
+def compiler_for(target: Any) -> AbstractContextManager[None]:
+    """Where there is no driver, TVM keeps the source, to be compiled as the module is loaded."""
+    return finding_headers() if target.kind.name == "cuda" and load_runtime() else nullcontext()
 
 
 def require_device() -> None:

@@ -11,6 +11,8 @@ import tvm
 import tvm_ffi
 from tvm import relax
 
+from topi_kernels.kernel import raise_any_refusal
+
 from ...core.arrays import NARROW_FLOATS, from_dlpack, to_dlpack
 from . import cuda
 
@@ -32,7 +34,7 @@ class Runner:
 
     def __call__(self, arrays: dict[str, np.ndarray]) -> list[np.ndarray]:
         """`arrays` has every parameter, in order."""
-        return _flat(self._main(*(tvm.runtime.tensor(array, self.device) for array in arrays.values())))
+        return _flat(_sharing(self._main, *(tvm.runtime.tensor(array, self.device) for array in arrays.values())))
 
 
 def _flat(result: Any) -> list[np.ndarray]:
@@ -60,7 +62,13 @@ def _sharing(function: Callable[..., Any], *arrays: Any) -> Any:
     try:
         return function(*arrays)
     except BufferError:  # One is read-only, or of a type that NumPy does not export.
-        return function(*(to_dlpack(x) if isinstance(x, np.ndarray) else x for x in arrays))
+        exported = [to_dlpack(x) if isinstance(x, np.ndarray) else x for x in arrays]
+        if not any(isinstance(x, np.ndarray) and x is not y for x, y in zip(arrays, exported, strict=True)):
+            raise
+        return _sharing(function, *exported)
+    except RuntimeError as error:
+        raise_any_refusal(error)
+        raise
 
 
 def runner(compiled: Any, target: Any) -> Callable[..., list[np.ndarray]]:

@@ -48,6 +48,8 @@ class _Tracer(Tracer):
         arguments = [self.visit(argument, name) for argument in expr.args]
         if parsed := parse(expr):
             op, options, tensors = parsed
+            if name.endswith("_cp"):  # Gradient names a value so if it computes it again for the backward pass.
+                options = {**options, "replay": True}
             where = f"({name}) in {self.calls}"
             sizes = list(map(extents.extent, getattr(expr.args[-2], "values", [])))
             size = math.prod(sizes) if sizes and extents.known(*sizes) else math.inf

@@ -23,6 +23,8 @@ from topi_kernels.interrupts import Running, for_python
 from topi_kernels.lang.floats import carrier
 
 from ...core.op import INTEGERS, Graph
+from ...core.running import running_call
+from . import ops
 from .exprs import from_relay
 from .fusion import mark_products
 from .registry import make
@@ -174,6 +176,14 @@ def _cast(call: Graph, rebuilt: Graph) -> Graph | None:
     return relay.cast(relay.reinterpret(odd, "float32"), "float16")
 
 
+def _running_on_cuda(call: Graph, rebuilt: Graph) -> Graph | None:
+    if _dtype(call) == "bool":
+        return None
+    x = relay.cast(rebuilt.args[0], call.checked_type.dtype)
+    x = relay.reshape(x, [-1]) if call.attrs.axis is None else x
+    return ops.call(running_call(op_name(call), call.attrs, len(_shape(call))), {"x": x}, None)
+
+
 def _erf(call: Graph, rebuilt: Graph) -> Graph | None:
     """On x86, Relay's legalization computes every `erf` in float32."""
     return make("erf", list(rebuilt.args)) if _dtype(call) == "float64" else None
@@ -214,7 +224,8 @@ def rewrite_for_accuracy(mod: Any, target: Any, *, tuned: bool) -> Any:
         "variance": partial(_variance, has_float64),
         **({} if on_gpu else {"erf": _erf}),
     }
-    return _applied(mod, rules)
+    mod = _applied(mod, rules)
+    return _applied(mod, dict.fromkeys(("cumsum", "cumprod"), _running_on_cuda)) if target.kind.name == "cuda" else mod
 
 
 def _exact_tanh(call: Expr) -> Expr:

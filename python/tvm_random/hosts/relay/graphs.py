@@ -97,6 +97,9 @@ def called(mod: Any, arguments: list[Graph]) -> tuple[Graph, dict[Graph, Graph]]
     def callees(name: Any) -> list[Any]:
         return [node for node in rewriting.nodes_of(mod[name]) if isinstance(node, relay.GlobalVar)]
 
+    kinds = {type(node) for node in rewriting.nodes_of(mod["main"])}
+    if relay.Let in kinds and not kinds & {relay.RefCreate, relay.If, relay.GlobalVar}:  # As a gradient has.
+        mod = relay.transform.InferType()(relay.transform.ToGraphNormalForm()(mod))
     local: dict[Graph, Graph] = {}
     for name in postorder([mod.get_global_var("main")], callees, hash):
         own, mutator = relay.var(name.name_hint), relay.ExprMutator()

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 import tvm
-from tvm import relay, te
+from tvm import relay, te, tir
 from tvm.relay.op import OpPattern
 from tvm.relay.op import op as registry
 
@@ -81,6 +81,8 @@ def _gradient(call: Graph, grad: Graph) -> list[Graph]:
 
 def _kernel_stage(name: str, tensors: Any, _: Any, target: Any) -> Any:
     inputs, outputs, statement = vars(_KERNELS)[name]
+    # TVM insists that a buffer's sizes be the very nodes of its tensor's. The statement knows only the pointers.
+    inputs = [tir.decl_buffer(t.shape, x.dtype, x.name, x.data) for t, x in zip(tensors, inputs, strict=True)]
     stages = te.extern(
         [x.shape for x in outputs], list(tensors), lambda *_: statement, "loop", in_buffers=inputs, out_buffers=outputs
     )

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import builtins
 import ctypes
-import re
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,19 +14,9 @@ from tvm.contrib.graph_executor import GraphModule
 from tvm.runtime.vm import Executable, VirtualMachine
 
 from topi_kernels._tvm import own_dtype
+from topi_kernels.kernel import raise_any_refusal
 
 from .exprs import to_device, to_numpy
-
-
-@contextmanager
-def _python_errors() -> Iterator[None]:
-    """Raises a failed assertion of ours as the class that its message names."""
-    try:
-        yield
-    except tvm.TVMError as error:
-        if found := re.search(r"\[(IndexError|OverflowError|ValueError)\] (.*)", str(error)):
-            raise getattr(builtins, found[1])(found[2]) from error
-        raise
 
 
 def export(compiled: Any, path: Path) -> None:
@@ -60,10 +47,16 @@ class Runner:
         else:
             self._vm, self.graph = None, GraphModule(compiled["default"](self.device))
 
-    @_python_errors()
     def __call__(self, arrays: dict[str, np.ndarray]) -> list[np.ndarray]:
         """`arrays` has every parameter, in order."""
         tensors = {name: to_device(array, self.device) for name, array in arrays.items()}
+        try:
+            return self._run(tensors)
+        except RuntimeError as error:
+            raise_any_refusal(error)
+            raise
+
+    def _run(self, tensors: dict[str, Any]) -> list[np.ndarray]:
         if self.graph is None:
             return _flat(self._vm.invoke("main", *tensors.values()))
         for name, tensor in tensors.items():
@@ -112,8 +105,11 @@ def runner(compiled: Any, target: Any) -> Callable[..., list[np.ndarray]]:
             inputs.update({n: _shared(graph.get_input(place)) for n, place in places.items() if place >= 0})
         for n, place in inputs.items():
             place[...] = arrays[n]
-        with _python_errors():
+        try:
             graph.run()
+        except RuntimeError as error:
+            raise_any_refusal(error)
+            raise
         return [output.copy() for output in outputs]
 
     return run

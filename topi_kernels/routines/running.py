@@ -1,0 +1,37 @@
+"""Running sums and products on a GPU, where TVM's own kernels have races."""
+
+from __future__ import annotations
+
+from .. import extents
+from .._tvm import tir
+from ..lang import Cell, Memory, Value, const, fold, index, loop
+from ..lang.floats import round_nearest
+from ..lang.value import combine
+from ..launch.machine import current_machine
+from ..launch.span import unravel
+from ..wrapping import OPERATIONS
+
+
+def running(out: Memory, x: Memory, axis: int, is_product: bool, exclusive: bool) -> None:
+    """Each thread takes a consecutive share of a row. It starts from the totals of the shares before its own."""
+    outer, length, inner = extents.product(x.shape[:axis]), x.shape[axis], extents.product(x.shape[axis + 1 :])
+    node = tir.Mul if is_product else tir.Add
+
+    def merged(a: Value, b: Value) -> Value:
+        return combine(OPERATIONS[node] if "int" in a.dtype else node, a.dtype, a, b)
+
+    with current_machine().thread_groups(extents.product([outer, inner]), length) as threads:
+        block, column = unravel(threads.row, (outer, inner))
+        start, count = threads.share(index(length))
+        first = ((block * length + start) * inner + column).stored()
+        total = identity = const(int(is_product), x.carrier)
+        if threads.size > 1:
+            totals = threads.array(threads.size, x.carrier)
+            [totals[threads.thread_index]] = fold(count, [identity], lambda i, t: [merged(t[0], x[first + i * inner])])
+            threads.wait()
+            [total] = fold(threads.thread_index, [identity], lambda i, t: [merged(t[0], totals[i])])
+        so_far = Cell(total)
+        with loop(count) as i:
+            before = so_far.get()
+            so_far.set(merged(before, x[first + i * inner]))
+            out[first + i * inner] = round_nearest(before if exclusive else so_far.peek(), out.dtype)
