@@ -60,10 +60,10 @@ def _axes_in(code: Stmt) -> list[tuple[Stmt, _Axis]]:
     return found
 
 
-def _flattened(launch: Stmt) -> Stmt:
+def _flattened(launch: Stmt, most: dict[str, int]) -> Stmt:
     """The launch with all its blocks along x, the only axis of a grid that may be longer than 65,535."""
     axes = [axis for _, axis in _axes_in(launch) if axis.tag in _MOST_BLOCKS]
-    if all(axis.tag == "blockIdx.x" or axis.size <= _MOST_BLOCKS[axis.tag] for axis in axes):
+    if all(axis.tag == "blockIdx.x" or axis.size <= most[axis.tag] for axis in axes):
         return launch
     dtype = max(_tvm.dtype_of(axis.variable) for axis in axes)
     extents = {axis.tag: axis.extent.astype(dtype) for axis in sorted(axes, key=lambda axis: axis.tag)}
@@ -81,12 +81,12 @@ def _flattened(launch: Stmt) -> Stmt:
     return tir.For(block, tir.const(0, dtype), total, tir.ForKind.THREAD_BINDING, body, binding, launch.annotations)
 
 
-def _with_flat_grids(code: Stmt) -> Stmt:
+def _with_flat_grids(code: Stmt, most: dict[str, int]) -> Stmt:
     nodes = [node for node, _ in _axes_in(code)]
-    if all(axis.size <= _MOST_BLOCKS.get(axis.tag, math.inf) for _, axis in _axes_in(code)):
+    if all(axis.size <= most.get(axis.tag, math.inf) for _, axis in _axes_in(code)):
         return code
     inner = {other for node in nodes for other, _ in _axes_in(node.body)}
-    return _on_axes(code, lambda node, _: node if node in inner else _flattened(node))
+    return _on_axes(code, lambda node, _: node if node in inner else _flattened(node, most))
 
 
 def _check_launches(code: Stmt) -> None:
@@ -121,8 +121,10 @@ def _stack_bytes(code: Stmt) -> int:
 def within_limits(function: Any, target: Target) -> Any:
     """The scheduled PrimFunc, with its launches reshaped where they must be. It refuses one that cannot fit."""
     if target.kind.name == "cuda":
-        function = function.with_body(_with_flat_grids(function.body))
+        function = function.with_body(_with_flat_grids(function.body, _MOST_BLOCKS))
         _check_launches(function.body)
+    if target.kind.name == "webgpu":  # TVM keeps z for itself there, to hold what overflows x.
+        function = function.with_body(_with_flat_grids(function.body, {**_MOST_BLOCKS, "blockIdx.z": 0}))
     if target.kind.name == "llvm" and (size := _stack_bytes(function.body)) > MOST_STACK_BYTES:
         raise ValueError(
             f"compile: a kernel needs {size} bytes of stack, and only {MOST_STACK_BYTES} are safe. "

@@ -51,6 +51,8 @@ def exported(info, chosen):
             return [x for x in torch.utils._pytree.tree_leaves(results) if torch.is_tensor(x)]
 
     inputs = [x for x in leaves if torch.is_tensor(x)]
+    if info.full_name == "as_strided.partial_views":  # Its samples read memory that lies outside their tensors.
+        return "unexportable"
     results = Model()(*map(torch.clone, inputs))
     if not results:
         return "tensorless"

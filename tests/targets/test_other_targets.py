@@ -123,6 +123,14 @@ def test_webgpu_takes_the_int64_indices_of_imported_models(webgpu):
     agree(run(draws, KEY, X[:, :50], target=webgpu), run(draws, KEY, X[:, :50]))
 
 
+def test_webgpu_finds_extremes_and_sorts_long_rows(webgpu):
+    def orders(x):
+        return [x.argmax(1), x.argmin(), op.topk(x, 5, dtype="int64")[1], op.argsort(x, dtype="int64")]
+
+    x = np.random.default_rng(0).normal(size=(3, 300)).astype("float32")
+    agree(run(orders, x, target=webgpu), [x.argmax(1), x.argmin(), np.argsort(-x)[:, :5], np.argsort(x)])
+
+
 def test_webgpu_kernels_bind_few_enough_buffers(webgpu):
     def draws(key, *xs):
         return [

@@ -18,7 +18,7 @@ def _sortable(x: Array) -> Array:
     """In the same order, in a dtype that TVM sorts, and with infinity for NaN."""
     if is_float(x):
         return np.where(np.isnan(x), math.inf, x).astype("float64" if x.dtype == "float64" else "float32")
-    return (x ^ 2**63 if x.dtype == "uint64" else x).astype("int64")
+    return (x ^ 2**63 if x.dtype == "uint64" else x).astype("int32" if np.can_cast(x.dtype, "int32") else "int64")
 
 
 @implements(np.argsort)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import io
 from typing import Any
 
 import numpy as np
@@ -18,7 +16,7 @@ from topi_kernels.extents import Extent
 from ...array import Array, wrap
 from ...core.op import Graph
 from ...hosts import host
-from ...hosts.relax.binding import bound
+from ...hosts.relax.binding import bound, closing_on_error
 from ..errors import host_importer
 from ..symbols import as_operand, bind, entries
 from . import relax_shaped, sizes
@@ -96,16 +94,20 @@ class _Converter(Converter):
         ]
 
 
+class _Unprinted(BaseException):
+    """Carries an error past TVM's importer, which on any Exception prints all of the node's inputs."""
+
+
 class _Importer(ONNXGraphImporter):
     def __init__(self, model: Keyed) -> None:
         super().__init__({}, {})
         self._converter = _Converter(model, self)
 
     def _check_for_unsupported_ops(self, graph: Any) -> None:
-        """The converter has."""
+        """Our converter has already rejected unsupported operators."""
 
     def _parse_attr(self, attributes: Any) -> dict[str, Any]:
-        """The converter reads the others."""
+        """Only subgraphs are parsed here. Our converter reads the other attributes."""
         return {attribute.name: attribute.g for attribute in attributes if attribute.HasField("g")}
 
     def _convert_subgraph(self, builder: Any, graph: Any) -> Graph:
@@ -116,14 +118,25 @@ class _Importer(ONNXGraphImporter):
         finally:
             self._converter.sizes = outer
 
+    def _construct_nodes(self, graph: Any) -> None:
+        try:
+            return super()._construct_nodes(graph)
+        except _Unprinted as carrier:
+            [error] = carrier.args
+        raise error
+
     def _convert_operator(self, op_name: str, inputs: list[Graph], attrs: dict[str, Any], opset: int) -> Graph:
-        outputs = self._converter(attrs["tvm_custom"]["name"], list(inputs))
+        try:
+            outputs = self._converter(attrs["tvm_custom"]["name"], list(inputs))
+        except Exception as error:
+            raise _Unprinted(error) from None
         return outputs[0] if len(outputs) == 1 else relax.Tuple(outputs)
 
 
 def convert(model: Keyed, weights: dict[str, np.ndarray]) -> Any:
-    with host_importer("from_onnx"), contextlib.redirect_stdout(io.StringIO()):  # It prints a node's whole inputs.
-        mod = _Importer(model).from_onnx(model.graph, model.opset)
+    importer = _Importer(model)
+    with host_importer("from_onnx"), closing_on_error(importer.bb):
+        mod = importer.from_onnx(model.graph, model.opset)
     mod = relax.transform.DeadCodeElimination()(mod)
     if weights:
         values = [tvm.runtime.tensor(array) for array in weights.values()]

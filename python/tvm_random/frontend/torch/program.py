@@ -19,6 +19,7 @@ from topi_kernels import _tvm, extents
 from ...array.core import Array, Weak, asarray, wrap
 from ...core.arrays import as_numpy
 from ...hosts import host
+from ...hosts.relax.binding import closing_on_error
 from ...ops import keys
 from .. import symbols
 from ..errors import UnsupportedModel, blaming, host_importer
@@ -109,7 +110,7 @@ class Importer:
         name = keys.free_name([x.name for x in nodes])
         self._key = host.unwrap((self._eager.state_input if self._eager else keys.key_input)(name))
         attributes = {"num_input": 1 + len(inputs) + len(state), "params": initial} if trainable else {}
-        with builder.function("main", [self._key, *variables.values()], attributes):
+        with builder.function("main", [self._key, *variables.values()], attributes), closing_on_error(builder):
             self._values |= {x: self._as_in_torch(wrap(v), x.meta["val"]) for x, v in variables.items()}
             found = self._run(program.graph_module, outputs)
             if return_state:

@@ -107,7 +107,7 @@ def _first_extreme(builder: Any, call: Graph) -> Graph | None:
     dtype = "int32" if extents.known(length) and length < 2**31 else "int64"
     places = op.reshape(op.arange(extents.expr(length), dtype=dtype), [length, *[1] * (x.ty.ndim - along - 1)])
     first = op.min(op.where(is_extreme, places, relax.const(tirx.max_value(dtype).value, dtype)), along)
-    return op.reshape(op.astype(first, _dtype(call)), call.ty.shape)
+    return op.astype(op.reshape(first, call.ty.shape), _dtype(call))
 
 
 def _with_opaque_zeros(builder: Any, call: Graph) -> Graph | None:
@@ -194,4 +194,6 @@ def follow_ieee(target: Any) -> list[Any]:
     """For scheduled functions. A GPU's reduction across threads must be lowered while TVM still recognizes it."""
     across = [s_tir.transform.CanonicalizeLoop(), s_tir.transform.LowerCrossThreadReduction()]
     strict = tirx.transform.prim_func_pass(lambda function, *_: strictly(function), 0, "tvm_random.FollowIEEE")
-    return [*(across if "gpu" in target.keys else []), strict]
+    # WebGPU has no 64-bit integers, and TVM cannot narrow the indices inside an opaque operation.
+    narrow = [tirx.transform.ForceNarrowIndexToInt32()] if target.kind.name == "webgpu" else []
+    return [*(across if "gpu" in target.keys else []), *narrow, strict]

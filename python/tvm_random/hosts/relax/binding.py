@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
+import tvm
 from tvm import relax
 
 from topi_kernels.fusion.graph import postorder
@@ -50,3 +53,14 @@ def bound(builder: Any, expr: Graph) -> Graph:
     return (
         builder.bound(expr) if isinstance(builder, TraceBuilder) else builder.normalize(relax.Tuple([expr])).fields[0]
     )
+
+
+@contextmanager
+def closing_on_error(builder: Any) -> Iterator[None]:
+    """TVM would print a warning of a block that an error leaves open."""
+    try:
+        yield
+    except BaseException:
+        with suppress(tvm.error.InternalError):  # No block is open.
+            builder._end_block()
+        raise

@@ -17,7 +17,7 @@ from topi_kernels.interrupts import Running
 
 from ...core.op import Graph
 from . import cuda
-from .binding import TraceBuilder
+from .binding import TraceBuilder, closing_on_error
 from .exprs import known_type
 from .pipeline import pipeline
 from .rewriting import bindings_of, op_name
@@ -26,13 +26,9 @@ from .rewriting import bindings_of, op_name
 def module(parameters: Sequence[Graph], results: Any) -> Any:
     """`results` is a function that gives the list of outputs."""
     builder = TraceBuilder()
-    with builder.function("main", list(parameters)):
-        try:
-            with builder.dataflow():
-                output = builder.emit_output(builder.bound(relax.Tuple(results())))
-        except BaseException:
-            builder._end_block()  # TVM would print a warning of the open block.
-            raise
+    with builder.function("main", list(parameters)), closing_on_error(builder):
+        with builder.dataflow():
+            output = builder.emit_output(builder.bound(relax.Tuple(results())))
         builder.emit_func_output(output)
     return builder.finalize()
 

@@ -52,6 +52,8 @@ class _Rewriter(relax.PyExprMutator):
             best = self.builder_.emit(relax.op.topk(call.args[0], attrs.k, attrs.axis, "both", attrs.largest, "int32"))
             values, indices = best[0], relax.op.astype(best[1], "int64")
             return {"both": relax.Tuple([values, indices]), "values": values, "indices": indices}[attrs.ret_type]
+        if name == "relax.argsort" and (attrs := call.attrs).dtype == "int64":
+            return relax.op.astype(relax.op.argsort(call.args[0], attrs.axis, attrs.descending, "int32"), "int64")
         if name.removeprefix("relax.") in _BINARY and any(x.ty.ndim for x in call.args):
             return relax.Call(call.op, [*map(_in_a_buffer, call.args)], call.attrs)
         return call

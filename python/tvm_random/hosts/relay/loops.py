@@ -157,17 +157,25 @@ def repeat(
     state: list[Graph],
     flag: int | None,
 ) -> list[Graph]:
-    """The function halves its range, so that it holds log n frames and states at a time."""
+    """The function halves its range, so that it holds log n frames and states at a time.
+
+    Its conditions are parameters. Relay prints a false warning of any `If` that follows a binding.
+    """
     passed = {x: variable_like(x) for x in outside if not isinstance(x, (relay.Constant, relay.GlobalVar))}
     carried, length = list(map(variable_like, state)), relay.var("length", shape=(), dtype="int64")
-    zero, one, two = (relay.const(n, "int64") for n in range(3))
-    again, half, unchanged = relay.var("loop"), length / two, relay.Tuple(carried)
-    middle = again(half, *passed.values(), *carried)
-    halves = again(length - half, *passed.values(), *(relay.TupleGetItem(middle, n) for n in range(len(state))))
+    has_any, has_several = (relay.var(name, shape=(), dtype="bool") for name in ("has_any", "has_several"))
+
+    def call(function: Graph, is_positive: Graph, steps: Graph, *tensors: Graph) -> list[Graph]:
+        whole = relay.Call(function, [is_positive, steps > relay.const(1, "int64"), steps, *tensors])
+        return [relay.TupleGetItem(whole, n) for n in range(len(state))]
+
+    again, half = relay.var("loop"), relay.right_shift(length, relay.const(1, "int64"))
+    middle = call(again, has_any, half, *passed.values(), *carried)
+    halves = relay.Tuple(call(again, has_any, length - half, *passed.values(), *middle))
     one_step = relay.Tuple(step([passed.get(x, x) for x in outside], carried))
-    body = relay.If(length > one, halves, relay.If(length > zero, one_step, unchanged))
-    body = body if flag is None else relay.If(carried[flag], body, unchanged)
+    body = relay.If(has_several, halves, relay.If(has_any, one_step, relay.Tuple(carried)))
+    body = body if flag is None else relay.If(carried[flag], body, relay.Tuple(carried))
     result = relay.TupleType([x.type_annotation for x in carried])
-    function = relay.Let(again, relay.Function([length, *passed.values(), *carried], body, result), again)
-    last = relay.Call(function, [relay.const(count, "int64") if extents.known(count) else count, *passed, *state])
-    return [relay.TupleGetItem(last, n) for n in range(len(state))]
+    function = relay.Function([has_any, has_several, length, *passed.values(), *carried], body, result)
+    steps = relay.const(count, "int64") if extents.known(count) else count
+    return call(relay.Let(again, function, again), steps > relay.const(0, "int64"), steps, *passed, *state)
