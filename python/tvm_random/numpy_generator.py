@@ -190,7 +190,7 @@ def _restored(bit_generator: np.random.BitGenerator, engine: Engine) -> NumPyGen
 def default_rng(seed: Any = None, *, engine: Engine = "threefry") -> np.random.Generator:
     """Makes a `numpy.random.Generator` that is faster for large draws. Use it in place of NumPy's `default_rng`.
 
-    A large draw from a common distribution runs one of our kernels, on all cores. Any other is NumPy's own.
+    A large draw from a common distribution runs one of our kernels, on all allowed CPUs. Any other is NumPy's own.
 
     Parameters
     ----------
