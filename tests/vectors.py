@@ -26,8 +26,8 @@ def the_others(name):
 
 # Between them these have every hash, every shape of loop nest, and every way in which threads work together.
 KINDS_OF_KERNEL = {
-    "native": ("threefry_split", "uniform", "normal", "dropout"),
-    "distributions": ("gamma", "permutation", "multinomial", "sample_tokens"),
+    "native": ("threefry_split", "uniform", "normal"),
+    "distributions": ("dropout", "gamma", "permutation", "multinomial", "sample_tokens"),
     "programs": ("scan",),
     "random123": ("philox4x32", "ars4x32"),
     "jax": ("uniform",),

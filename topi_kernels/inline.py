@@ -17,6 +17,7 @@ from . import _tvm, extents
 from ._tvm import Expr, tir
 from .distributions import continuous, integers
 from .distributions.basics import box_muller
+from .docstrings import sharing
 from .kernel import Blocks, Element
 from .lang import Value, select
 from .lang.expression import as_expression
@@ -26,6 +27,16 @@ from .streams.engines import Words
 from .targets import SCALAR_MACHINES
 
 __all__ = ["bits", "normal", "uniform"]
+
+_documented = sharing(
+    {
+        "key": "A uint64[10] tensor or buffer, or a list of its ten words.",
+        "i": "The element's index in row-major order.",
+        "engine": '"threefry" or "philox".',
+        "dtype": "float16, bfloat16, float32 or float64.",
+    },
+    {"value : PrimExpr": "A scalar expression."},
+)
 
 _ENGINES = ("threefry", "philox")  # Without AES instructions ARS needs a table, which an expression cannot hold.
 _UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
@@ -89,24 +100,14 @@ def _as_expr(thing: Any) -> Any:
     return thing.asobject() if hasattr(thing, "asobject") else thing
 
 
+@_documented
 def bits(key: Any, i: Any, dtype: Any = "uint32", *, engine: str = "threefry") -> Expr:
     """Gives element `i` of `tvm_random.bits`.
 
     Parameters
     ----------
-    key
-        A uint64[10] tensor or buffer, or a list of its ten words.
-    i
-        The element's index in row-major order.
     dtype
         Any unsigned type.
-    engine
-        "threefry" or "philox".
-
-    Returns
-    -------
-    value : PrimExpr
-        A scalar expression.
 
     Examples
     --------
@@ -116,24 +117,9 @@ def bits(key: Any, i: Any, dtype: Any = "uint32", *, engine: str = "threefry") -
     return _call("bits", key, i, dtype, _UNSIGNED, engine)
 
 
+@_documented
 def uniform(key: Any, i: Any, dtype: Any = "float32", *, engine: str = "threefry") -> Expr:
     """Gives element `i` of `tvm_random.uniform` on [0, 1).
-
-    Parameters
-    ----------
-    key
-        A uint64[10] tensor or buffer, or a list of its ten words.
-    i
-        The element's index in row-major order.
-    dtype
-        float16, bfloat16, float32 or float64.
-    engine
-        "threefry" or "philox".
-
-    Returns
-    -------
-    value : PrimExpr
-        A scalar expression.
 
     Examples
     --------
@@ -143,24 +129,9 @@ def uniform(key: Any, i: Any, dtype: Any = "float32", *, engine: str = "threefry
     return _call("uniform", key, i, dtype, FRACTION_BITS, engine)
 
 
+@_documented
 def normal(key: Any, i: Any, dtype: Any = "float32", *, engine: str = "threefry") -> Expr:
     """Gives element `i` of `tvm_random.normal`, with the mean 0 and the scale 1.
-
-    Parameters
-    ----------
-    key
-        A uint64[10] tensor or buffer, or a list of its ten words.
-    i
-        The element's index in row-major order.
-    dtype
-        float16, bfloat16, float32 or float64.
-    engine
-        "threefry" or "philox".
-
-    Returns
-    -------
-    value : PrimExpr
-        A scalar expression.
 
     Examples
     --------

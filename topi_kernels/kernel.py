@@ -114,8 +114,8 @@ class Refusal:
         return f"[{self.error.__name__}] {self.message}"
 
 
-def raise_any_refusal(error: RuntimeError) -> None:
-    """Raises the error that a kernel meant. TVM's threads, and all of TVM 0.19, keep only its message."""
+def raise_any_refusal(error: Exception) -> None:
+    """Raises the error that a kernel meant. TVM knows few classes of error, and TVM 0.19 keeps only the message."""
     if found := re.search(r"\[(IndexError|OverflowError|ValueError)\] (.*)", str(error)):
         raise getattr(builtins, found[1])(found[2]) from error
 

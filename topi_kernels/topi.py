@@ -15,6 +15,7 @@ from . import extents
 from ._tvm import Tensor
 from .distributions import continuous, integers
 from .distributions.basics import Normals
+from .docstrings import sharing
 from .extents import Extent, Shape
 from .fusion.lower import stage
 from .kernel import Draw, KeyContext, KeyFunction, Routine
@@ -24,6 +25,17 @@ from .routines import weights
 from .streams import blocks, keys
 from .streams.ars import ars
 from .streams.engines import Words
+
+_documented = sharing(
+    {
+        "key": "A uint64[..., 10] tensor.",
+        "rounds": "The number of rounds, up to 256.",
+        "shape": "The shape to draw, for each key.",
+        "counter": "uint32[..., 4].",
+        "dtype": "float16, bfloat16, float32 or float64.",
+    },
+    {"next_key : te.Tensor": "The key to go on from.", "values : te.Tensor": "The values."},
+)
 
 
 def _check(op: str, name: str, tensor: Tensor, dtype: str, width: int) -> None:
@@ -60,13 +72,9 @@ def _derived(op: str, kernel: KeyFunction, key: Tensor) -> Tensor:
     return stage(kernel, {}, extents.shape_of(key), "uint64", key=key)
 
 
+@_documented
 def threefry_split(key: Tensor) -> tuple[Tensor, ...]:
     """Splits a key into two independent ones.
-
-    Parameters
-    ----------
-    key
-        A uint64[..., 10] tensor.
 
     Returns
     -------
@@ -107,22 +115,9 @@ def _source(kind: type[Words], dtype: str) -> Words:
     return kind(bits=64 if dtype == "float64" else 32)
 
 
+@_documented
 def threefry_generate(key: Tensor, shape: Shape) -> tuple[Tensor, Tensor]:
     """Draws the 64-bit words of `tvm_random.threefry_generate`.
-
-    Parameters
-    ----------
-    key
-        A uint64[..., 10] tensor.
-    shape
-        The shape to draw, for each key.
-
-    Returns
-    -------
-    next_key : te.Tensor
-        The key to go on from.
-    values : te.Tensor
-        The values.
 
     Examples
     --------
@@ -133,26 +128,14 @@ def threefry_generate(key: Tensor, shape: Shape) -> tuple[Tensor, Tensor]:
     return _draw("threefry_generate", Draw(integers.bits, source=Words(bits=64)), key, shape, "uint64")
 
 
+@_documented
 def uniform(key: Tensor, low: Any, high: Any, shape: Shape, dtype: str = "float32") -> tuple[Tensor, Tensor]:
     """Draws the values of `tvm_random.uniform`, with TOPI's order of arguments.
 
     Parameters
     ----------
-    key
-        A uint64[..., 10] tensor.
     low, high
         The range [low, high). Each is a number or a tensor.
-    shape
-        The shape to draw, for each key.
-    dtype
-        float16, bfloat16, float32 or float64.
-
-    Returns
-    -------
-    next_key : te.Tensor
-        The key to go on from.
-    values : te.Tensor
-        The values.
 
     Examples
     --------
@@ -166,26 +149,14 @@ def uniform(key: Tensor, low: Any, high: Any, shape: Shape, dtype: str = "float3
     return _draw("uniform", kernel, key, shape, dtype, low=low, high=high)
 
 
+@_documented
 def normal(key: Tensor, mean: Any, scale: Any, shape: Shape, dtype: str = "float32") -> tuple[Tensor, Tensor]:
     """Draws the values of `tvm_random.normal`, with TOPI's order of arguments.
 
     Parameters
     ----------
-    key
-        A uint64[..., 10] tensor.
     mean, scale
         The mean and the standard deviation. Each is a number or a tensor.
-    shape
-        The shape to draw, for each key.
-    dtype
-        float16, bfloat16, float32 or float64.
-
-    Returns
-    -------
-    next_key : te.Tensor
-        The key to go on from.
-    values : te.Tensor
-        The values.
 
     Examples
     --------
@@ -200,24 +171,16 @@ def normal(key: Tensor, mean: Any, scale: Any, shape: Shape, dtype: str = "float
     )
 
 
+@_documented
 def multinomial(key: Tensor, probs: Tensor, num_samples: Extent) -> tuple[Tensor, Tensor]:
     """Draws int32 indices from each row of weights, with replacement. A row with no distribution gives -1.
 
     Parameters
     ----------
-    key
-        A uint64[..., 10] tensor.
     probs
         Weights, with the classes on the last axis.
     num_samples
         How many to draw from each row.
-
-    Returns
-    -------
-    next_key : te.Tensor
-        The key to go on from.
-    values : te.Tensor
-        The values.
 
     Examples
     --------
@@ -256,6 +219,7 @@ def _block(
     return stage(kernel, {"counter": counter}, extents.shape_of(counter), dtype, key=key)
 
 
+@_documented
 def threefry2x32(key: Tensor, counter: Tensor, rounds: int = 20) -> Tensor:
     """Hashes each counter with the block function Threefry-2x32.
 
@@ -265,8 +229,6 @@ def threefry2x32(key: Tensor, counter: Tensor, rounds: int = 20) -> Tensor:
         uint32[..., 2], which broadcasts to the counters.
     counter
         uint32[..., 2].
-    rounds
-        The number of rounds, up to 256.
 
     Returns
     -------
@@ -280,6 +242,7 @@ def threefry2x32(key: Tensor, counter: Tensor, rounds: int = 20) -> Tensor:
     return _block("threefry2x32", key, counter, rounds, "uint32", (2, 2))
 
 
+@_documented
 def threefry4x32(key: Tensor, counter: Tensor, rounds: int = 20) -> Tensor:
     """Hashes each counter with the block function Threefry-4x32.
 
@@ -287,10 +250,6 @@ def threefry4x32(key: Tensor, counter: Tensor, rounds: int = 20) -> Tensor:
     ----------
     key
         uint32[..., 4], which broadcasts to the counters.
-    counter
-        uint32[..., 4].
-    rounds
-        The number of rounds, up to 256.
 
     Returns
     -------
@@ -304,6 +263,7 @@ def threefry4x32(key: Tensor, counter: Tensor, rounds: int = 20) -> Tensor:
     return _block("threefry4x32", key, counter, rounds, "uint32", (4, 4))
 
 
+@_documented
 def threefry4x64(key: Tensor, counter: Tensor, rounds: int = 20) -> Tensor:
     """Hashes each counter with the block function Threefry-4x64.
 
@@ -313,8 +273,6 @@ def threefry4x64(key: Tensor, counter: Tensor, rounds: int = 20) -> Tensor:
         uint64[..., 4], which broadcasts to the counters.
     counter
         uint64[..., 4].
-    rounds
-        The number of rounds, up to 256.
 
     Returns
     -------
@@ -328,6 +286,7 @@ def threefry4x64(key: Tensor, counter: Tensor, rounds: int = 20) -> Tensor:
     return _block("threefry4x64", key, counter, rounds, "uint64", (4, 4))
 
 
+@_documented
 def philox4x32(key: Tensor, counter: Tensor, rounds: int = 10) -> Tensor:
     """Hashes each counter with the block function Philox-4x32.
 
@@ -335,10 +294,6 @@ def philox4x32(key: Tensor, counter: Tensor, rounds: int = 10) -> Tensor:
     ----------
     key
         uint32[..., 2], which broadcasts to the counters.
-    counter
-        uint32[..., 4].
-    rounds
-        The number of rounds, up to 256.
 
     Returns
     -------
@@ -352,6 +307,7 @@ def philox4x32(key: Tensor, counter: Tensor, rounds: int = 10) -> Tensor:
     return _block("philox4x32", key, counter, rounds, "uint32", (2, 4))
 
 
+@_documented
 def ars4x32(key: Tensor, counter: Tensor, rounds: int = 7) -> Tensor:
     """Hashes each counter with the block function ARS-4x32.
 
@@ -359,8 +315,6 @@ def ars4x32(key: Tensor, counter: Tensor, rounds: int = 7) -> Tensor:
     ----------
     key
         uint32[..., 4], which broadcasts to the counters.
-    counter
-        uint32[..., 4].
     rounds
         The number of rounds, from 1 to 10.
 

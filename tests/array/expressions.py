@@ -193,6 +193,8 @@ def difference(got, expression, arguments):
         is_right = (is_right & (np.signbit(ours) == np.signbit(theirs))) | (np.isnan(ours) & np.isnan(theirs))
         if not expression.is_exact:
             margin = 8 * (float(limits.eps) * abs(theirs) + float(limits.smallest_subnormal))
+            if "logaddexp" in expression.text:  # Near 0 it is a difference of two terms of a size up to 1.
+                margin += 2 * float(limits.eps)
             is_right |= np.isfinite(theirs) & (abs(ours - theirs) <= margin)
     if not (wrong := np.flatnonzero(~is_right & expression.is_defined)).size:
         return None

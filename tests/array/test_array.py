@@ -121,11 +121,6 @@ def test_indexing():
 
 
 @cuda_in_ci
-def test_an_index_out_of_range_takes_the_nearest_element(target):
-    got = run(lambda x, i: x[i], np.arange(5.0), np.array([5, 10**12, -5, -6, -(10**12)]), target=target)
-    assert got.tolist() == [4, 4, 0, 0, 0]
-
-
 def test_shapes():
     texts = [
         "x.T",

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tvm_random as tr
-from graphs import KEY, same
+from graphs import KEY, built, like, module, same
 from tiers import cuda_in_ci, quick
 
 X = np.arange(15, dtype="float32").reshape(5, 3)
@@ -24,6 +24,15 @@ def test_an_index_out_of_range_raises(read):
         with pytest.raises(IndexError, match="out of bounds"):
             f(X, np.append(good[1:], bad))
         same(f(X, good), read(X, good))
+
+
+def test_a_library_raises_with_any_number_of_threads(monkeypatch):
+    places = np.append(np.zeros(10**6, "int64"), 15)
+    run = built(module(lambda x, i: tr.asarray(x)[tr.asarray(i)], *like(X.ravel(), places)))
+    for count in ("1", "2"):
+        monkeypatch.setenv("TVM_NUM_THREADS", count)
+        with pytest.raises(IndexError):
+            run(X.ravel(), places)
 
 
 def test_a_bad_index_is_found_by_any_thread():

@@ -9,7 +9,7 @@ from scipy import stats
 
 import oracle
 import tvm_random as tr
-from graphs import HAS_RELAY, KEY, built, const, like, module, op, relax_only, run, same, values
+from graphs import HAS_RELAY, KEY, built, const, like, op, run, same, values
 from tiers import full, full_on_relay, marked, quick
 
 if HAS_RELAY:
@@ -147,18 +147,6 @@ def test_the_gradient_of_a_normal_between_values():
     y, gradients = differentiated(functools.partial(tr.truncated_normal, absolute=True), arrays, "float64")
     for by, got in zip(arrays, gradients, strict=True):
         np.testing.assert_allclose(got, at_a_fixed_quantile(law, y, arrays, by), 2e-5, 1e-6, err_msg=by)
-
-
-@relax_only
-def test_a_call_that_the_gradient_pass_cannot_see_into_is_refused():
-    def graph(x, y):
-        inner = module(lambda x: x + x, *like(np.ones(3, "float32")))["main"].without_attr("global_symbol")
-        twice = tvm.relax.BlockBuilder.current().add_func(inner, "twice")
-        return op.sum(twice(x)[0] * y)
-
-    mod = module(graph, *like(*np.ones((2, 3), "float32")))
-    with pytest.raises(ValueError, match="Gradient: main calls twice"):
-        tvm.relax.transform.Gradient("main")(mod)
 
 
 @full_on_relay

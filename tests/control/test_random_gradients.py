@@ -77,7 +77,7 @@ def test_against_finite_differences(seed):
     checked = 0
     for texts, got in zip(chosen, tr.jit(gradients)(a, b, weights), strict=True):
         want = by_differences(texts, weights, a, b)
-        is_smooth = np.isfinite(want)
+        is_smooth = abs(want) < 0.01 / STEP  # A jump at the very point looks the same from both sides.
         np.testing.assert_allclose(np.array(got)[is_smooth], want[is_smooth], 1e-5, 1e-6, err_msg=texts[-1])
         checked += is_smooth.sum()
     assert checked > 0.7 * IN_A_MODULE * want.size

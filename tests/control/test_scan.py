@@ -170,7 +170,7 @@ def test_a_while_loop_is_not_limited_by_the_stack():
     ("message", "graph"),
     [
         (
-            r"state\['b'\]\[1\] from float32\[\] into bool",
+            r"state\['b'\]\[1\] from float64\[\] into bool",
             lambda k: tr.loop(k, 2, lambda k, i, s: {"b": (1, i > 0)}, {"b": (1, 2.0)}),
         ),
         ("scan: body must return a pair", lambda k: tr.scan(k, 2, lambda k, i, s: s, 1.0)),

@@ -118,7 +118,7 @@ def test_a_refused_call_leaves_the_key(call, message):
 @full_on_relay
 def test_an_array_parameter_is_not_expanded():
     generator, mean, out = tr.Generator(0), X[0], np.empty((4000, 70), "float32")
-    generator.normal((2, 70), mean=mean)
+    generator.normal(out.shape, mean=mean + 1)
     tracemalloc.start()
     generator.normal(out.shape, mean=mean, out=out)
     peak = tracemalloc.get_traced_memory()[1]

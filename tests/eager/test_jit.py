@@ -129,7 +129,7 @@ def test_a_sequence_of_keys_is_still_a_batch():
     f = tr.jit(lambda keys: traced.append(1) or tr.uniform(keys, 3)[1])
     for keys in ([KEY, KEY], *[(KEY, KEY)] * 3):
         same(f(keys), np.stack([oracle.uniform(KEY, (3,))] * 2))
-    assert len(traced) == 2  # Once as an array, and once as a tuple.
+    assert len(traced) == 2  # A list is one array, and a tuple is a tree.
 
 
 def test_bfloat16_from_another_library():
@@ -199,11 +199,17 @@ def test_processes_share_the_cache(cache):
     assert (len(list(cache[0].iterdir())), cache[1]) == (1, [])
 
 
-def test_no_array_of_the_users_is_cached(cache):
-    same(tr.jit(lambda x: x + const(X))(X), X + X)
-    assert not list(cache[0].iterdir())
-    same(tr.jit(lambda x: x * const(2))(X), X + X)
-    assert len(list(cache[0].iterdir())) == 1
+def test_constant_arrays_are_hidden_arguments_and_never_reach_the_disk(cache):
+    def f(table):
+        return tr.jit(lambda key, x: tr.loop(key, 2, lambda key, i, x: np.sort(x + table), x)[1] + table[::-1])
+
+    for table in (X[0], X[1]):
+        same(f(table)(KEY, X[2]), np.sort(np.sort(X[2] + table) + table) + table[::-1])
+    [entry] = cache[0].iterdir()
+    assert cache[1] == [1] and X[0, :2].tobytes() not in entry.read_bytes()
+    weights = np.resize(X, (200, 400))
+    np.testing.assert_allclose(tr.jit(lambda x: x @ weights)(X), X @ weights, atol=1e-3)
+    assert list(cache[0].iterdir()) == [entry]
 
 
 @pytest.mark.parametrize("megabytes", ["0", "9"])

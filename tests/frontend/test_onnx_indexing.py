@@ -1,4 +1,4 @@
-"""ONNX's indices and run-time sizes, against its reference evaluator. Those out of range are clamped, or an error."""
+"""ONNX's indices and run-time sizes, against its reference evaluator. An index out of range is an error."""
 
 import numpy as np
 import pytest
@@ -65,11 +65,9 @@ def test_gathers_and_scatters(shape, constant):
     if not constant:
         far = {"i": [4, -5, 2**31 - 1], "each": [[[MOST], [LEAST], [4]], [[-5], [2], [2**32]]]}
         far |= {"pairs": [[2, -4], [-3, 3]], "batched": [[3], [-9]], "few": [[[7, -7], [2, -3]]]}
-        near = {"i": [3, 0, 3], "each": [[[3], [0], [3]], [[0], [2], [3]]], "pairs": [[1, 0], [0, 2]]}
-        near |= {"batched": [[2], [0]], "few": [[[1, 0], [1, 0]]]}
-        *got, hot = ours(**far)
-        agree(got, reference(**near)[:-1])
-        assert not hot.any()
+        for name, index in far.items():
+            with pytest.raises(IndexError):
+                ours(**{name: index})
 
 
 BOUNDS = [(-2, MOST, 1), (0, -1, 1), (-9, 9, 2), (3, 1, 1), (7, 9, 1), (-1, LEAST, -1), (MOST, 0, -2), (1, 3, -1)]
@@ -168,7 +166,9 @@ def test_pooling_by_index():
     nodes = [node("MaxUnpool", "x i", "spread", kernel_shape=[2, 2], strides=[2, 2])]
     feed = {"x": X[None, :1, :2, :2], "i": [[[[0, 3], [9, 15]]]]}
     ours, reference = both(nodes, {}, feed)
-    agree(ours(i=[[[[-99, 3], [9, 2**40]]]]), reference())
+    agree(ours(), reference())
+    with pytest.raises(IndexError):
+        ours(i=[[[[-99, 3], [9, 2**40]]]])
     ours, _ = both([node("MaxRoiPool", "x r", pooled_shape=[1, 1])], {}, {"x": X[:, None], "r": np.zeros((2, 5), "f")})
     same(ours(r=[[9e6, 0, 0, 3, 2], [-9e6, 0, 0, 3, 2]])[0].ravel(), np.float32([24, 12]))
 

@@ -64,15 +64,11 @@ def test_indices_that_count_from_the_end(dynamic):
             x.index_fill(-1, i, 0.0),
         )
 
-    def each_clamped(x, i):
-        return x[i], x.take(i), put(x, i, 0.0)
-
     run = compiled(fn, X, np.int64([0, 1]), dynamic=dynamic)
     for i in ([-1, 0], [1, -3]):
         agree(run(KEY, X, np.int64(i)), fn, X, i)
-    run = compiled(each_clamped, X, np.int64([0, 1]), dynamic=dynamic)
-    agree(run(KEY, X, np.int64([-2, 1])), each_clamped, X, [-2, 1])
-    agree(run(KEY, X, np.int64([2**40, -(2**40)])), each_clamped, X, [-1, 0])
+    with pytest.raises(IndexError):
+        run(KEY, X, np.int64([2**40, -(2**40)]))
 
 
 @sizes
@@ -86,7 +82,9 @@ def test_indices_that_torch_takes_only_from_the_start(dynamic):
 
     run = compiled(fn, X, np.int64([0, 1]), dynamic=dynamic)
     agree(run(KEY, X, np.int64([3, 1])), fn, X, [3, 1])
-    agree(run(KEY, X, np.int64([2**32 + 1, -1])), fn, X, [4, 0])
+    for outside in (2**32 + 1, -1):
+        with pytest.raises(IndexError):
+            run(KEY, X, np.int64([0, outside]))
 
 
 def test_operators_that_torch_writes_with_those():

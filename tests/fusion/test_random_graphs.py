@@ -120,7 +120,8 @@ class Program:
     def make_less_a_slice(self, x):
         axis = self.axis(x)
         if x.array.shape[axis]:
-            part = op.strided_slice(x.expr, axes=[axis], begin=[0], end=[1], strides=[1])
+            inside = {} if HAS_RELAY else {"assume_inbound": True}  # Or Relax could not infer the difference's shape.
+            part = op.strided_slice(x.expr, axes=[axis], begin=[0], end=[1], strides=[1], **inside)
             return Value(x.expr - part, x.array - x.array.take([0], axis), x.sizes, x.exact)
 
     def make_slice(self, x):

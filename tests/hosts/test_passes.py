@@ -144,8 +144,6 @@ def test_quantize_beside_drawn_weights(monkeypatch):
         return conv(op.nn.relu(conv(conv(x, const(W / 9)), drawn)), const(W / 9))
 
     mod = module(graph, *like(KEY, X))
-    with op.quantize.qconfig(skip_conv_layers=[]), refused(match="quantize: a weight comes from uniform"):
-        op.quantize.quantize(mod)
     with op.quantize.qconfig(global_scale=8.0, skip_conv_layers=[1]):
         quantized = op.quantize.quantize(mod)
     assert "int8" in str(quantized)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from typing import TypeAlias
 
-from .._tvm import assertion, tir
+from .._tvm import tir
 from ..kernel import Function
 from ..lang import Value, any_lane, current, index, when
 from ..lang.control import lane_numbers
@@ -65,7 +65,7 @@ class Evaluator:
                 # A lane that is outside the span's bounds may hold a draw that nobody asked for.
                 is_wanted = span.positions.eq(lane_numbers(span.start, span.lanes))
                 holds = ~any_lane(is_refused & is_wanted)
-                current().emit(assertion(holds.stored().expr, str(kernel.refusal), kernel.refusal.error.__name__))
+                current().require(holds.stored().expr, str(kernel.refusal), kernel.refusal.error.__name__)
         return kernel.function(**arguments)
 
     def _coordinates(self, term: Term, position: Value) -> list[Value]:

@@ -12,7 +12,7 @@ from typing import Any, Protocol, TypeVar, cast
 import numpy as np
 
 from .. import _tvm
-from .._tvm import Buffer, Stmt
+from .._tvm import Buffer, Expr, Stmt, tir
 from ..limits import LARGEST_VARIABLE, MOST_STACK_BYTES
 
 _SLOTS = 128
@@ -76,7 +76,8 @@ class Scope:
 class Builder:
     def __init__(self, backend: Backend) -> None:
         self.backend, self.rewriter = backend, backend.rewriter()
-        self.top = self.scope = Scope(None)
+        self._root = self.top = self.scope = Scope(None)
+        self._failures: dict[tuple[str, str], Buffer] = {}  # By its message and its class, each error's flag.
         self._names = 0
 
     def emit(self, statement: Stmt) -> None:
@@ -84,7 +85,20 @@ class Builder:
         self.scope.statements.append(rewritten)
 
     def finish(self) -> Stmt:
+        for (message, error), flag in self._failures.items():
+            self.emit(_tvm.assertion(tir.EQ(tir.BufferLoad(flag, [0]), 0), message, error))
         return self.rewriter.finish(self.top.finish())
+
+    def require(self, condition: Expr, message: str, error: str) -> None:
+        """Raises the error on a CPU. A task only sets a flag, since TVM drops its error if it has but one thread."""
+        if (self.scope.frame or self.scope) is self._root:
+            self.emit(_tvm.assertion(condition, message, error))
+            return
+        if (message, error) not in self._failures:
+            with self.at(self._root):
+                self._failures[message, error] = self.allocate(1, "int32")
+                self.emit(tir.BufferStore(self._failures[message, error], 0, [0]))
+        self.emit(tir.IfThenElse(tir.Not(condition), tir.BufferStore(self._failures[message, error], 1, [0]), None))
 
     def allocate(self, size: Any, dtype: str, storage: str = "local") -> Buffer:
         self.backend.require(dtype)

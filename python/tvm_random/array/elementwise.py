@@ -181,7 +181,7 @@ for _compare in (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.
 # These are spelled with the functions of the table.
 _ALIASES: dict[Any, Callable[..., Any]] = {
     np.positive: lambda x: x,
-    np.negative: lambda x: stock("negative", x) if is_float(x) else 0 - x,
+    np.negative: lambda x: x * -1 if is_float(x) else 0 - x,
     np.fabs: abs,
     np.power: _power,
     np.square: lambda x: x * x,

@@ -13,6 +13,7 @@ from tvm import te
 
 from topi_kernels import extents
 from topi_kernels.compat import cinn as kernels
+from topi_kernels.docstrings import sharing
 from topi_kernels.kernel import Draw, Routine
 
 from ..array import pair
@@ -35,6 +36,14 @@ __all__ = [
     "uniform_double",
     "uniform_int",
 ]
+
+_documented = sharing(
+    {
+        "state": "The engine's state, int64[1], or a batch of them.",
+        "shape": "The shape to draw, for each key.",
+    },
+    {"next_state : Tensor": "The state to go on from.", "values : Tensor": "The values."},
+)
 
 STATE = KeyType(("int64",), 1, "Make one with cinn.state_data(seed) or cinn.state_input().", "state")
 
@@ -179,22 +188,9 @@ def _draw(op: Op, state: Graph, shape: Any, each: int, **arguments: Any) -> Grap
     return pair(apply(_ADVANCE, shape, optional=["like"], key=state, like=arguments.get("weights"), each=each), values)
 
 
+@_documented
 def next(state: Key, shape: Shape) -> tuple[Tensor, Tensor]:
     """Draws the engine's successive raw values, as int64.
-
-    Parameters
-    ----------
-    state
-        The engine's state, int64[1], or a batch of them.
-    shape
-        The shape to draw, for each key.
-
-    Returns
-    -------
-    next_state : Tensor
-        The state to go on from.
-    values : Tensor
-        The values.
 
     Examples
     --------
@@ -206,22 +202,9 @@ def next(state: Key, shape: Shape) -> tuple[Tensor, Tensor]:
     return _draw(_NEXT, state, shape, 1, dtype="int64")
 
 
+@_documented
 def fork(state: Key, shape: Shape) -> tuple[Tensor, Tensor]:
     """Draws successive seeds for other engines, as int64.
-
-    Parameters
-    ----------
-    state
-        The engine's state, int64[1], or a batch of them.
-    shape
-        The shape to draw, for each key.
-
-    Returns
-    -------
-    next_state : Tensor
-        The state to go on from.
-    values : Tensor
-        The values.
 
     Examples
     --------
@@ -233,24 +216,14 @@ def fork(state: Key, shape: Shape) -> tuple[Tensor, Tensor]:
     return _draw(_FORK, state, shape, 1, dtype="int64")
 
 
+@_documented
 def uniform_double(state: Key, shape: Shape, min: Operand, max: Operand) -> tuple[Tensor, Tensor]:
     """Draws successive float64 in [min, max).
 
     Parameters
     ----------
-    state
-        The engine's state, int64[1], or a batch of them.
-    shape
-        The shape to draw, for each key.
     min, max
         The least value, and the bound that the values lie under.
-
-    Returns
-    -------
-    next_state : Tensor
-        The state to go on from.
-    values : Tensor
-        The values.
 
     Examples
     --------
@@ -262,24 +235,14 @@ def uniform_double(state: Key, shape: Shape, min: Operand, max: Operand) -> tupl
     return _draw(_DOUBLE, state, shape, 2, dtype="float64", min=min, max=max)
 
 
+@_documented
 def discrete(state: Key, shape: Shape, weights: Operand) -> tuple[Tensor, Tensor]:
     """Draws successive int32 indices, with probabilities in proportion to their weights.
 
     Parameters
     ----------
-    state
-        The engine's state, int64[1], or a batch of them.
-    shape
-        The shape to draw, for each key.
     weights
         A weight for each index. They need not sum to 1.
-
-    Returns
-    -------
-    next_state : Tensor
-        The state to go on from.
-    values : Tensor
-        The values.
 
     Examples
     --------
@@ -291,24 +254,14 @@ def discrete(state: Key, shape: Shape, weights: Operand) -> tuple[Tensor, Tensor
     return _draw(_DISCRETE, state, shape, 2, weights=weights)
 
 
+@_documented
 def uniform_int(state: Key, shape: Shape, min: int, max: int) -> tuple[Tensor, Tensor]:
     """Draws successive int32 in [min, max). A range of over 2**31 - 1 is drawn serially.
 
     Parameters
     ----------
-    state
-        The engine's state, int64[1], or a batch of them.
-    shape
-        The shape to draw, for each key.
     min, max
         The least value, and the bound that the values lie under.
-
-    Returns
-    -------
-    next_state : Tensor
-        The state to go on from.
-    values : Tensor
-        The values.
 
     Examples
     --------

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from topi_kernels import extents
+from topi_kernels.docstrings import sharing
 
 from ..array import like, pair
 from ..core.op import Type
@@ -36,7 +37,20 @@ __all__ = [
     "uniform",
 ]
 
+_documented = sharing(
+    {
+        "key": "A uint32[2] key. A batch draws as under `jax.vmap`.",
+        "partitionable": "JAX's `jax_threefry_partitionable`.",
+        "shape": "The shape to draw, for each key.",
+        "dtype": "float16, bfloat16, float32 or float64.",
+        "x64": "JAX's `jax_enable_x64`. Without it, the high half of the seed is dropped.",
+        "num": "How many keys to make.",
+    },
+    {"values : Tensor": "As in JAX, without a next key."},
+)
 
+
+@_documented
 def key_data(seed: Seed, *, x64: bool = False) -> np.ndarray:
     """Makes `jax.random.key_data(jax.random.key(seed))`, to feed a compiled graph.
 
@@ -44,8 +58,6 @@ def key_data(seed: Seed, *, x64: bool = False) -> np.ndarray:
     ----------
     seed
         An integer, or an array of them.
-    x64
-        JAX's `jax_enable_x64`. Without it, the high half of the seed is dropped.
 
     Returns
     -------
@@ -62,6 +74,7 @@ def key_data(seed: Seed, *, x64: bool = False) -> np.ndarray:
     return np.stack([np.array(half & 2**32 - 1, "uint32") for half in ((seeds >> 32) * wide, seeds)], -1)
 
 
+@_documented
 def key(seed: Seed | Tensor, *, x64: bool = False) -> Tensor:
     """Makes `jax.random.key(seed)` inside a graph.
 
@@ -69,8 +82,6 @@ def key(seed: Seed | Tensor, *, x64: bool = False) -> Tensor:
     ----------
     seed
         An integer, which gives a constant, or an integer tensor, which is read at run time.
-    x64
-        JAX's `jax_enable_x64`. Without it, the high half of the seed is dropped.
 
     Returns
     -------
@@ -110,17 +121,9 @@ def key_input(name: str = "rng", batch: Shape = ()) -> Tensor:
     return parameter("jax.key_input", name, batch, ops.KEY)
 
 
+@_documented
 def split(key: Key, num: Size = 2, *, partitionable: bool = True) -> Tensor:
     """Splits a key, exactly as `jax.random.split` does.
-
-    Parameters
-    ----------
-    key
-        A uint32[2] key. A batch draws as under `jax.vmap`.
-    num
-        How many keys to make.
-    partitionable
-        JAX's `jax_threefry_partitionable`.
 
     Returns
     -------
@@ -137,17 +140,9 @@ def split(key: Key, num: Size = 2, *, partitionable: bool = True) -> Tensor:
     return apply(ops.SPLIT, [num], key=key, partitionable=partitionable)
 
 
+@_documented
 def split_tuple(key: Key, num: int = 2, *, partitionable: bool = True) -> tuple[Tensor, ...]:
     """Gives the rows of `split` as a tuple, for `key, subkey = split_tuple(key)`. Each fuses into its user.
-
-    Parameters
-    ----------
-    key
-        A uint32[2] key. A batch draws as under `jax.vmap`.
-    num
-        How many keys to make.
-    partitionable
-        JAX's `jax_threefry_partitionable`.
 
     Returns
     -------
@@ -169,13 +164,12 @@ def split_tuple(key: Key, num: int = 2, *, partitionable: bool = True) -> tuple[
     )
 
 
+@_documented
 def fold_in(key: Key, data: Operand) -> Tensor:
     """Derives a key for an integer, exactly as `jax.random.fold_in` does.
 
     Parameters
     ----------
-    key
-        A uint32[2] key. A batch draws as under `jax.vmap`.
     data
         A 32-bit integer, or a tensor of them.
 
@@ -194,24 +188,14 @@ def fold_in(key: Key, data: Operand) -> Tensor:
     return apply(ops.FOLD_IN, key=key, data=data)
 
 
+@_documented
 def bits(key: Key, shape: Shape = (), dtype: DType = "uint32", *, partitionable: bool = True) -> Tensor:
     """Draws random bits, identical to those of `jax.random.bits`.
 
     Parameters
     ----------
-    key
-        A uint32[2] key. A batch draws as under `jax.vmap`.
-    shape
-        The shape to draw, for each key.
     dtype
         uint8, uint16, uint32 or uint64.
-    partitionable
-        JAX's `jax_threefry_partitionable`.
-
-    Returns
-    -------
-    values : Tensor
-        As in JAX, without a next key.
 
     Examples
     --------
@@ -223,6 +207,7 @@ def bits(key: Key, shape: Shape = (), dtype: DType = "uint32", *, partitionable:
     return apply(ops.BITS, shape, key=key, dtype=dtype, partitionable=partitionable)
 
 
+@_documented
 def uniform(
     key: Key,
     shape: Shape = (),
@@ -236,21 +221,8 @@ def uniform(
 
     Parameters
     ----------
-    key
-        A uint32[2] key. A batch draws as under `jax.vmap`.
-    shape
-        The shape to draw, for each key.
-    dtype
-        float16, bfloat16, float32 or float64.
     minval, maxval
         The least value, and the bound that the values lie under.
-    partitionable
-        JAX's `jax_threefry_partitionable`.
-
-    Returns
-    -------
-    values : Tensor
-        As in JAX, without a next key.
 
     Examples
     --------
@@ -262,24 +234,9 @@ def uniform(
     return apply(ops.UNIFORM, shape, key=key, dtype=dtype, minval=minval, maxval=maxval, partitionable=partitionable)
 
 
+@_documented
 def normal(key: Key, shape: Shape = (), dtype: DType = "float32", *, partitionable: bool = True) -> Tensor:
     """Draws `jax.random.normal`, within a relative 1e-5 in float32.
-
-    Parameters
-    ----------
-    key
-        A uint32[2] key. A batch draws as under `jax.vmap`.
-    shape
-        The shape to draw, for each key.
-    dtype
-        float16, bfloat16, float32 or float64.
-    partitionable
-        JAX's `jax_threefry_partitionable`.
-
-    Returns
-    -------
-    values : Tensor
-        As in JAX, without a next key.
 
     Examples
     --------
@@ -306,6 +263,7 @@ def _shape_of(op: str, shape: Any, **parameters: Any) -> Any:
     return np.broadcast_shapes(*shapes)
 
 
+@_documented
 def truncated_normal(
     key: Key,
     lower: Operand,
@@ -321,21 +279,10 @@ def truncated_normal(
 
     Parameters
     ----------
-    key
-        A uint32[2] key. A batch draws as under `jax.vmap`.
     lower, upper
         The bounds.
     shape
         The shape to draw. None is that of the bounds.
-    dtype
-        float16, bfloat16, float32 or float64.
-    partitionable
-        JAX's `jax_threefry_partitionable`.
-
-    Returns
-    -------
-    values : Tensor
-        As in JAX, without a next key.
 
     Examples
     --------
@@ -348,6 +295,7 @@ def truncated_normal(
     return apply(ops.TRUNCATED, shape, key=key, dtype=dtype, lower=lower, upper=upper, partitionable=partitionable)
 
 
+@_documented
 def bernoulli(
     key: Key, p: Operand = 0.5, shape: Shape | None = None, *, x64: bool = False, partitionable: bool = True
 ) -> Tensor:
@@ -355,21 +303,12 @@ def bernoulli(
 
     Parameters
     ----------
-    key
-        A uint32[2] key. A batch draws as under `jax.vmap`.
     p
         The probability of true. The uniform value that it is compared with has its dtype.
     shape
         The shape to draw. None is that of `p`.
     x64
         JAX's `jax_enable_x64`, with which a Python float is float64.
-    partitionable
-        JAX's `jax_threefry_partitionable`.
-
-    Returns
-    -------
-    values : Tensor
-        As in JAX, without a next key.
 
     Examples
     --------
@@ -385,24 +324,9 @@ def bernoulli(
     return apply(ops.BERNOULLI, shape, key=key, dtype="bool", p=p, precision=precision, partitionable=partitionable)
 
 
+@_documented
 def gumbel(key: Key, shape: Shape = (), dtype: DType = "float32", *, partitionable: bool = True) -> Tensor:
     """Draws `jax.random.gumbel` in its default mode, "low", within a relative 1e-5 in float32.
-
-    Parameters
-    ----------
-    key
-        A uint32[2] key. A batch draws as under `jax.vmap`.
-    shape
-        The shape to draw, for each key.
-    dtype
-        float16, bfloat16, float32 or float64.
-    partitionable
-        JAX's `jax_threefry_partitionable`.
-
-    Returns
-    -------
-    values : Tensor
-        As in JAX, without a next key.
 
     Examples
     --------
@@ -414,6 +338,7 @@ def gumbel(key: Key, shape: Shape = (), dtype: DType = "float32", *, partitionab
     return apply(ops.GUMBEL, shape, key=key, dtype=dtype, partitionable=partitionable)
 
 
+@_documented
 def categorical(
     key: Key, logits: Tensor, axis: int = -1, shape: Shape | None = None, *, partitionable: bool = True
 ) -> Tensor:
@@ -421,21 +346,12 @@ def categorical(
 
     Parameters
     ----------
-    key
-        A uint32[2] key. A batch draws as under `jax.vmap`.
     logits
         Floats.
     axis
         The axis of the classes.
     shape
         The shape to draw. None is that of `logits` without `axis`.
-    partitionable
-        JAX's `jax_threefry_partitionable`.
-
-    Returns
-    -------
-    values : Tensor
-        As in JAX, without a next key.
 
     Examples
     --------
@@ -456,6 +372,7 @@ def categorical(
     )
 
 
+@_documented
 def randint(
     key: Key, shape: Shape, minval: Operand, maxval: Operand, dtype: DType = "int32", *, partitionable: bool = True
 ) -> Tensor:
@@ -463,21 +380,10 @@ def randint(
 
     Parameters
     ----------
-    key
-        A uint32[2] key. A batch draws as under `jax.vmap`.
-    shape
-        The shape to draw, for each key.
     minval, maxval
         The least value, and the bound that the values lie under.
     dtype
         Any integer type.
-    partitionable
-        JAX's `jax_threefry_partitionable`.
-
-    Returns
-    -------
-    values : Tensor
-        As in JAX, without a next key.
 
     Examples
     --------
@@ -489,22 +395,14 @@ def randint(
     return apply(ops.RANDINT, shape, key=key, dtype=dtype, minval=minval, maxval=maxval, partitionable=partitionable)
 
 
+@_documented
 def permutation(key: Key, x: Operand, *, partitionable: bool = True) -> Tensor:
     """Draws an order, identical to that of `jax.random.permutation`.
 
     Parameters
     ----------
-    key
-        A uint32[2] key. A batch draws as under `jax.vmap`.
     x
         A length, for an order of int32 indices, or a tensor, whose first axis is shuffled.
-    partitionable
-        JAX's `jax_threefry_partitionable`.
-
-    Returns
-    -------
-    values : Tensor
-        As in JAX, without a next key.
 
     Examples
     --------

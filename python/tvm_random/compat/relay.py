@@ -12,6 +12,7 @@ from tvm import te
 from topi_kernels import extents
 from topi_kernels.compat import jax
 from topi_kernels.compat import relay as kernels
+from topi_kernels.docstrings import sharing
 from topi_kernels.kernel import Draw, Routine
 
 from ..array import pair
@@ -25,6 +26,15 @@ from ..ops.rows import check_length
 from ..typing import DType, Key, Operand, Shape, Size, Tensor
 
 __all__ = ["multinomial", "normal", "threefry_generate", "threefry_key", "threefry_split", "uniform"]
+
+_documented = sharing(
+    {
+        "key": "A uint64[10] key, or a batch of them. Use it only once.",
+        "shape": "The shape to draw, for each key.",
+        "dtype": "float32 or float64.",
+    },
+    {"next_key : Tensor": "The key to go on from.", "values : Tensor": "The values."},
+)
 
 _REALS = ("float32", "float64")
 
@@ -91,13 +101,9 @@ def _draw(op: Op, key: Graph, shape: Any, each: int = 1, **arguments: Any) -> Gr
     return pair(apply(_NEXT, shape, optional=["like"], key=key, like=arguments.get("probs"), each=each), values)
 
 
+@_documented
 def threefry_split(key: Key) -> tuple[Tensor, Tensor]:
     """Splits a key, exactly as `relay.random.threefry_split` does.
-
-    Parameters
-    ----------
-    key
-        A uint64[10] key, or a batch of them. Use it only once.
 
     Returns
     -------
@@ -115,22 +121,9 @@ def threefry_split(key: Key) -> tuple[Tensor, Tensor]:
     return pair(*(apply(_SPLIT, key=key, side=side) for side in (0, 1)))
 
 
+@_documented
 def threefry_generate(key: Key, shape: Shape) -> tuple[Tensor, Tensor]:
     """Draws 64-bit words, identical to those of `relay.random.threefry_generate`.
-
-    Parameters
-    ----------
-    key
-        A uint64[10] key, or a batch of them. Use it only once.
-    shape
-        The shape to draw, for each key.
-
-    Returns
-    -------
-    next_key : Tensor
-        The key to go on from.
-    values : Tensor
-        The values.
 
     Examples
     --------
@@ -141,6 +134,7 @@ def threefry_generate(key: Key, shape: Shape) -> tuple[Tensor, Tensor]:
     return _draw(_GENERATE, key, shape, dtype="uint64")
 
 
+@_documented
 def uniform(
     key: Key, shape: Shape, dtype: DType = "float32", low: Operand = 0.0, high: Operand = 1.0
 ) -> tuple[Tensor, Tensor]:
@@ -148,21 +142,8 @@ def uniform(
 
     Parameters
     ----------
-    key
-        A uint64[10] key, or a batch of them. Use it only once.
-    shape
-        The shape to draw, for each key.
-    dtype
-        float32 or float64.
     low, high
         The bounds.
-
-    Returns
-    -------
-    next_key : Tensor
-        The key to go on from.
-    values : Tensor
-        The values.
 
     Examples
     --------
@@ -173,6 +154,7 @@ def uniform(
     return _draw(_UNIFORM, key, shape, dtype=dtype, low=low, high=high)
 
 
+@_documented
 def normal(
     key: Key, shape: Shape, dtype: DType = "float32", mean: Operand = 0.0, scale: Operand = 1.0
 ) -> tuple[Tensor, Tensor]:
@@ -180,23 +162,10 @@ def normal(
 
     Parameters
     ----------
-    key
-        A uint64[10] key, or a batch of them. Use it only once.
-    shape
-        The shape to draw, for each key.
-    dtype
-        float32 or float64.
     mean
         The mean.
     scale
         The standard deviation, 0 or more.
-
-    Returns
-    -------
-    next_key : Tensor
-        The key to go on from.
-    values : Tensor
-        The values.
 
     Examples
     --------
@@ -207,24 +176,16 @@ def normal(
     return _draw(_NORMAL, key, shape, 2, dtype=dtype, mean=mean, scale=scale)
 
 
+@_documented
 def multinomial(key: Key, probs: Tensor, num_samples: Size) -> tuple[Tensor, Tensor]:
     """Draws int32 indices with replacement, identical to those of `relay.random.multinomial`.
 
     Parameters
     ----------
-    key
-        A uint64[10] key, or a batch of them. Use it only once.
     probs
         float32 weights, with the classes on the last axis. A negative one counts as 0.
     num_samples
         How many to draw from each row.
-
-    Returns
-    -------
-    next_key : Tensor
-        The key to go on from.
-    values : Tensor
-        The values.
 
     Examples
     --------

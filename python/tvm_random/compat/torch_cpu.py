@@ -15,6 +15,7 @@ from tvm import te
 
 from topi_kernels import extents
 from topi_kernels.compat import torch_cpu as kernels
+from topi_kernels.docstrings import sharing
 from topi_kernels.extents import Extent
 from topi_kernels.kernel import Routine
 from topi_kernels.routines import orders
@@ -31,6 +32,18 @@ from ..typing import DType, Key, Seed, Shape, Size, Tensor
 from . import torch_state
 
 __all__ = ["Generator", "manual_seed", "rand", "randint", "randn", "randperm", "state_data", "state_input", "to_torch"]
+
+_documented = sharing(
+    {
+        "shape": "The shape to draw.",
+        "state": "The generator's state, uint32[629], or a batch of them.",
+        "dtype": "float16, bfloat16, float32 or float64.",
+        "seed": "An integer, or an array of them. As in torch, only its low 32 bits count. "
+        "A `torch.Generator`,\n    or the bytes of its `get_state()`, continues that generator.",
+        "n": "The length, under 2**32 / 20.",
+    },
+    {"next_state : Tensor": "The state to go on from.", "values : Tensor": "The values."},
+)
 
 _REMEDY = "Make one with torch_cpu.manual_seed(seed) or torch_cpu.state_input()."
 STATE = KeyType(("uint32",), kernels.STATE_WORDS, _REMEDY, "state")
@@ -109,14 +122,9 @@ _RANDINT = _values("randint", _routine(kernels.randint, "bits", "low", "high"), 
 _RANDPERM = _values("randperm", _randperm)
 
 
+@_documented
 def state_data(seed: Seed) -> np.ndarray:
     """Makes the state after `torch.manual_seed(seed)`, to feed a compiled graph.
-
-    Parameters
-    ----------
-    seed
-        An integer, or an array of them. As in torch, only its low 32 bits count. A `torch.Generator`, or the bytes
-        of its `get_state()`, continues that generator.
 
     Returns
     -------
@@ -169,14 +177,9 @@ def to_torch(state: Any, generator: Any = None) -> Any:
     )
 
 
+@_documented
 def manual_seed(seed: Seed) -> Tensor:
     """Makes the state after `torch.manual_seed(seed)` as a constant of the graph.
-
-    Parameters
-    ----------
-    seed
-        An integer, or an array of them. As in torch, only its low 32 bits count. A `torch.Generator`, or the bytes
-        of its `get_state()`, continues that generator.
 
     Returns
     -------
@@ -222,24 +225,9 @@ def _draw(op: RoutineOp, state: Graph, shape: Any, dtype: Any, bits: int | None 
     return pair(after, apply(op, sizes, sequence=sequence, **options, **parameters))
 
 
+@_documented
 def rand(state: Key, shape: Shape, dtype: DType = "float32") -> tuple[Tensor, Tensor]:
     """Draws values identical to those of `torch.rand`.
-
-    Parameters
-    ----------
-    state
-        The generator's state, uint32[629], or a batch of them.
-    shape
-        The shape to draw.
-    dtype
-        float16, bfloat16, float32 or float64.
-
-    Returns
-    -------
-    next_state : Tensor
-        The state to go on from.
-    values : Tensor
-        The values.
 
     Examples
     --------
@@ -251,24 +239,9 @@ def rand(state: Key, shape: Shape, dtype: DType = "float32") -> tuple[Tensor, Te
     return _draw(_RAND, state, shape, dtype)
 
 
+@_documented
 def randn(state: Key, shape: Shape, dtype: DType = "float32") -> tuple[Tensor, Tensor]:
     """Draws `torch.randn`, within 1e-5 before it is rounded to `dtype`.
-
-    Parameters
-    ----------
-    state
-        The generator's state, uint32[629], or a batch of them.
-    shape
-        The shape to draw.
-    dtype
-        float16, bfloat16, float32 or float64.
-
-    Returns
-    -------
-    next_state : Tensor
-        The state to go on from.
-    values : Tensor
-        The values.
 
     Examples
     --------
@@ -291,26 +264,16 @@ def _range(low: Any, high: Any, dtype: Any) -> tuple[int, int, int]:
     return low, high, 64 if high - low >= _WIDE_RANGE else 32
 
 
+@_documented
 def randint(state: Key, low: int, high: int, shape: Shape, dtype: DType = "int64") -> tuple[Tensor, Tensor]:
     """Draws integers identical to those of `torch.randint`, and so with its bias.
 
     Parameters
     ----------
-    state
-        The generator's state, uint32[629], or a batch of them.
     low, high
         The least value, and the bound that the values lie under.
-    shape
-        The shape to draw.
     dtype
         Any integer type.
-
-    Returns
-    -------
-    next_state : Tensor
-        The state to go on from.
-    values : Tensor
-        The values.
 
     Examples
     --------
@@ -323,24 +286,14 @@ def randint(state: Key, low: int, high: int, shape: Shape, dtype: DType = "int64
     return _draw(_RANDINT, state, shape, dtype, bits, low=low, high=high)
 
 
+@_documented
 def randperm(state: Key, n: Size, dtype: DType = "int64") -> tuple[Tensor, Tensor]:
     """Draws an order identical to that of `torch.randperm`.
 
     Parameters
     ----------
-    state
-        The generator's state, uint32[629], or a batch of them.
-    n
-        The length, under 2**32 / 20.
     dtype
         Any integer type.
-
-    Returns
-    -------
-    next_state : Tensor
-        The state to go on from.
-    values : Tensor
-        The values.
 
     Examples
     --------
@@ -406,15 +359,9 @@ class Generator(Stateful):
         values = self._advance(lambda state: function(state, np.int64(extents.product(sizes)), **bounds))
         return values.reshape((*self.state.shape[:-1], *sizes))
 
+    @_documented
     def rand(self, shape: Shape, dtype: DType = "float32") -> np.ndarray:
         """Draws values identical to those of `torch.rand`.
-
-        Parameters
-        ----------
-        shape
-            The shape to draw.
-        dtype
-            float16, bfloat16, float32 or float64.
 
         Returns
         -------
@@ -429,15 +376,9 @@ class Generator(Stateful):
         """
         return self._next(_RAND, shape, dtype)
 
+    @_documented
     def randn(self, shape: Shape, dtype: DType = "float32") -> np.ndarray:
         """Draws `torch.randn`, within 1e-5 before it is rounded to `dtype`.
-
-        Parameters
-        ----------
-        shape
-            The shape to draw.
-        dtype
-            float16, bfloat16, float32 or float64.
 
         Returns
         -------
@@ -452,6 +393,7 @@ class Generator(Stateful):
         """
         return self._next(_RANDN, shape, dtype)
 
+    @_documented
     def randint(self, low: int, high: int, shape: Shape, dtype: DType = "int64") -> np.ndarray:
         """Draws integers identical to those of `torch.randint`, and so with its bias.
 
@@ -459,8 +401,6 @@ class Generator(Stateful):
         ----------
         low, high
             The least value, and the bound that the values lie under.
-        shape
-            The shape to draw.
         dtype
             Any integer type.
 
@@ -478,13 +418,9 @@ class Generator(Stateful):
         low, high, bits = _range(low, high, dtype)
         return self._next(_RANDINT, shape, dtype, bits, low=np.int64(low), high=np.int64(high))
 
+    @_documented
     def randperm(self, n: int) -> np.ndarray:
         """Draws an order identical to that of `torch.randperm`.
-
-        Parameters
-        ----------
-        n
-            The length, under 2**32 / 20.
 
         Returns
         -------

@@ -16,6 +16,7 @@ import numpy as np
 from topi_kernels import extents
 from topi_kernels.compat import jax
 from topi_kernels.compat import torch_cuda as kernels
+from topi_kernels.docstrings import sharing
 from topi_kernels.kernel import Source
 
 from ..array import asarray, like, pair
@@ -30,6 +31,18 @@ from ..typing import DType, Key, Seed, Shape, Tensor
 from . import torch_state
 
 __all__ = ["DEVICES", "Device", "Generator", "manual_seed", "rand", "randn", "state_data", "state_input", "to_torch"]
+
+_documented = sharing(
+    {
+        "shape": "The shape to draw.",
+        "dtype": "float16, bfloat16, float32 or float64.",
+        "seed": "An integer, or an array of them. "
+        "A CUDA `torch.Generator`, or its `get_state()`, continues that generator.",
+        "offset": "The generator's offset, a multiple of 4.",
+        "state": "The seed and the offset, uint64[2], or a batch of them.",
+    },
+    {"next_state : Tensor": "The state to go on from.", "values : Tensor": "The values."},
+)
 
 STATE = KeyType(("uint64",), 2, "Make one with torch_cuda.manual_seed(seed) or torch_cuda.state_input().", "state")
 _MOST_BYTES = 2**31  # torch halves a larger draw.
@@ -110,15 +123,9 @@ _NEXT = KeyOp(
 )
 
 
+@_documented
 def state_data(seed: Seed, offset: Seed = 0) -> np.ndarray:
     """Makes the state after `torch.manual_seed(seed)` and `set_offset(offset)`, to feed a compiled graph.
-
-    Parameters
-    ----------
-    seed
-        An integer, or an array of them. A CUDA `torch.Generator`, or its `get_state()`, continues that generator.
-    offset
-        The generator's offset, a multiple of 4.
 
     Returns
     -------
@@ -165,15 +172,9 @@ def to_torch(state: Any, generator: Any = None) -> Any:
     return torch_state.restored("cuda", state, Type((2,), "uint64"), generator, lambda ours, _: ours.view("uint8"))
 
 
+@_documented
 def manual_seed(seed: Seed, offset: Seed = 0) -> Tensor:
     """Makes the state of `state_data` as a constant of the graph.
-
-    Parameters
-    ----------
-    seed
-        An integer, or an array of them. A CUDA `torch.Generator`, or its `get_state()`, continues that generator.
-    offset
-        The generator's offset, a multiple of 4.
 
     Returns
     -------
@@ -231,26 +232,14 @@ def _draw(op: DrawOp, state: Graph, shape: Any, dtype: Any, device: Device | str
     return pair(state, like(np.concatenate(parts, -1).reshape(*parts[0].shape[:-1], *sizes), [state]))
 
 
+@_documented
 def rand(state: Key, shape: Shape, dtype: DType = "float32", *, device: Device | str) -> tuple[Tensor, Tensor]:
     """Draws values identical to those of `torch.rand` on a GPU.
 
     Parameters
     ----------
-    state
-        The seed and the offset, uint64[2], or a batch of them.
-    shape
-        The shape to draw.
-    dtype
-        float16, bfloat16, float32 or float64.
     device
         The GPU to match: a name in `DEVICES`, or a `Device`.
-
-    Returns
-    -------
-    next_state : Tensor
-        The state to go on from.
-    values : Tensor
-        The values.
 
     Examples
     --------
@@ -262,6 +251,7 @@ def rand(state: Key, shape: Shape, dtype: DType = "float32", *, device: Device |
     return _draw(_RAND, state, shape, dtype, device)
 
 
+@_documented
 def randn(
     state: Key, shape: Shape, dtype: DType = "float32", *, device: Device | str | None = None
 ) -> tuple[Tensor, Tensor]:
@@ -269,22 +259,9 @@ def randn(
 
     Parameters
     ----------
-    state
-        The seed and the offset, uint64[2], or a batch of them.
-    shape
-        The shape to draw.
-    dtype
-        float16, bfloat16, float32 or float64.
     device
         The GPU to match: a name in `DEVICES`, or a `Device`. None is the simple stream of `randn`, which small draws
         follow on every GPU.
-
-    Returns
-    -------
-    next_state : Tensor
-        The state to go on from.
-    values : Tensor
-        The values.
 
     Examples
     --------
@@ -335,15 +312,9 @@ class Generator(Stateful):
         op = f"torch_cuda.{draw.__name__}"
         return self._advance(_compiled(draw, dimensions(op, shape), dtype_name(op, dtype), self._device))
 
+    @_documented
     def rand(self, shape: Shape, dtype: DType = "float32") -> np.ndarray:
         """Draws values identical to those of `torch.rand` on a GPU. The generator must have a device.
-
-        Parameters
-        ----------
-        shape
-            The shape to draw.
-        dtype
-            float16, bfloat16, float32 or float64.
 
         Returns
         -------
@@ -357,15 +328,9 @@ class Generator(Stateful):
         """
         return self._next(rand, shape, dtype)
 
+    @_documented
     def randn(self, shape: Shape, dtype: DType = "float32") -> np.ndarray:
         """Draws `torch.randn` on a GPU, within 1e-5.
-
-        Parameters
-        ----------
-        shape
-            The shape to draw.
-        dtype
-            float16, bfloat16, float32 or float64.
 
         Returns
         -------

@@ -7,6 +7,7 @@ from typing import Any
 
 from topi_kernels import extents
 from topi_kernels.compat import jax, xla2018
+from topi_kernels.docstrings import sharing
 
 from ..core import roles
 from ..core.kinds import DrawOp
@@ -16,6 +17,15 @@ from ..typing import DType, Key, Shape, Tensor
 from .tensorflow import SEED
 
 __all__ = ["stateless_random_normal", "stateless_random_uniform", "stateless_truncated_normal"]
+
+_documented = sharing(
+    {
+        "shape": "The shape to draw, for each key.",
+        "seed": "Two integers, as a list or a tensor.",
+        "dtype": "float32.",
+    },
+    {"values : Tensor": "As in TensorFlow, without a next seed."},
+)
 
 
 def _units(call: Call, _: str) -> xla2018.Units:
@@ -34,22 +44,9 @@ _NORMAL = _draw("stateless_random_normal", xla2018.normal)
 _TRUNCATED = _draw("stateless_truncated_normal", xla2018.truncated_normal)
 
 
+@_documented
 def stateless_random_uniform(shape: Shape, seed: Key, dtype: DType = "float32") -> Tensor:
     """Draws floats on [0, 1), identical to those of TensorFlow 1.12 under XLA.
-
-    Parameters
-    ----------
-    shape
-        The shape to draw, for each key.
-    seed
-        Two integers, as a list or a tensor.
-    dtype
-        float32.
-
-    Returns
-    -------
-    values : Tensor
-        As in TensorFlow, without a next seed.
 
     Examples
     --------
@@ -60,22 +57,9 @@ def stateless_random_uniform(shape: Shape, seed: Key, dtype: DType = "float32") 
     return apply(_UNIFORM, shape, key=seed, dtype=dtype)
 
 
+@_documented
 def stateless_random_normal(shape: Shape, seed: Key, dtype: DType = "float32") -> Tensor:
     """Draws the normal values of TensorFlow 1.12 under XLA without fast-math, within a relative 1e-5.
-
-    Parameters
-    ----------
-    shape
-        The shape to draw, for each key.
-    seed
-        Two integers, as a list or a tensor.
-    dtype
-        float32.
-
-    Returns
-    -------
-    values : Tensor
-        As in TensorFlow, without a next seed.
 
     Examples
     --------
@@ -86,22 +70,9 @@ def stateless_random_normal(shape: Shape, seed: Key, dtype: DType = "float32") -
     return apply(_NORMAL, shape, key=seed, dtype=dtype)
 
 
+@_documented
 def stateless_truncated_normal(shape: Shape, seed: Key, dtype: DType = "float32") -> Tensor:
     """Draws the truncated normal values of TensorFlow 1.12 under XLA, to 1e-5.
-
-    Parameters
-    ----------
-    shape
-        The shape to draw, for each key.
-    seed
-        Two integers, as a list or a tensor.
-    dtype
-        float32.
-
-    Returns
-    -------
-    values : Tensor
-        As in TensorFlow, without a next seed.
 
     Examples
     --------

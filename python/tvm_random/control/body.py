@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import tvm
 
 from topi_kernels import extents
 from topi_kernels.fusion.graph import postorder
@@ -117,7 +116,7 @@ class Loop:
 
     def step(self, key: Graph, state: Sequence[Graph], outside: Sequence[Graph]) -> list[Graph]:
         """The next state and the outputs, in terms of these."""
-        parameters, results = tvm.ir.load_json(unpacked(self.body)).fields
+        parameters, results = unpacked(self.body).fields
         return substituted(list(results.fields), dict(zip(parameters.fields, [key, *state, *outside], strict=True)))
 
 
@@ -153,7 +152,7 @@ def traced(
     outside = _invariants(results, variables, set(per_step))
     parameters = list(map(graphs.stand_in, (*variables, *outside)))
     closed = substituted(results, dict(zip([*variables, *outside], parameters, strict=True)))
-    body = packed(tvm.ir.save_json(host.Tuple([host.Tuple(parameters), host.Tuple(closed)])))
+    body = packed(host.Tuple([host.Tuple(parameters), host.Tuple(closed)]))
     tensor = host.unwrap(host.operators.cast(count, "int64") if host.is_graph(count) else _count(count))
     stacked = [rows(wrap(output)) for output in results[len(state) :]]
     return Loop(state, stacked, key, tensor, outside, body, count if extents.known(count) else None, stops, replay)

@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import ast
 import base64
-import re
 import zlib
 from collections.abc import Iterable
 from typing import Any
+
+import tvm
 
 _WORDS = {"inf": float("inf"), "-inf": float("-inf"), "nan": float("nan"), "True": True, "False": False}
 
@@ -27,19 +28,15 @@ def decode(text: str) -> tuple[dict[str, Any], list[str]]:
     return options, [name for name in items if name not in options]
 
 
-def packed(text: str) -> str:
-    """A loop's body, as a name."""
-    return "b" + base64.b32encode(zlib.compress(text.encode())).decode().replace("=", "_")
+def packed(body: Any) -> str:
+    """A loop's body, as a name. It is a tuple of the tuple of its parameters and the tuple of its results."""
+    compressed = zlib.compress(tvm.ir.save_json(body).encode())
+    return "b" + base64.b32encode(compressed).decode().replace("=", "_")
 
 
-def unpacked(name: str) -> str:
-    return zlib.decompress(base64.b32decode(name.removeprefix("b").replace("_", "="))).decode()
-
-
-def body_calls(text: str, operator: str) -> bool:
-    """Whether the loop with these options calls an operator, in its own body or in that of an inner loop."""
-    bodies = map(unpacked, re.findall(r"\bbody=(\w+)", text))
-    return any(f'{operator}"' in body or body_calls(body, operator) for body in bodies)
+def unpacked(name: str) -> Any:
+    compressed = base64.b32decode(name.removeprefix("b").replace("_", "="))
+    return tvm.ir.load_json(zlib.decompress(compressed).decode())
 
 
 def is_name(text: str) -> bool:

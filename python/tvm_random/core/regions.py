@@ -14,6 +14,7 @@ from topi_kernels.extents import Shape
 from .roles import Role
 
 # Limits of one kernel. They keep registers from spilling, and compile time linear in the length of a chain.
+# A kernel that ends in a reduction may have any number of steps, since cutting it would store all of its terms.
 _MOST_STEPS = 32
 _MOST_DRAWS = 4
 
@@ -87,18 +88,30 @@ class _Partition:
         takers = list(dict.fromkeys(self.region[user] for user in users if user.can_compute(step)))
         enclosed = step.name not in self.escaping and all(user.can_compute(step) for user in users)
         if enclosed and len(takers) == 1:
-            self._merge(step, takers)
+            self._absorb(step, takers[0])
         elif step in self.random:  # As one more output, or by bringing its users together, it is not read back.
             takers = [region for region in takers if extents.same_shape(region.steps[-1].shape, step.shape)]
             any(self._merge(step, chosen) for chosen in [takers, *([region] for region in takers)] if chosen)
 
+    def _fits(self, steps: list[Step]) -> bool:
+        if len(steps) > _MOST_STEPS and steps[-1].kind != "reduction":
+            return False
+        if sum(step.kind == "draw" for step in steps) > _MOST_DRAWS:
+            return False
+        return self.most_buffers == math.inf or self._buffers(steps) <= self.most_buffers
+
+    def _absorb(self, step: Step, region: Region) -> None:
+        """The region holds all the users of the step, which therefore comes first in it."""
+        if self._fits([step, *region.steps]):
+            region.steps.insert(0, step)
+            self.region[step] = region
+
     def _merge(self, step: Step, regions: Sequence[Region]) -> bool:
         steps = sorted([step, *(other for region in regions for other in region.steps)], key=self.place.__getitem__)
-        if len(steps) > _MOST_STEPS or sum(other.kind == "draw" for other in steps) > _MOST_DRAWS:
+        if not self._fits(steps):
             return False
-        if self._buffers(steps) > self.most_buffers:
-            return False
-        outside = (self.place[user] for other in steps for user in self.users[other] if user not in steps)
+        inside = set(steps)
+        outside = (self.place[user] for other in steps for user in self.users[other] if user not in inside)
         if min(outside, default=math.inf) < self.place[steps[-1]]:
             return False
         self.region |= dict.fromkeys(steps, Region(steps))

@@ -45,7 +45,8 @@ def _compilers() -> str:
     for package in (Path(__file__).parents[1], Path(topi_kernels.__file__).parent):
         for path in sorted(package.rglob("*.py")):
             digest.update(path.read_bytes())
-    libraries = (path for pattern in ("libtvm*", "tvm*.dll") for path in Path(tvm.__file__).parent.rglob(pattern))
+    patterns = ("libtvm*", "lib/libtvm*", "tvm*.dll", "lib/tvm*.dll")
+    libraries = (path for pattern in patterns for path in Path(tvm.__file__).parent.glob(pattern))
     builds = sorted((path.name, path.stat().st_size) for path in libraries)
     return f"{digest.hexdigest()} {builds}"
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import re
 import threading
 from collections.abc import Callable, Collection, Hashable, Iterator
 from contextvars import copy_context
@@ -24,11 +25,14 @@ from ..control.work import work_of
 from ..core.arrays import NARROW_FLOATS, as_numpy, compact
 from ..core.op import TRACING, Graph
 from ..hosts import host
+from ..hosts.protocol import Library
 from ..ops.apply import INTEGER_LISTS, exact_array
 from ..typing import Target
 from .cache import cached
 from .process import run_on_a_helper, running_for, tracing_lock
 from .snapshot import snapshot
+
+_LEAST_WEIGHT = 1 << 16  # Elements. A smaller matrix is laid out again in each call.
 
 
 def _as_array(name: str, given: Any) -> np.ndarray:
@@ -109,21 +113,23 @@ class _Arguments:
 
 @dataclass(frozen=True)
 class _Compiled:
-    library: Any
+    library: Library
+    constants: list[Graph]  # The hidden arguments.
     rebuild: Rebuild
     running: Running | None
     limits: list[tuple[int, np.dtype]]  # The Python ints among the arguments that must fit a dtype, by their place.
 
     def runner(self, target: Any) -> Callable[..., Any]:
         """A function from the arrays to the results, for one thread."""
-        rebuild, idle = self.rebuild, [host.runner(self.library, target)]
+        new_executor = functools.partial(host.runner, self.library, target, self.constants)
+        rebuild, idle = self.rebuild, [new_executor()]
         if self.running != "parallel":
             [run] = idle
             return lambda *arrays: rebuild(iter(run(*arrays)))
 
         def run_in_parallel(*arrays: np.ndarray) -> Any:
             # A call that was interrupted may still be using its executor, which is therefore not put back.
-            executor = idle.pop() if idle else host.runner(self.library, target)
+            executor = idle.pop() if idle else new_executor()
             results = run_on_a_helper(executor, *arrays)
             idle.append(executor)
             return rebuild(iter(results))
@@ -136,6 +142,19 @@ class _Compiled:
                 raise OverflowError(
                     f"jit: the argument {arrays[place]} does not fit the {dtype} that it is used with. Pass np.int64."
                 )
+
+
+def _with_constants_as_arguments(mod: tvm.IRModule) -> tuple[tvm.IRModule, list[Graph]]:
+    """Constant arrays become hidden arguments, so that the library holds no user's data and may go to the disk.
+
+    A model's weights stay, since compiling lays them out for its products. So do the scales of a quantized model.
+    """
+    constants = host.constant_arrays(mod)
+    if not constants:
+        return mod, []
+    operators = " ".join(host.graphs.op_name(call) for _, call, _ in host.calls_of(mod)[1])
+    has_weights = max(wrap(x).size for x in constants) >= _LEAST_WEIGHT and re.search("matmul|dense|conv", operators)
+    return (mod, []) if has_weights or "qnn." in operators else (host.with_parameters(mod, constants), constants)
 
 
 def _compiled(fn: Callable[..., Any], arguments: _Arguments, target: Any) -> _Compiled:
@@ -163,13 +182,14 @@ def _compiled(fn: Callable[..., Any], arguments: _Arguments, target: Any) -> _Co
     mod = copy_context().run(host.module, variables, trace)
     warn_of_reuse(mod)
     running = running_for(work_of(results, set(variables))) if target.kind.name == "llvm" else None
+    mod, constants = _with_constants_as_arguments(mod)
     compile = functools.partial(host.compile, mod, target, running=running)
-    # A library contains its module's constants, and those must not reach the disk.
-    library = (
-        compile() if host.holds_data(mod) else cached(lambda: f"{running} {tvm.ir.save_json(mod)}", target, compile)
-    )
+    if host.constant_arrays(mod):  # The library contains them, and they must not reach the disk.
+        library = compile()
+    else:
+        library = cached(lambda: f"{running} {tvm.ir.save_json(mod)}", target, compile)
     limits = [(place, dtype) for place, number in integers.items() for dtype in number.narrowed_to or ()]
-    return _Compiled(library, rebuilders[0], running, limits)
+    return _Compiled(library, constants, rebuilders[0], running, limits)
 
 
 def _inlined(fn: Callable[..., Any], arguments: _Arguments) -> Any:
@@ -202,7 +222,7 @@ def jit(fn: Any, target: Target = None, static: str | Collection[str] = ()) -> C
     """Compiles a function of graph tensors, to call on arrays.
 
     It is compiled once for each set of shapes, dtypes and static arguments, and kept in a cache on disk unless it
-    holds constant arrays. It never writes to its inputs, and its results stay valid. Threads and forked children may
+    holds a model's weights. It never writes to its inputs, and its results stay valid. Threads and forked children may
     share it. Inside another graph it is inlined.
 
     Parameters

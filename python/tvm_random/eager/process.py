@@ -58,7 +58,8 @@ class _Helper(threading.Thread):
     def run(self) -> None:
         _OWN.helper = self
         cpus, count = self.settings
-        listed = cpus * -(-count // len(cpus))  # TVM makes no more threads than the list has entries.
+        # The pool has a thread for each entry. If it had only one, TVM would drop the error of an interrupted task.
+        listed = [cpus[n % len(cpus)] for n in range(max(count, len(cpus), 2))]
         tvm.get_global_func("runtime.config_threadpool")(_SHARE_THESE_CPUS, count, list(map(str, listed)))
         while call := self.calls.get():
             try:

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 import tvm
 
+from topi_kernels.docstrings import sharing
+
 from ..compiler import as_module
 from ..core.op import Graph
 from ..eager.jit import jit
@@ -20,6 +22,17 @@ from ..rng import name_number
 from ..typing import Seed, Target
 from .connections import fans_in_use
 from .weights import Initialiser, Rows, UsedShape, constant, fixed_sizes, kaiming_uniform
+
+_documented = sharing(
+    {
+        "rules": "Initialisers by name or pattern, such as `*.bias`. The first match counts. "
+        "With none, a matrix is\n    `kaiming_uniform`, the scale of a norm is 1, and other vectors are 0.",
+        "skip": "Names or patterns of the parameters that are inputs.",
+        "model": "A Relay or Relax function or module, an `nn.Module`, or a dict of shapes or arrays.",
+        "rows": "(start, stop) of the first axis, by name or pattern, to draw only a shard.",
+    },
+    {},
+)
 
 
 def _default(name: str, shape: tuple[int, ...], dtype: str) -> Initialiser:
@@ -70,6 +83,7 @@ def _first(table: Mapping[str, Any], name: str) -> Any:
     return next((entry for pattern, entry in table.items() if _matches(name, pattern)), None)
 
 
+@_documented
 def module(
     model: Any,
     rules: Mapping[str, Initialiser] | None = None,
@@ -78,18 +92,6 @@ def module(
     rows: Mapping[str, Rows] | None = None,
 ) -> tvm.IRModule:
     """Gives the initialisation of a model's parameters as a graph, to compile and export.
-
-    Parameters
-    ----------
-    model
-        A Relay or Relax function or module, an `nn.Module`, or a dict of shapes or arrays.
-    rules
-        Initialisers by name or pattern, such as `*.bias`. The first match counts. With none, a matrix is
-        `kaiming_uniform`, the scale of a norm is 1, and other vectors are 0.
-    skip
-        Names or patterns of the parameters that are inputs.
-    rows
-        (start, stop) of the first axis, by name or pattern, to draw only a shard.
 
     Returns
     -------
@@ -104,6 +106,7 @@ def module(
     return host.module([key], lambda: list(trace(key).values()))
 
 
+@_documented
 def bind(
     model: tvm.IRModule | tvm.ir.BaseFunc,
     rules: Mapping[str, Initialiser] | None = None,
@@ -117,11 +120,6 @@ def bind(
     ----------
     model
         A Relay or Relax function or module.
-    rules
-        Initialisers by name or pattern, such as `*.bias`. The first match counts. With none, a matrix is
-        `kaiming_uniform`, the scale of a norm is 1, and other vectors are 0.
-    skip
-        Names or patterns of the parameters that are inputs.
     key
         A seed, or a key's array. With None, `main` takes the key as a new first parameter, `init_rng`.
 
@@ -156,6 +154,7 @@ def bind(
     return host.bind_parameters(mod, values, first)
 
 
+@_documented
 def compile(
     model: Any,
     rules: Mapping[str, Initialiser] | None = None,
@@ -168,15 +167,6 @@ def compile(
 
     Parameters
     ----------
-    model
-        A Relay or Relax function or module, an `nn.Module`, or a dict of shapes or arrays.
-    rules
-        Initialisers by name or pattern, such as `*.bias`. The first match counts. With none, a matrix is
-        `kaiming_uniform`, the scale of a norm is 1, and other vectors are 0.
-    skip
-        Names or patterns of the parameters that are inputs.
-    rows
-        (start, stop) of the first axis, by name or pattern, to draw only a shard.
     target
         A TVM target, or its name or dict. None is this CPU.
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from topi_kernels.docstrings import sharing
 from topi_kernels.streams.engines import Substreams
 
 from ..core.op import FLOATS, INTEGERS, Call, Graph
@@ -17,6 +18,20 @@ from ..ops import normal, uniform
 from ..ops.apply import dimensions
 from ..ops.native import declare, draw
 from ..typing import DType, Key, Shape, Tensor
+
+_documented = sharing(
+    {
+        "shape": "(outputs, inputs, ...), as in torch.",
+        "rows": "(start, stop) draws only that part of the first axis, with the values that it has in the whole.",
+        "key": "A uint64[10] key, or a batch of them. Use it only once.",
+        "dtype": "float16, bfloat16, float32 or float64.",
+        "gain": "It multiplies the standard deviation.",
+        "a": "The slope of leaky_relu below 0.",
+        "mode": '"fan_in" or "fan_out".',
+        "nonlinearity": "The activation that follows, by torch's name. It sets the gain.",
+    },
+    {"next_key : Tensor": "The key to go on from.", "weight : Tensor": "The values."},
+)
 
 Rows = tuple[int, int] | None
 Initialiser = Callable[..., Graph]
@@ -68,13 +83,9 @@ def _fans(op: str, shape: Any) -> tuple[int, int]:
     return sizes[1] * math.prod(sizes[2:]), sizes[0] * math.prod(sizes[2:])
 
 
+@_documented
 def fans(shape: Shape) -> tuple[int, int]:
     """Gives the number of inputs and of outputs that each weight is connected to.
-
-    Parameters
-    ----------
-    shape
-        (outputs, inputs, ...), as in torch.
 
     Returns
     -------
@@ -120,30 +131,11 @@ def _kaiming(op: str, shape: Any, a: float, mode: str, nonlinearity: str) -> tup
     return gains[nonlinearity], _fans(op, shape)[mode == "fan_out"]
 
 
+@_documented
 def xavier_uniform(
     key: Key, shape: Shape, dtype: DType = "float32", gain: float = 1.0, *, rows: Rows = None
 ) -> tuple[Tensor, Tensor]:
     """Draws uniform weights with the variance 2 gain**2 / (fan_in + fan_out).
-
-    Parameters
-    ----------
-    key
-        A uint64[10] key, or a batch of them. Use it only once.
-    shape
-        (outputs, inputs, ...), as in torch.
-    dtype
-        float16, bfloat16, float32 or float64.
-    gain
-        It multiplies the standard deviation.
-    rows
-        (start, stop) draws only that part of the first axis, with the values that it has in the whole.
-
-    Returns
-    -------
-    next_key : Tensor
-        The key to go on from.
-    weight : Tensor
-        The values.
 
     Examples
     --------
@@ -154,30 +146,11 @@ def xavier_uniform(
     return _draw("xavier_uniform", key, shape, dtype, rows, gain, sum(_fans("xavier_uniform", shape)) / 2)
 
 
+@_documented
 def xavier_normal(
     key: Key, shape: Shape, dtype: DType = "float32", gain: float = 1.0, *, rows: Rows = None
 ) -> tuple[Tensor, Tensor]:
     """Draws normal weights with the variance 2 gain**2 / (fan_in + fan_out).
-
-    Parameters
-    ----------
-    key
-        A uint64[10] key, or a batch of them. Use it only once.
-    shape
-        (outputs, inputs, ...), as in torch.
-    dtype
-        float16, bfloat16, float32 or float64.
-    gain
-        It multiplies the standard deviation.
-    rows
-        (start, stop) draws only that part of the first axis, with the values that it has in the whole.
-
-    Returns
-    -------
-    next_key : Tensor
-        The key to go on from.
-    weight : Tensor
-        The values.
 
     Examples
     --------
@@ -188,6 +161,7 @@ def xavier_normal(
     return _draw("xavier_normal", key, shape, dtype, rows, gain, sum(_fans("xavier_normal", shape)) / 2)
 
 
+@_documented
 def kaiming_uniform(
     key: Key,
     shape: Shape,
@@ -200,30 +174,6 @@ def kaiming_uniform(
 ) -> tuple[Tensor, Tensor]:
     """Draws uniform weights with the variance gain**2 / fan.
 
-    Parameters
-    ----------
-    key
-        A uint64[10] key, or a batch of them. Use it only once.
-    shape
-        (outputs, inputs, ...), as in torch.
-    dtype
-        float16, bfloat16, float32 or float64.
-    a
-        The slope of leaky_relu below 0.
-    mode
-        "fan_in" or "fan_out".
-    nonlinearity
-        The activation that follows, by torch's name. It sets the gain.
-    rows
-        (start, stop) draws only that part of the first axis, with the values that it has in the whole.
-
-    Returns
-    -------
-    next_key : Tensor
-        The key to go on from.
-    weight : Tensor
-        The values.
-
     Examples
     --------
     >>> key, weight = tr.jit(lambda key: tr.init.kaiming_uniform(key, (50, 200)))(tr.key_data(0))
@@ -233,6 +183,7 @@ def kaiming_uniform(
     return _draw("kaiming_uniform", key, shape, dtype, rows, *_kaiming("kaiming_uniform", shape, a, mode, nonlinearity))
 
 
+@_documented
 def kaiming_normal(
     key: Key,
     shape: Shape,
@@ -245,30 +196,6 @@ def kaiming_normal(
 ) -> tuple[Tensor, Tensor]:
     """Draws normal weights with the variance gain**2 / fan.
 
-    Parameters
-    ----------
-    key
-        A uint64[10] key, or a batch of them. Use it only once.
-    shape
-        (outputs, inputs, ...), as in torch.
-    dtype
-        float16, bfloat16, float32 or float64.
-    a
-        The slope of leaky_relu below 0.
-    mode
-        "fan_in" or "fan_out".
-    nonlinearity
-        The activation that follows, by torch's name. It sets the gain.
-    rows
-        (start, stop) draws only that part of the first axis, with the values that it has in the whole.
-
-    Returns
-    -------
-    next_key : Tensor
-        The key to go on from.
-    weight : Tensor
-        The values.
-
     Examples
     --------
     >>> key, weight = tr.jit(lambda key: tr.init.kaiming_normal(key, (50, 200)))(tr.key_data(0))
@@ -278,26 +205,9 @@ def kaiming_normal(
     return _draw("kaiming_normal", key, shape, dtype, rows, *_kaiming("kaiming_normal", shape, a, mode, nonlinearity))
 
 
+@_documented
 def lecun_uniform(key: Key, shape: Shape, dtype: DType = "float32", *, rows: Rows = None) -> tuple[Tensor, Tensor]:
     """Draws uniform weights with the variance 1 / fan_in.
-
-    Parameters
-    ----------
-    key
-        A uint64[10] key, or a batch of them. Use it only once.
-    shape
-        (outputs, inputs, ...), as in torch.
-    dtype
-        float16, bfloat16, float32 or float64.
-    rows
-        (start, stop) draws only that part of the first axis, with the values that it has in the whole.
-
-    Returns
-    -------
-    next_key : Tensor
-        The key to go on from.
-    weight : Tensor
-        The values.
 
     Examples
     --------
@@ -308,26 +218,9 @@ def lecun_uniform(key: Key, shape: Shape, dtype: DType = "float32", *, rows: Row
     return _draw("lecun_uniform", key, shape, dtype, rows, 1.0, _fans("lecun_uniform", shape)[0])
 
 
+@_documented
 def lecun_normal(key: Key, shape: Shape, dtype: DType = "float32", *, rows: Rows = None) -> tuple[Tensor, Tensor]:
     """Draws normal weights with the variance 1 / fan_in. They are not truncated.
-
-    Parameters
-    ----------
-    key
-        A uint64[10] key, or a batch of them. Use it only once.
-    shape
-        (outputs, inputs, ...), as in torch.
-    dtype
-        float16, bfloat16, float32 or float64.
-    rows
-        (start, stop) draws only that part of the first axis, with the values that it has in the whole.
-
-    Returns
-    -------
-    next_key : Tensor
-        The key to go on from.
-    weight : Tensor
-        The values.
 
     Examples
     --------
@@ -338,6 +231,7 @@ def lecun_normal(key: Key, shape: Shape, dtype: DType = "float32", *, rows: Rows
     return _draw("lecun_normal", key, shape, dtype, rows, 1.0, _fans("lecun_normal", shape)[0])
 
 
+@_documented
 def constant(
     key: Key, shape: Shape, dtype: DType = "float32", value: float = 0.0, *, rows: Rows = None
 ) -> tuple[Tensor, Tensor]:
@@ -347,21 +241,10 @@ def constant(
     ----------
     key
         A key. The values do not depend on it.
-    shape
-        (outputs, inputs, ...), as in torch.
     dtype
         Any float or integer type.
     value
         The value.
-    rows
-        (start, stop) draws only that part of the first axis, with the values that it has in the whole.
-
-    Returns
-    -------
-    next_key : Tensor
-        The key to go on from.
-    weight : Tensor
-        The values.
 
     Examples
     --------

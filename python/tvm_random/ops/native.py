@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from topi_kernels.docstrings import sharing
 from topi_kernels.kernel import Source
 from topi_kernels.streams.engines import ENGINES, Words
 
@@ -16,11 +17,21 @@ from ..core.kinds import DrawOp
 from ..core.op import OPS, Call, Graph, Op
 from ..core.rules import Rule, rules
 from .apply import apply
-from .docstrings import completed
 from .gradients import by_kernel
 from .keys import next_key
 
 Function = TypeVar("Function", bound=Callable[..., Graph])
+
+_documented = sharing(
+    {
+        "key": "A uint64[10] key, or a batch of them. Use it only once.",
+        "shape": "The shape to draw, for each key.",
+        "dtype": "float16, bfloat16, float32 or float64.",
+        "engine": 'The hash that makes the bits. "philox" is the fastest on a GPU, and "ars5" on a CPU.',
+        "offset": "Where to start: element i is element `offset + i` of the same draw.",
+    },
+    {"next_key : Tensor": "The key to go on from.", "x : Tensor": "The values, in the shape `[*batch, *shape]`."},
+)
 
 
 @dataclass(frozen=True)
@@ -48,8 +59,7 @@ def public(op: Op, *, composed: bool = False) -> Callable[[Function], Function]:
 
     def record(function: Function) -> Function:
         DRAWS.setdefault(function.__name__, PublicDraw(function, op, composed))
-        function.__doc__ = completed(function)
-        return function
+        return _documented(function)
 
     return record
 

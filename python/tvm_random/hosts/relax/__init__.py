@@ -3,7 +3,18 @@
 from tvm_random_cuda import autoload
 
 from . import dropouts, graphs, loops, operators
-from .build import bind_parameters, calls_of, compile, export, holds_data, is_tuning, load, module, parameters_of
+from .build import (
+    bind_parameters,
+    calls_of,
+    compile,
+    constant_arrays,
+    export,
+    is_tuning,
+    load,
+    module,
+    parameters_of,
+    with_parameters,
+)
 from .exprs import (
     SYMBOLIC,
     Tuple,

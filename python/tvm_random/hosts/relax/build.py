@@ -85,12 +85,32 @@ def load(path: Path) -> Any:
     return tvm_ffi.load_module(path, keep_module_alive=False)
 
 
-def holds_data(mod: Any) -> bool:
+def constant_arrays(mod: Any) -> list[Graph]:
     nodes: list[Graph] = []
     for function in mod.functions.values():
         if isinstance(function, relax.Function):
             relax.analysis.post_order_visit(function, nodes.append)
-    return any(isinstance(node, tvm.ir.GenericConst) and getattr(node.ty, "ndim", 0) for node in nodes)
+    constants = (node for node in nodes if isinstance(node, tvm.ir.GenericConst) and getattr(node.ty, "ndim", 0))
+    return list(dict.fromkeys(x for x in constants if 0 not in x.value.shape))
+
+
+@relax.expr_functor.mutator
+class _ConstantReplacer(relax.PyExprMutator):
+    def __init__(self, mod: Any, variables: dict[Graph, Graph]) -> None:
+        super().__init__(mod)
+        self._variables = variables
+
+    def visit_generic_const_(self, constant: Graph) -> Graph:
+        return self._variables.get(constant, constant)
+
+
+def with_parameters(mod: Any, constants: Sequence[Graph]) -> Any:
+    main, result = mod["main"], mod.clone()
+    variables = {x: relax.Var(f"arg{n}", x.ty) for n, x in enumerate(constants, len(main.params))}
+    widened = relax.Function([*main.params, *variables.values()], main.body, main.ret_ty, main.is_pure, main.attrs)
+    replacer = _ConstantReplacer(result, variables)
+    replacer.builder_.update_func(mod.get_global_var("main"), replacer.visit_expr(widened))
+    return replacer.builder_.get()
 
 
 def parameters_of(model: Any) -> dict[str, tuple[Any, str]]:

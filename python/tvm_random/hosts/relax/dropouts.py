@@ -8,9 +8,12 @@ from typing import Any
 import tvm
 from tvm import relax
 
+from topi_kernels.fusion.graph import postorder
+
 from ...core.op import Graph
-from ...core.options import body_calls
+from ...core.options import decode, unpacked
 from . import loops
+from .binding import operands_of
 from .rewriting import bindings_of, op_name, rewrite_calls
 
 _NAME = "nn.dropout"
@@ -18,6 +21,13 @@ _NAME = "nn.dropout"
 
 def _has_dropout(expr: Any) -> bool:
     return isinstance(expr, relax.Function) and any(op_name(binding.value) == _NAME for binding in bindings_of(expr))
+
+
+def _is_a_loop_with_dropout(node: Graph) -> bool:
+    if (parsed := loops.parse(node)) is None:
+        return False
+    body = postorder([unpacked(decode(parsed[0])[0]["body"])], operands_of, hash)
+    return any(op_name(inner) == _NAME or _is_a_loop_with_dropout(inner) for inner in body)
 
 
 def inlined(mod: Any) -> tuple[Any, list[str], list[str]]:
@@ -29,10 +39,9 @@ def inlined(mod: Any) -> tuple[Any, list[str], list[str]]:
 
     def repeats(function: Any) -> bool:
         values = [binding.value for binding in bindings_of(function)]
-        is_stored = any(body_calls(loop[0], _NAME) for loop in map(loops.parse, values) if loop)
-        return (
-            is_stored or any(map(_has_dropout, values)) or bool({*found} & {*relax.analysis.all_global_vars(function)})
-        )
+        if any(_has_dropout(value) or _is_a_loop_with_dropout(value) for value in values):
+            return True
+        return not set(found).isdisjoint(relax.analysis.all_global_vars(function))
 
     return mod, [name.name_hint for name in found], [name.name_hint for name, f in functions.items() if repeats(f)]
 

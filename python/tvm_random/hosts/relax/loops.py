@@ -129,7 +129,8 @@ def call_kernel(body: Callable[..., Any], tensors: list[Graph], types: list[Type
     outputs = [_tvm.new_buffer([*map(extents.expr, found.shape)], found.dtype, "out") for found in types]
     if (statement := body(inputs, outputs, target)) is None:
         return None
-    unused = tirx.Var("unused", "int64")  # It keeps FoldConstant away.
+    # FoldConstant skips calls with scalar arguments. This dummy one stops it from running the loop at compile time.
+    unused = tirx.Var("unused", "int64")
     function = _tvm.prim_func([*inputs, unused, *outputs], statement).with_attr("op_pattern", OPAQUE)
     results = list(map(to_relax, types))
     whole = relax.call_tir(builder.add_func(function, "tvm_random_loop"), [*tensors, extents.expr(0)], results)

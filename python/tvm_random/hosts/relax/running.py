@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from tvm import relax
 from topi_kernels.kernel import raise_any_refusal
 
 from ...core.arrays import NARROW_FLOATS, from_dlpack, to_dlpack
+from ...core.op import Graph
 from . import cuda
 
 _field = tvm.get_global_func("ffi.ArrayGetItem")  # In less than half the time of indexing.
@@ -28,13 +29,15 @@ def _device(target: Any) -> Any:
 class Runner:
     """Calls a compiled `main` on NumPy arrays, from one thread at a time."""
 
-    def __init__(self, compiled: Any, target: Any) -> None:
+    def __init__(self, compiled: Any, target: Any, last_arguments: Sequence[Any] = ()) -> None:
         self.device = _device(target)
+        self._last_arguments = [x.copyto(self.device) for x in last_arguments]
         self._main = relax.VirtualMachine(compiled, self.device)["main"]
 
     def __call__(self, arrays: dict[str, np.ndarray]) -> list[np.ndarray]:
-        """`arrays` has every parameter, in order."""
-        return _flat(_sharing(self._main, *(tvm.runtime.tensor(array, self.device) for array in arrays.values())))
+        """`arrays` has every parameter before the last arguments, in order."""
+        tensors = [tvm.runtime.tensor(array, self.device) for array in arrays.values()]
+        return _flat(_sharing(self._main, *tensors, *self._last_arguments))
 
 
 def _flat(result: Any) -> list[np.ndarray]:
@@ -66,21 +69,22 @@ def _sharing(function: Callable[..., Any], *arrays: Any) -> Any:
         if not any(isinstance(x, np.ndarray) and x is not y for x, y in zip(arrays, exported, strict=True)):
             raise
         return _sharing(function, *exported)
-    except RuntimeError as error:
+    except (IndexError, RuntimeError, ValueError) as error:
         raise_any_refusal(error)
         raise
 
 
-def runner(compiled: Any, target: Any) -> Callable[..., list[np.ndarray]]:
+def runner(compiled: Any, target: Any, constants: Sequence[Graph]) -> Callable[..., list[np.ndarray]]:
+    hidden = [x.value for x in constants]
     if target.kind.name != "llvm":
-        copying = Runner(compiled, target)
+        copying = Runner(compiled, target, hidden)
         return lambda *arrays: copying({str(n): array for n, array in enumerate(arrays)})
     # The pool would keep for ever the memory of results that their users have dropped.
     main = relax.VirtualMachine(compiled, tvm.cpu(), memory_cfg="naive")["main"]
     readers: list[tuple[int, Callable[[Any], np.ndarray]]] = []
 
     def run(*arrays: np.ndarray) -> list[np.ndarray]:
-        results = _sharing(main, *arrays)
+        results = _sharing(main, *arrays, *hidden)
         if not readers:
             readers.extend((n, np.from_dlpack if _is_plain(x) else from_dlpack) for n, x in enumerate(results))
         return [read(_field(results, n)) for n, read in readers]

@@ -1,7 +1,16 @@
 """The adapter for Relay, in TVM 0.19."""
 
 from . import dropouts, graphs, loops, operators
-from .build import bind_parameters, calls_of, compile, holds_data, is_tuning, module, parameters_of
+from .build import (
+    bind_parameters,
+    calls_of,
+    compile,
+    constant_arrays,
+    is_tuning,
+    module,
+    parameters_of,
+    with_parameters,
+)
 from .exprs import (
     SYMBOLIC,
     Tuple,

@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+import numpy as np
 import tvm
 from tvm import relay, tir
 from tvm.relay.op.nn import _make
@@ -22,10 +23,10 @@ from topi_kernels.extents import Extent
 from topi_kernels.interrupts import Running, for_python
 from topi_kernels.lang.floats import carrier
 
-from ...core.op import INTEGERS, Graph
+from ...core.op import FLOATS, INTEGERS, Graph
 from ...core.running import running_call
 from . import ops
-from .exprs import from_relay
+from .exprs import constant, from_relay
 from .fusion import mark_products
 from .registry import make
 from .rewriting import Rule, each_function, nodes_of, op_name, retyped, rewritten
@@ -184,6 +185,11 @@ def _running_on_cuda(call: Graph, rebuilt: Graph) -> Graph | None:
     return ops.call(running_call(op_name(call), call.attrs, len(_shape(call))), {"x": x}, None)
 
 
+def _negative(call: Graph, rebuilt: Graph) -> Graph | None:
+    """Relay's is 0 - x, which is not -0.0 for 0.0."""
+    return rebuilt.args[0] * constant(np.array(-1, _dtype(call))) if _dtype(call) in FLOATS else None
+
+
 def _erf(call: Graph, rebuilt: Graph) -> Graph | None:
     """On x86, Relay's legalization computes every `erf` in float32."""
     return make("erf", list(rebuilt.args)) if _dtype(call) == "float64" else None
@@ -221,6 +227,7 @@ def rewrite_for_accuracy(mod: Any, target: Any, *, tuned: bool) -> Any:
         **dict.fromkeys(_SOFTMAXES, _softmax),
         **dict.fromkeys(("argmax", "argmin"), _first_extreme),
         **dict.fromkeys(("cast", "cast_like"), _cast),
+        "negative": _negative,
         "variance": partial(_variance, has_float64),
         **({} if on_gpu else {"erf": _erf}),
     }

@@ -16,12 +16,12 @@ from topi_kernels.interrupts import Running
 from ...core.op import Graph
 from .accuracy import following_ieee, rewrite_for_accuracy
 from .chains import cut_dynamic_broadcasts, cut_long_chains
-from .constants import fold_constants
+from .constants import fold_constants, without_reshaped_constants
 from .exprs import from_relay
 from .fusion import fuse_regions
 from .loops import expanded
 from .patches import refusing_tests_of_conditions, shape_functions
-from .rewriting import each_function, is_finished, nodes_of, op_name, retyped, without_empty_constants
+from .rewriting import each_function, is_finished, nodes_of, op_name, replaced, retyped, without_empty_constants
 from .running import Runner
 
 
@@ -70,6 +70,7 @@ def compile(code: Any, target: Any, database: Any = None, *, running: Running | 
 def _evaluated(constants: list[Graph]) -> list[np.ndarray]:
     """The values of expressions that have no variables."""
     mod, cpu = relay.transform.InferType()(module([], lambda: constants)), tvm.target.Target("llvm")
+    mod = retyped(mod, without_reshaped_constants)
     outer = tvm.transform.PassContext.current()
     with tvm.transform.PassContext(outer.opt_level):  # The user's instruments watch only the model's own compilation.
         return Runner(_built(mod, cpu, "inline", "FoldConstant"), cpu)({})
@@ -95,11 +96,17 @@ def is_tuning() -> bool:
     return not isinstance(tvm.autotvm.DispatchContext.current, tvm.autotvm.FallbackContext)
 
 
-def holds_data(mod: Any) -> bool:
-    nodes: list[Graph] = []
-    for function in mod.functions.values():
-        relay.analysis.post_order_visit(function, nodes.append)
-    return any(isinstance(node, relay.Constant) and node.data.shape for node in nodes)
+def constant_arrays(mod: Any) -> list[Graph]:
+    nodes = (node for function in mod.functions.values() for node in nodes_of(function))
+    constants = (node for node in nodes if isinstance(node, relay.Constant) and node.data.shape)
+    return list(dict.fromkeys(x for x in constants if 0 not in x.data.shape))
+
+
+def with_parameters(mod: Any, constants: Sequence[Graph]) -> Any:
+    numbered = enumerate(constants, len(mod["main"].params))
+    variables = {x: relay.var(f"arg{n}", shape=x.data.shape, dtype=x.data.dtype) for n, x in numbered}
+    main = replaced(mod["main"], variables)
+    return tvm.IRModule.from_expr(relay.Function([*main.params, *variables.values()], main.body))
 
 
 def _typed_main(model: Any) -> Any:

@@ -42,6 +42,8 @@ def cut_dynamic_broadcasts(function: Any) -> Any:
     """Where run-time sizes meet, the result's is their maximum, and TVM's simplifier is exponential in nested ones."""
 
     def meetings(call: Graph) -> int:
+        if call.op.name == "strided_slice" and relay.ty.is_dynamic(call.checked_type):
+            return _MOST_BROADCASTS + 1  # Its size is a new variable, which only a kernel's result can define.
         return max(sum(relay.ty.is_dynamic(argument.checked_type) for argument in call.args) - 1, 0)
 
     return _cut(function, meetings, _MOST_BROADCASTS)

@@ -11,7 +11,7 @@ from tvm import relay
 from ...core.op import Graph
 from .exprs import constant, to_numpy
 from .registry import PREFIX, make
-from .rewriting import is_finished, nodes_of, op_name, replaced
+from .rewriting import is_finished, nodes_of, op_name, replaced, rewritten
 
 # The names of the operators that Relay does not fold either: they mark something, or their results are large and cheap.
 _NEVER_FOLDED = (PREFIX, "qnn.", "dyn.", "annotation.", "on_device", "device_copy", "full", "zeros", "ones", "random.")
@@ -49,6 +49,17 @@ def fold_constants(function: Any, evaluate: Callable[[list[Graph]], list[np.ndar
     used = set(relay.analysis.free_vars(replaced(function, holes)))
     largest = [node for node in tensors if holes[node] in used]
     return replaced(function, dict(zip(largest, map(constant, evaluate(largest)), strict=True)))
+
+
+def without_reshaped_constants(function: Any) -> Any:
+    """Relay's graph executor fails on a reshaped scalar constant, which its own folding never leaves."""
+
+    def rule(call: Graph, rebuilt: Graph) -> Graph | None:
+        if not call.op.get_attr("TReshapeOp") or not isinstance(rebuilt.args[0], relay.Constant):
+            return None
+        return constant(to_numpy(rebuilt.args[0].data).reshape(call.checked_type.concrete_shape))
+
+    return rewritten(function, rule)
 
 
 def unfolded(operands: list[Graph]) -> list[Graph]:

@@ -9,7 +9,7 @@ import tvm
 from tvm import relay
 
 from ...core.op import Graph
-from ...core.options import body_calls
+from ...core.options import decode, unpacked
 from . import graphs, loops
 from .rewriting import each_function, nodes_of, op_name, rewritten
 
@@ -19,6 +19,13 @@ _SCOPES = (relay.Let, relay.If, relay.Match)
 
 def _has_dropout(expr: Any) -> bool:
     return isinstance(expr, relay.Function) and any(op_name(node) == _NAME for node in nodes_of(expr))
+
+
+def _is_a_loop_with_dropout(node: Graph) -> bool:
+    if (parsed := loops.parse(node)) is None:
+        return False
+    body = nodes_of(unpacked(decode(parsed[0])[0]["body"]))
+    return any(op_name(inner) == _NAME or _is_a_loop_with_dropout(inner) for inner in body)
 
 
 def _is_plain(function: Any) -> bool:
@@ -53,8 +60,7 @@ def inlined(mod: Any) -> tuple[Any, list[str], list[str]]:
     found = [name for name in functions if _has_dropout(mod[name])]
 
     def repeats(node: Graph) -> bool:
-        loop = loops.parse(node)
-        return _has_dropout(node) or any(map(node.same_as, found)) or bool(loop and body_calls(loop[0], _NAME))
+        return _has_dropout(node) or any(map(node.same_as, found)) or _is_a_loop_with_dropout(node)
 
     repeated = [name.name_hint for name, nodes in functions.items() if any(map(repeats, nodes))]
     return relay.transform.InferType()(mod), [name.name_hint for name in found], repeated

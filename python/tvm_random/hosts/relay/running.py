@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from tvm.runtime.vm import Executable, VirtualMachine
 from topi_kernels._tvm import own_dtype
 from topi_kernels.kernel import raise_any_refusal
 
+from ...core.op import Graph
 from .exprs import to_device, to_numpy
 
 
@@ -37,19 +38,26 @@ def _runnable(compiled: Any, target: Any) -> Any:
         return tvm.runtime.load_module(str(path))
 
 
+def _is_for_the_vm(compiled: Any) -> bool:
+    return isinstance(compiled, Executable) or getattr(compiled, "type_key", "") == "VMExecutable"
+
+
 class Runner:
     """Calls a compiled `main` on NumPy arrays, from one thread at a time."""
 
-    def __init__(self, compiled: Any, target: Any) -> None:
+    def __init__(self, compiled: Any, target: Any, last_arguments: Sequence[Any] = ()) -> None:
         compiled, self.device = _runnable(compiled, target), tvm.device(target.get_target_device_type(), 0)
-        if isinstance(compiled, Executable) or getattr(compiled, "type_key", "") == "VMExecutable":
+        if _is_for_the_vm(compiled):
             self._vm, self.graph = VirtualMachine(compiled, self.device), None
         else:
             self._vm, self.graph = None, GraphModule(compiled["default"](self.device))
 
+        self._last_arguments = [x.copyto(self.device) for x in last_arguments]
+
     def __call__(self, arrays: dict[str, np.ndarray]) -> list[np.ndarray]:
-        """`arrays` has every parameter, in order."""
+        """`arrays` has every parameter before the last arguments, in order. Those are named arg and their place."""
         tensors = {name: to_device(array, self.device) for name, array in arrays.items()}
+        tensors |= {f"arg{n}": x for n, x in enumerate(self._last_arguments, len(arrays))}
         try:
             return self._run(tensors)
         except RuntimeError as error:
@@ -91,15 +99,22 @@ def shared(array: np.ndarray) -> Any:
     return view
 
 
-def runner(compiled: Any, target: Any) -> Callable[..., list[np.ndarray]]:
+def runner(compiled: Any, target: Any, constants: Sequence[Graph]) -> Callable[..., list[np.ndarray]]:
     """Relay's executors insist on aligned tensors, and reuse their own. So each is copied once."""
-    copying = Runner(compiled, target)
-    if target.kind.name != "llvm" or copying.graph is None:
+    hidden = [x.data for x in constants]
+    is_shared = target.kind.name == "llvm" and not _is_for_the_vm(compiled)
+    copying = Runner(compiled, target, () if is_shared else hidden)
+    if not is_shared:
         return lambda *arrays: copying({f"arg{n}": array for n, array in enumerate(arrays)})
-    graph, inputs = copying.graph, dict[int, np.ndarray]()
+    graph: Any = copying.graph
+    inputs: dict[int, np.ndarray] = {}
     outputs = [_shared(graph.get_output(n)) for n in range(graph.get_num_outputs())]
 
     def run(*arrays: np.ndarray) -> list[np.ndarray]:
+        for n, tensor in enumerate(hidden, len(arrays)):  # The executor keeps them from the first call on.
+            if graph.get_input_index(f"arg{n}") >= 0:
+                graph.set_input(f"arg{n}", tensor)
+        hidden.clear()
         if not inputs:
             places = {n: graph.get_input_index(f"arg{n}") for n in range(len(arrays))}
             inputs.update({n: _shared(graph.get_input(place)) for n, place in places.items() if place >= 0})
