@@ -1,3 +1,4 @@
+import gc
 import importlib
 import os
 from collections import Counter
@@ -87,6 +88,12 @@ def pytest_collection_modifyitems(config, items):
     items[:] = [item for item in items if tier_of(item) in wanted]
 
 
+def pytest_collection_finish():
+    """Tracing makes many objects, and each pass of the collector would go through all of torch's and TVM's."""
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(call):
     """CI installs everything, so there a test may skip by its mark, but not for want of a package."""
@@ -104,3 +111,7 @@ def pytest_terminal_summary(terminalreporter):
     terminalreporter.section(f"{COMPILATIONS.total()} compilations, of which most were in")
     for path, count in COMPILATIONS.most_common(5):
         terminalreporter.line(f"{count:6} {path}")
+
+
+def pytest_unconfigure():
+    gc.unfreeze()

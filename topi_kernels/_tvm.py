@@ -231,7 +231,8 @@ def nodes_of(expr: Expr) -> list[Expr]:
 
 def called(expr: Expr) -> str | None:
     """The name of the intrinsic that `expr` calls, without its namespace."""
-    return expr.op.name.partition(".")[2] if isinstance(getattr(expr, "op", None), tvm.ir.Op) else None
+    is_intrinsic = isinstance(expr, Call) and isinstance(expr.op, tvm.ir.Op)
+    return expr.op.name.partition(".")[2] if is_intrinsic else None
 
 
 def loaded_buffer(load: Expr) -> Buffer:

@@ -40,7 +40,7 @@ def for_python(function: Any, running: Running) -> Any:
         return tir.For(loop.loop_var, loop.min, loop.extent, tir.ForKind.SERIAL, loop.body, None, loop.annotations)
 
     def active(statement: Stmt) -> Stmt:
-        if not _POINT.same_as(getattr(statement.value, "op", None)):
+        if not (isinstance(statement.value, _tvm.Call) and _POINT.same_as(statement.value.op)):
             return statement
         return _tvm.assertion(tir.EQ(tir.call_packed(CHECK), 0), "The call was interrupted.")
 

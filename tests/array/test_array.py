@@ -5,7 +5,7 @@ import pytest
 
 import tvm_random as tr
 from graphs import HAS_RELAY, KEY, built, const, kernels, like, module, op, run, same, symbol, var
-from tiers import cuda_in_ci, full, marked, quick
+from tiers import cuda_in_ci, full, full_on_relay, marked, quick
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(2, 3, 4, 5)).astype("float32")
@@ -57,6 +57,7 @@ UFUNCS = [f for f in tr.array.core.FUNCTIONS if isinstance(f, np.ufunc) and f no
 @pytest.mark.parametrize(
     "dtype", ["float32", "int32", *marked(full, "float64", "float16", "int8", "uint8", "int64", "uint64", "bool")]
 )
+@full_on_relay
 def test_every_ufunc_on_edge_values(dtype):
     x, y = (grid.ravel() for grid in np.meshgrid(*[edge_values(dtype)] * 2))
     exact = [

@@ -26,6 +26,7 @@ IN_CI = """
     bitshift compress cumsum depthtospace expand gather gatherelements gathernd isinf mod onehot reduceprod scatternd
     slice tile topk unique where
 """.split()  # noqa: SIM905
+SLOW = ["slice", "unique"] if HAS_RELAY else []  # Relay is slow to compile run-time sizes.
 
 
 def cases_of(operator):
@@ -68,7 +69,7 @@ def outcomes(case):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("operator", only(ci, IN_CI, OPERATORS))
+@pytest.mark.parametrize("operator", only(ci, [x for x in IN_CI if x not in SLOW], OPERATORS))
 def test_each_case_is_right_or_listed_as_refused(operator):
     found = {name: text for case in cases_of(operator) for name, text in outcomes(case).items()}
     suites.judge("onnx.relay" if HAS_RELAY else "onnx.relax", operator, found)

@@ -191,6 +191,7 @@ def test_the_pipeline_comes_apart(target):
 
 
 @relax_only
+@full
 def test_a_short_real_tuning(tmp_path, monkeypatch):
     from tvm.s_tir import meta_schedule
 

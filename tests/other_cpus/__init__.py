@@ -125,6 +125,6 @@ def stand_in(monkeypatch, name):
         return lambda *arrays: np.copyto(arrays[-1], _last(program, *arrays))
 
     monkeypatch.setattr(host, "compile", lowered)
-    monkeypatch.setattr(host, "runner", lambda mod, _: _runner(mod, cpu))
+    monkeypatch.setattr(host, "runner", lambda mod, *_: _runner(mod, cpu))
     monkeypatch.setattr(host, "kernel_runner", kernel_runner)
     return cpu.target

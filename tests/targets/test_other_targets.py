@@ -13,7 +13,7 @@ import other_cpus
 import shader_device
 import tvm_random as tr
 from graphs import KEY, built, cast, const, module, op, run, same, symbol, var
-from models_for_targets import everything, without_float64
+from models_for_targets import core, everything, without_float64
 from tiers import ci, full, marked, only
 from toolchain import output_of
 from vectors import FILES, cases_of, failures, one_of_each_kind_of_kernel
@@ -70,11 +70,12 @@ def test_webgpu_vectors(webgpu, name):
         assert "float64" in str(case) or case["op"] in IN_FLOAT64
 
 
-def test_webgpu_shaders_pass_chromes_compiler(webgpu):
+@pytest.mark.parametrize(("graph", "count"), [(core, 5), pytest.param(without_float64, 20, marks=full)])
+def test_webgpu_shaders_pass_chromes_compiler(webgpu, graph, count):
     first = len(shader_device.sources)
-    agree(run(without_float64, KEY, X, target=webgpu), run(without_float64, KEY, X))
+    agree(run(graph, KEY, X, target=webgpu), run(graph, KEY, X))
     command, shaders = ["node", Path(shader_device.__file__).with_name("dawn.mjs")], shader_device.sources[first:]
-    assert len(shaders) >= 20
+    assert len(shaders) >= count
     assert output_of(command, json.dumps(shaders)) == ""
     assert "u64" in output_of(command, json.dumps([shaders[0].replace("u32", "u64")]))
 

@@ -11,7 +11,8 @@ import oracle
 import topi_kernels
 import tvm_random as tr
 from graphs import refused, relax_only, same
-from models_for_targets import model, without_float64
+from models_for_targets import core, model, without_float64
+from tiers import full
 from tvm_random.compiler import as_target
 from tvm_random.verification.executor import on_arrays
 
@@ -35,7 +36,8 @@ def test_metal_source_has_no_float64():
 
 
 @relax_only
-def test_vulkan_without_int64_gets_only_32_bit_types():
+@pytest.mark.parametrize(("graph", "count"), [(core, 5), pytest.param(without_float64, 20, marks=full)])
+def test_vulkan_without_int64_gets_only_32_bit_types(graph, count):
     """TVM's wheel cannot make SPIR-V, so this stops at the functions that it would be given."""
     given = []
 
@@ -45,8 +47,8 @@ def test_vulkan_without_int64_gets_only_32_bit_types():
 
     tvm.register_global_func("target.build.vulkan", build, override=True)
     with pytest.raises(RuntimeError, match="far enough"):
-        tr.compile(model(without_float64), {"kind": "vulkan", "host": "llvm"})
-    assert given[0].count("def ") >= 20
+        tr.compile(model(graph), {"kind": "vulkan", "host": "llvm"})
+    assert given[0].count("def ") >= count
     assert not re.findall(r".*(?:int|float)64.*", re.sub(r"Buffer\(\(.*?,\)", "", given[0]))
 
 

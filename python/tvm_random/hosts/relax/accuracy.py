@@ -13,24 +13,24 @@ from topi_kernels import _tvm, accuracy, extents, ieee
 from topi_kernels._tvm import Expr
 from topi_kernels.lang.floats import carrier
 
-from ...core.op import INTEGERS, Graph
+from ...core.op import Graph
 from ...core.regions import DIVISIONS
 from ...core.running import running_call
 from ...schedules.blocks import TILE, Block, blocks_of, plain_blocks
-from . import norms, ops
+from ..accuracy import AVERAGE_POOLS, CONVOLUTIONS, MOMENTS, is_extreme, wide_dtype
+from . import norms, operators, ops
 from .exprs import constant_value, known_type
 from .rewriting import Rule, op_name, rewrite_calls
 
-_MOMENTS = ("mean", "variance", "std")
 _ADDING = (
-    *_MOMENTS,
+    *MOMENTS,
     *("sum", "prod", "collapse_sum_like", "collapse_sum_to", "einsum", "grad.avg_pool2d_backward"),
     *(f"nn.{name}" for name in ("softmax", "log_softmax", "attention", "attention_bias", "nll_loss")),
     *(f"nn.{kind}_norm" for kind in ("batch", "group", "instance", "layer", "rms")),
-    *(f"nn.{kind}avg_pool{n}d" for kind in ("", "adaptive_") for n in (1, 2, 3)),
+    *AVERAGE_POOLS,
     "nn.cross_entropy_with_logits",
 )
-_PRODUCTS = ("matmul", *(f"nn.conv{n}d{kind}" for n in (1, 2, 3) for kind in ("", "_transpose")))
+_PRODUCTS = ("matmul", *CONVOLUTIONS)
 
 
 def _dtype(x: Graph) -> str:
@@ -42,15 +42,10 @@ def _cast(x: Graph, dtype: str) -> Graph:
 
 
 def _widened(builder: Any, call: Graph) -> Graph | None:
-    """Narrow floats are computed in float32 and rounded once. The moments of integers are taken in 64 bits."""
-
     def wide(x: Graph) -> Graph:
         if isinstance(x, relax.Tuple):
             return relax.Tuple(list(map(wide, x.fields)))
-        own = _dtype(x)
-        if own in INTEGERS and own != "uint64" and op_name(call) in _MOMENTS:
-            return _cast(x, "int64")
-        return _cast(x, carrier(own)) if "float" in own else x
+        return _cast(x, wide_dtype(op_name(call), _dtype(x)))
 
     arguments = list(map(wide, call.args))
     if _tvm.equal(arguments, list(call.args)):
@@ -95,18 +90,15 @@ def _causal_attention(builder: Any, call: Graph) -> Graph | None:
 
 
 def _first_extreme(builder: Any, call: Graph) -> Graph | None:
-    """TVM's own gives -1 if nothing beats the lowest finite value, passes over NaN, and on a GPU takes any of a tie."""
     x, axis, found = call.args[0], call.attrs.axis, known_type(call.args[0].ty)
     if not found:
         return None
-    x = builder.emit(_cast(x, "int8" if found.dtype == "bool" else carrier(found.dtype)))
     x, along = (builder.emit(op.flatten(x)), 0) if axis is None else (x, int(axis) % x.ty.ndim)
     length = extents.shape_of(x.ty)[along]
-    is_extreme = op.equal(x, getattr(op, op_name(call).removeprefix("arg"))(x, along, keepdims=True))
-    is_extreme = op.logical_or(is_extreme, op.isnan(x)) if "float" in found.dtype else is_extreme
+    is_candidate = is_extreme(operators, op_name(call), x, found.dtype, along)
     dtype = "int32" if extents.known(length) and length < 2**31 else "int64"
     places = op.reshape(op.arange(extents.expr(length), dtype=dtype), [length, *[1] * (x.ty.ndim - along - 1)])
-    first = op.min(op.where(is_extreme, places, relax.const(tirx.max_value(dtype).value, dtype)), along)
+    first = op.min(op.where(is_candidate, places, relax.const(tirx.max_value(dtype).value, dtype)), along)
     return op.astype(op.reshape(first, call.ty.shape), _dtype(call))
 
 

@@ -21,25 +21,23 @@ from topi_kernels import _tvm, accuracy, extents, ieee, limits
 from topi_kernels._tvm import Expr, own_dtype, plain_dtype
 from topi_kernels.extents import Extent
 from topi_kernels.interrupts import Running, for_python
-from topi_kernels.lang.floats import carrier
 
-from ...core.op import FLOATS, INTEGERS, Graph
+from ...core.op import FLOATS, Graph
 from ...core.running import running_call
-from . import ops
+from ..accuracy import AVERAGE_POOLS, CONVOLUTIONS, MOMENTS, is_extreme, wide_dtype
+from . import operators, ops
 from .exprs import constant, from_relay
 from .fusion import mark_products
 from .registry import make
 from .rewriting import Rule, each_function, nodes_of, op_name, retyped, rewritten
 
-_MOMENTS = ("mean", "variance")
 _NORMS = tuple(f"nn.{name}" for name in ("layer_norm", "group_norm", "instance_norm", "l2_normalize"))
 _SOFTMAXES = ("nn.softmax", "nn.log_softmax", "nn.fast_softmax")
 _MATRIX_PRODUCTS = ("nn.dense", "nn.matmul", "nn.batch_matmul")
-_CONVOLUTIONS = tuple(f"nn.conv{n}d{kind}" for n in (1, 2, 3) for kind in ("", "_transpose"))
 _OTHER_SUMS = (
     *("prod", "cumsum", "cumprod", "collapse_sum_like", "collapse_sum_to", "einsum"),
     *(f"nn.{name}" for name in ("global_avg_pool2d", "nll_loss", "cross_entropy", "cross_entropy_with_logits")),
-    *(f"nn.{kind}avg_pool{n}d" for kind in ("", "adaptive_") for n in (1, 2, 3)),
+    *AVERAGE_POOLS,
 )
 _MOST_SLICES = 16  # Of one matrix product.
 
@@ -76,16 +74,15 @@ def _computed_in(dtype: str, call: Graph, rebuilt: Graph, *, operands_too: bool 
 
 
 def _widened(on_gpu: bool, call: Graph, rebuilt: Graph) -> Graph | None:
-    """Narrow floats are computed in float32 and rounded once. The moments of integers are taken in 64 bits."""
-    own, is_product = _dtype(call), op_name(call) in (*_MATRIX_PRODUCTS, *_CONVOLUTIONS)
-    wide = "int64" if own in INTEGERS and own != "uint64" and op_name(call) in _MOMENTS else carrier(own)
+    is_product = op_name(call) in (*_MATRIX_PRODUCTS, *CONVOLUTIONS)
+    wide = wide_dtype(op_name(call), _dtype(call))
     return _computed_in(wide, call, rebuilt, operands_too=not (on_gpu and is_product))
 
 
 def _terms(call: Graph) -> Extent | None:
     """No fewer than any result of the call has. None if that is not known."""
     name, x = op_name(call), call.args[0]
-    if name in _CONVOLUTIONS:
+    if name in CONVOLUTIONS:
         return extents.product(
             n for n, axis in zip(_shape(call.args[1]), call.attrs.kernel_layout, strict=False) if axis != "O"
         )
@@ -103,7 +100,7 @@ def _terms(call: Graph) -> Extent | None:
 
 def _long_sum(has_float64: bool, call: Graph, rebuilt: Graph) -> Graph | None:
     terms = _terms(call)
-    if op_name(call) in _CONVOLUTIONS and accuracy.is_added_in_runs(terms):
+    if op_name(call) in CONVOLUTIONS and accuracy.is_added_in_runs(terms):
         return None
     return _computed_in(accuracy.accumulator(_dtype(call), terms, has_float64=has_float64), call, rebuilt)
 
@@ -156,13 +153,10 @@ def _variance(has_float64: bool, call: Graph, rebuilt: Graph) -> Graph | None:
 
 
 def _first_extreme(call: Graph, rebuilt: Graph) -> Graph:
-    """Relay's own gives -1 if nothing beats the lowest finite value, and passes over NaN."""
-    attrs, own = call.attrs, _dtype(call.args[0])
-    x = relay.cast(rebuilt.args[0], "int8" if own == "bool" else carrier(own))
+    attrs, dtype = call.attrs, _dtype(call.args[0])
     axes = None if attrs.axis is None else list(map(int, attrs.axis))
-    is_extreme = relay.equal(x, getattr(relay, op_name(call).removeprefix("arg"))(x, axes, True, bool(attrs.exclude)))
-    is_extreme = relay.logical_or(is_extreme, relay.isnan(x)) if "float" in own else is_extreme
-    return relay.Call(tvm.ir.Op.get("argmax"), [relay.cast(is_extreme, "int32")], attrs)
+    is_candidate = is_extreme(operators, op_name(call), rebuilt.args[0], dtype, axes, exclude=bool(attrs.exclude))
+    return relay.Call(tvm.ir.Op.get("argmax"), [relay.cast(is_candidate, "int32")], attrs)
 
 
 def _cast(call: Graph, rebuilt: Graph) -> Graph | None:
@@ -212,7 +206,7 @@ def _applied(mod: Any, rules: Mapping[str, Rule]) -> Any:
 def rewrite_for_accuracy(mod: Any, target: Any, *, tuned: bool) -> Any:
     """A product that is tuned, or is on a GPU, keeps its shape."""
     on_gpu, has_float64 = "gpu" in target.keys, accuracy.has_float64(target)
-    adding = ("sum", *_MOMENTS, *_NORMS, *_SOFTMAXES, *_MATRIX_PRODUCTS, *_CONVOLUTIONS, *_OTHER_SUMS)
+    adding = ("sum", *MOMENTS, *_NORMS, *_SOFTMAXES, *_MATRIX_PRODUCTS, *CONVOLUTIONS, *_OTHER_SUMS)
     if target.kind.name == "llvm" and not tuned:
         mod = retyped(mod, mark_products)
     mod = mod if on_gpu else _applied(mod, {"nn.dense": _dense_of_run_time_size})
@@ -222,7 +216,7 @@ def rewrite_for_accuracy(mod: Any, target: Any, *, tuned: bool) -> Any:
     ):
         mod = relay.transform.InferType()(relay.transform.SimplifyInference()(mod))
     rules: dict[str, Rule] = {
-        **dict.fromkeys((*_OTHER_SUMS, *_CONVOLUTIONS), partial(_long_sum, has_float64)),
+        **dict.fromkeys((*_OTHER_SUMS, *CONVOLUTIONS), partial(_long_sum, has_float64)),
         **dict.fromkeys(_MATRIX_PRODUCTS, partial(_deep_product, has_float64, not on_gpu and not tuned)),
         **dict.fromkeys(_SOFTMAXES, _softmax),
         **dict.fromkeys(("argmax", "argmin"), _first_extreme),

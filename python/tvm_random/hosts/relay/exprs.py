@@ -122,7 +122,8 @@ def to_relay(result: Type) -> Any:
 
 
 def inferred(expr: Graph) -> Any:
-    found = expr._checked_type_ or getattr(expr, "type_annotation", None)
+    expr = unwrap(expr)
+    found = expr._checked_type_ or (expr.type_annotation if isinstance(expr, relay.Var) else None)
     return relay.transform.InferTypeLocal(expr) if found is None and _stands_alone(expr) else found
 
 

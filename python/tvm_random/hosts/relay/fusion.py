@@ -7,6 +7,7 @@ from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
+import tvm
 from tvm import relay
 from tvm.relay.op import OpPattern
 
@@ -36,6 +37,8 @@ def _pattern(node: Graph) -> int:
 def _children(node: Graph) -> list[Graph]:
     if isinstance(node, (relay.Call, relay.Tuple)):
         return list(node.args if isinstance(node, relay.Call) else node.fields)
+    if isinstance(node, (relay.Var, relay.Constant, tvm.ir.Op)):  # Looking for an attribute that is missing is slow.
+        return []
     names = ("tuple_value", "cond", "true_branch", "false_branch", "value", "body", "data", "ref")
     parts = [getattr(node, name, None) for name in names] + [clause.rhs for clause in getattr(node, "clauses", ())]
     return [part for part in parts if isinstance(part, relay.Expr)]
