@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
+import os
+import tempfile
 import warnings
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tvm
 
 from topi_kernels.targets.cpu import full_triple
 from tvm_random_cuda import load_runtime
 
 from .core import this_cpu
+from .core.arrays import as_numpy
+from .core.op import Type, check_argument
 from .core.reuse import KeyReuse, KeyReuseWarning
 from .hosts import host
 from .typing import Target
@@ -72,7 +79,25 @@ def warn_of_reuse(mod: Any) -> None:
         warnings.warn(str(reuse), KeyReuseWarning, stacklevel=3)
 
 
-def compile(mod: tvm.IRModule | tvm.ir.BaseFunc, target: Target = None, *, database: Any = None) -> Any:
+def _with_constants(mod: tvm.IRModule, params: Mapping[str, Any]) -> tvm.IRModule:
+    constants = {}
+    for name, wanted in host.graphs.signature(mod["main"]).items():
+        if name in params:
+            array = np.asarray(as_numpy("compile", f"params[{name!r}]", host.unwrap(params[name])), order="C")
+            check_argument("compile", f"params[{name!r}]", Type(array.shape, array.dtype.name), wanted, {})
+            constants[name] = host.constant(array)
+    return host.bind_parameters(mod, constants, [])
+
+
+def compile(
+    mod: tvm.IRModule | tvm.ir.BaseFunc,
+    target: Target = None,
+    *,
+    params: Mapping[str, Any] | None = None,
+    executor: Any = None,
+    runtime: Any = None,
+    database: Any = None,
+) -> Any:
     """Compiles a module, with its draws fused into their users. It warns of keys that are used twice.
 
     Parameters
@@ -81,6 +106,12 @@ def compile(mod: tvm.IRModule | tvm.ir.BaseFunc, target: Target = None, *, datab
         An IRModule, or a function of Relax or Relay.
     target
         A TVM target, or its name or dict. None is this CPU.
+    params
+        Arrays by the names of parameters of `main`, which become constants. Other names are ignored.
+    executor
+        A `relay.backend.Executor`, such as the AOT one. It needs Relay, and a model with no control flow.
+    runtime
+        A `relay.backend.Runtime`, such as the C one. It needs the same.
     database
         A MetaSchedule database, whose schedules come before the default ones. It needs Relax.
 
@@ -88,7 +119,7 @@ def compile(mod: tvm.IRModule | tvm.ir.BaseFunc, target: Target = None, *, datab
     -------
     library : object
         What `tvm.compile` or `relay.build` returns. For a Relay module with control flow or run-time shapes, what
-        `relay.vm.compile` returns.
+        `relay.vm.compile` returns. Each has the method `export_library`.
 
     Examples
     --------
@@ -96,5 +127,17 @@ def compile(mod: tvm.IRModule | tvm.ir.BaseFunc, target: Target = None, *, datab
     >>> tr.compile(mod).export_library("init.so")
     """
     mod = as_module("compile", mod)
+    mod = _with_constants(mod, params) if params else mod
     warn_of_reuse(mod)
-    return host.compile(mod, as_target(target), database)
+    backend = {name: x for name, x in (("executor", executor), ("runtime", runtime)) if x is not None}
+    return host.compile(mod, as_target(target), database, **backend)
+
+
+def export_whole(compiled: Any, path: str | os.PathLike[str]) -> None:
+    """Exports a library. If that fails, a file that is already there stays as it was."""
+    path = Path(path)
+    # Beside the output, since only a rename within one file system is atomic.
+    with tempfile.TemporaryDirectory(prefix=".tvm-random-", dir=path.parent) as folder:
+        draft = Path(folder, path.name)
+        compiled.export_library(str(draft))
+        draft.replace(path)

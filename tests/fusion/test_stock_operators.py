@@ -213,5 +213,5 @@ def test_constants_are_folded_by_the_same_rules():
 
 def test_a_library_with_an_empty_constant_loads(tmp_path):
     mod = module(lambda x: (x, tr.asarray(np.zeros((20, 0), "float32"))), var("x", [2], "float32"))
-    host.export(tr.compile(mod), tmp_path / "empty.so")
+    tr.compile(mod).export_library(str(tmp_path / "empty.so"))
     assert runner(host.load(tmp_path / "empty.so"), mod)(np.ones(2, "float32"))[1].shape == (20, 0)

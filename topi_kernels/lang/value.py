@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from functools import cache, lru_cache
 from typing import Any, TypeAlias
@@ -20,6 +21,7 @@ Operand: TypeAlias = "Value | int | float | bool"
 # An expression past this many nodes goes through a local variable, which the back end turns into a register.
 _LARGEST_EXPRESSION = 12
 _KERNEL_ARGUMENTS = ("int32", "int64", "uint32", "float32", "float64")  # What a host can pass to a GPU kernel.
+_COMPARISONS = {tir.LT: operator.lt, tir.LE: operator.le, tir.EQ: operator.eq}
 
 
 @cache
@@ -48,7 +50,11 @@ def _operator(node: Any, *, swap: bool = False, result: str | None = None) -> Ca
         wraps = self.dtype.startswith("uint") and node in (tir.Add, tir.Sub, tir.Mul)
         make = OPERATIONS[node] if wraps else node
         operands = [self, like(other, self)]
-        return combine(make, result or self.dtype, *(operands[::-1] if swap else operands))
+        operands = operands[::-1] if swap else operands
+        if node in _COMPARISONS and all(isinstance(x.expr, tir.IntImm) for x in operands):
+            # TVM would subtract the two, and fail if an unsigned difference is negative.
+            return const(_COMPARISONS[node](*(x.expr.value for x in operands)), "bool")
+        return combine(make, result or self.dtype, *operands)
 
     return apply
 

@@ -98,6 +98,8 @@ def where(condition: Any, x: Any, y: Any) -> Array:
     condition, x, y = map(operand, (condition, x, y))
     _check_shapes("where", condition, x, y)
     dtype = common_dtype(x, y)
+    # NumPy has its own rule here for a Python int that does not fit.
+    x, y = (np.where(True, n, np.zeros((), dtype)) if type(n) is int else n for n in (x, y))
     return stock("where", asarray(condition, bool), converted(x, dtype), converted(y, dtype))
 
 

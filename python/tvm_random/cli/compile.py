@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import os
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -70,12 +69,8 @@ def run(args: argparse.Namespace) -> int:
         if not comparison:
             raise ValueError(f"{comparison} Nothing was written.")
         print(comparison)
-    # Beside the output, since only a rename within one file system is atomic.
-    with tempfile.TemporaryDirectory(prefix=".tvm-random-", dir=output.parent) as folder:
-        draft = Path(folder, Path(args.output).name)
-        try:
-            host.export(compiler.compile(mod, target), draft)
-        except Exception as error:  # TVM's passes, and the linker, raise types of every kind.
-            raise ValueError(f"TVM cannot build {args.model} for {target.kind.name}: {summary(error)}") from error
-        os.replace(draft, output)
+    try:
+        compiler.export_whole(compiler.compile(mod, target), output)
+    except Exception as error:  # TVM's passes, and the linker, raise types of every kind.
+        raise ValueError(f"TVM cannot build {args.model} for {target.kind.name}: {summary(error)}") from error
     return 0

@@ -7,28 +7,14 @@ from typing import Any
 import numpy as np
 import tvm
 
-from topi_kernels import extents
-
 from ..array import Weak, asarray, wrap
 from ..array.elementwise import common_dtype, converted
 from ..compiler import as_module
-from ..core.op import Graph, Type
+from ..core.op import Graph, Type, check_argument
 from ..hosts import host
 from ..ops.apply import INTEGER_LISTS
 from .body import graphs, substituted
 from .trees import flatten
-
-
-def check_argument(op: str, name: str, found: Type, wanted: Type | None, sizes: dict[Any, int]) -> None:
-    """`sizes` has the values that earlier arguments gave to symbolic ones."""
-    if wanted:
-        pairs = [
-            (sizes.setdefault(m, n) if not extents.known(m) else m, n)
-            for m, n in zip(wanted.shape, found.shape, strict=False)
-            if extents.known(n)
-        ]
-        if (found.dtype, len(found.shape)) != (wanted.dtype, len(wanted.shape)) or any(m != n for m, n in pairs):
-            raise TypeError(f"{op}: the argument {name} must be {wanted}, got {found}. Cast or reshape it.")
 
 
 def _argument(name: str, given: Any, wanted: Type | None, sizes: dict[Any, int]) -> Graph:

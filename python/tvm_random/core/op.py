@@ -55,6 +55,18 @@ class Type:
         return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
 
 
+def check_argument(op: str, name: str, found: Type, wanted: Type | None, sizes: dict[Any, int]) -> None:
+    """`sizes` has the values that earlier arguments gave to symbolic ones."""
+    if wanted:
+        pairs = [
+            (sizes.setdefault(m, n) if not extents.known(m) else m, n)
+            for m, n in zip(wanted.shape, found.shape, strict=False)
+            if extents.known(n)
+        ]
+        if (found.dtype, len(found.shape)) != (wanted.dtype, len(wanted.shape)) or any(m != n for m, n in pairs):
+            raise TypeError(f"{op}: the argument {name} must be {wanted}, got {found}. Cast or reshape it.")
+
+
 @dataclass
 class Call:
     """Each argument is in `options` if it is a constant, and in `types` if it is a tensor."""

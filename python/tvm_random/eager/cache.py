@@ -88,7 +88,8 @@ def _store(entry: Path, compiled: Any) -> None:
         probe.write(bytes(_SCRATCH_BYTES))
     entry.parent.mkdir(0o700, parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=entry.parent) as folder:
-        host.export(compiled, draft := Path(folder, "kernels.so"))
+        draft = Path(folder, "kernels.so")
+        compiled.export_library(str(draft))
         content = draft.read_bytes()
         draft.write_bytes(content + hashlib.sha256(entry.name.encode() + content).digest())
         draft.replace(entry)

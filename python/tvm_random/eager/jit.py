@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import functools
 import inspect
+import os
 import re
 import threading
 from collections.abc import Callable, Collection, Hashable, Iterator
 from contextvars import copy_context
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol, cast
 
 import numpy as np
 import tvm
 
 from topi_kernels.interrupts import Running
 
+from .. import compiler
 from ..array import Array, Weak, asarray, wrap
 from ..array.core import operand
 from ..compiler import as_target, warn_of_reuse
@@ -157,7 +159,15 @@ def _with_constants_as_arguments(mod: tvm.IRModule) -> tuple[tvm.IRModule, list[
     return (mod, []) if has_weights or "qnn." in operators else (host.with_parameters(mod, constants), constants)
 
 
-def _compiled(fn: Callable[..., Any], arguments: _Arguments, target: Any) -> _Compiled:
+@dataclass(frozen=True)
+class _Traced:
+    mod: tvm.IRModule
+    rebuild: Rebuild
+    work: Callable[[], float]
+    limits: list[tuple[int, np.dtype]]  # The Python ints among the arguments that must fit a dtype, by their place.
+
+
+def _traced(fn: Callable[..., Any], arguments: _Arguments, target: Any) -> _Traced:
     variables = [host.variable(f"arg{n}", x.shape, x.dtype.name) for n, x in enumerate(arguments.arrays)]
     given = [wrap(x, Weak if kind is Weak else Array) for x, kind in zip(variables, arguments.kinds, strict=True)]
     integers = {n: x for n, x in enumerate(given) if isinstance(x, Weak) and x.dtype.kind in "iu"}
@@ -180,16 +190,20 @@ def _compiled(fn: Callable[..., Any], arguments: _Arguments, target: Any) -> _Co
         return results
 
     mod = copy_context().run(host.module, variables, trace)
-    warn_of_reuse(mod)
-    running = running_for(work_of(results, set(variables))) if target.kind.name == "llvm" else None
-    mod, constants = _with_constants_as_arguments(mod)
+    limits = [(place, dtype) for place, number in integers.items() for dtype in number.narrowed_to or ()]
+    return _Traced(mod, rebuilders[0], lambda: work_of(results, set(variables)), limits)
+
+
+def _compiled(traced: _Traced, target: Any) -> _Compiled:
+    warn_of_reuse(traced.mod)
+    running = running_for(traced.work()) if target.kind.name == "llvm" else None
+    mod, constants = _with_constants_as_arguments(traced.mod)
     compile = functools.partial(host.compile, mod, target, running=running)
     if host.constant_arrays(mod):  # The library contains them, and they must not reach the disk.
         library = compile()
     else:
         library = cached(lambda: f"{running} {tvm.ir.save_json(mod)}", target, compile)
-    limits = [(place, dtype) for place, number in integers.items() for dtype in number.narrowed_to or ()]
-    return _Compiled(library, constants, rebuilders[0], running, limits)
+    return _Compiled(library, constants, traced.rebuild, running, traced.limits)
 
 
 def _inlined(fn: Callable[..., Any], arguments: _Arguments) -> Any:
@@ -218,7 +232,19 @@ def _static_places(fn: Callable[..., Any], static: str | Collection[str]) -> set
     return {*names, *(n for n, p in enumerate(parameters) if p.name in names and p.kind <= p.POSITIONAL_OR_KEYWORD)}
 
 
-def jit(fn: Any, target: Target = None, static: str | Collection[str] = ()) -> Callable[..., Any]:
+class Jitted(Protocol):
+    """What `jit` returns."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+
+    def module(self, *args: Any, **kwargs: Any) -> tvm.IRModule:
+        """The graph for arguments like these. Its `main` takes their arrays and returns its results, each flattened."""
+
+    def export_library(self, path: str | os.PathLike[str], /, *args: Any, **kwargs: Any) -> None:
+        """Compiles that graph for the function's target, and writes a library that needs only TVM's runtime."""
+
+
+def jit(fn: Any, target: Target = None, static: str | Collection[str] = ()) -> Jitted:
     """Compiles a function of graph tensors, to call on arrays.
 
     It is compiled once for each set of shapes, dtypes and static arguments, and kept in a cache on disk unless it
@@ -238,6 +264,7 @@ def jit(fn: Any, target: Target = None, static: str | Collection[str] = ()) -> C
     -------
     compiled : callable
         It takes NumPy arrays, DLPack tensors and numbers, in any nest of tuples and dicts, and returns NumPy arrays.
+        Its `module(*example_args)` is its graph, and `export_library(path, *example_args)` writes that as a library.
 
     Examples
     --------
@@ -256,7 +283,7 @@ def jit(fn: Any, target: Target = None, static: str | Collection[str] = ()) -> C
         if signature not in per_thread.runners:
             with tracing_lock():
                 if signature not in programs:
-                    programs[signature] = _compiled(fn, arguments, target)
+                    programs[signature] = _compiled(_traced(fn, arguments, target), target)
                 per_thread.runners[signature] = programs[signature].runner(target)
         programs[signature].check(arguments.arrays)
         return per_thread.runners[signature]
@@ -275,4 +302,12 @@ def jit(fn: Any, target: Target = None, static: str | Collection[str] = ()) -> C
             per_thread.by_layouts[layouts] = runner
         return runner(*arguments.arrays)
 
-    return run
+    def module(*args: Any, **kwargs: Any) -> tvm.IRModule:
+        with tracing_lock():
+            return _traced(fn, _Arguments({**dict(enumerate(args)), **kwargs}, places), target).mod
+
+    def export_library(path: str | os.PathLike[str], /, *args: Any, **kwargs: Any) -> None:
+        compiler.export_whole(compiler.compile(module(*args, **kwargs), target), path)
+
+    vars(run).update(module=module, export_library=export_library)
+    return cast(Jitted, run)

@@ -10,8 +10,7 @@ import ml_dtypes
 import numpy as np
 
 from .. import compiler
-from ..control.calls import check_argument
-from ..core.op import Type
+from ..core.op import Type, check_argument
 from ..hosts import host
 
 _TOLERANCES = {"float64": 1e-6, "float32": 1e-3, "float16": 2e-2, "bfloat16": 1e-1}

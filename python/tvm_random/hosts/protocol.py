@@ -208,17 +208,24 @@ class Host(Protocol):
         """`main` with expressions in place of the parameters that they name, and with new parameters in front."""
 
     def compile(
-        self, code: Module | Function, target: Target, database: object = None, *, running: Running | None = None
+        self,
+        code: Module | Function,
+        target: Target,
+        database: object = None,
+        *,
+        running: Running | None = None,
+        **backend: object,
     ) -> Library:
-        """A module, or a PrimFunc. With `running`, a module suits `runner`, and has the parameters arg0, arg1, ..."""
+        """A module, or a PrimFunc. With `running`, a module suits `runner`, and has the parameters arg0, arg1, ...
+
+        `backend` has Relay's executor and runtime.
+        """
 
     def is_tuning(self) -> bool:
         """Whether a tuner's records are in force."""
 
-    def export(self, compiled: Library, path: Path) -> None: ...
-
     def load(self, path: Path) -> Library:
-        """What `export` wrote. It is unloaded once nothing uses it."""
+        """What `export_library` wrote. It is unloaded once nothing uses it."""
 
     def constant_arrays(self, mod: Module) -> list[Graph]:
         """Those that hold data. A scalar is part of the program, as `mean=0.5` is."""

@@ -8,7 +8,6 @@ from .build import (
     calls_of,
     compile,
     constant_arrays,
-    export,
     is_tuning,
     load,
     module,

@@ -59,12 +59,15 @@ def bind_parameters(mod: Any, values: dict[str, Graph], first: Sequence[Graph]) 
     body = relax.SeqExpr([*blocks, relax.BindingBlock(first_used_by(main.body.body))], main.body.body)
     function = relax.Function(parameters, body, main.ret_ty, main.is_pure, main.attrs)
     if "num_input" in main.attrs:
-        function = function.with_attr("num_input", int(main.attrs["num_input"]) + len(first))
+        inputs = {*first, *main.params[: int(main.attrs["num_input"])]}
+        function = function.with_attr("num_input", len(inputs.intersection(parameters)))
     builder.update_func(_entry(mod), builder.normalize(function))
     return builder.get()
 
 
-def compile(code: Any, target: Any, database: Any = None, *, running: Running | None = None) -> Any:
+def compile(code: Any, target: Any, database: Any = None, *, running: Running | None = None, **backend: Any) -> Any:
+    if backend:
+        raise ValueError(f"compile: {next(iter(backend))} is for Relay. Relax has one executor, so leave it out.")
     with target, cuda.compiler_for(target):  # With no current target, NVRTC compiles for the GPU at hand.
         if isinstance(code, tvm.tirx.PrimFunc):
             return tvm.compile(code.with_attr("global_symbol", "main"), target)
@@ -74,10 +77,6 @@ def compile(code: Any, target: Any, database: Any = None, *, running: Running | 
 
 def is_tuning() -> bool:
     return meta_schedule.Database.current() is not None
-
-
-def export(compiled: Any, path: Path) -> None:
-    compiled.export_library(str(path))
 
 
 def load(path: Path) -> Any:

@@ -30,5 +30,5 @@ from .exprs import (
     wrap,
 )
 from .ops import call, register
-from .running import Runner, export, kernel_runner, load, runner, shared
+from .running import Runner, kernel_runner, load, runner, shared
 from .trace import trace

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import tvm
 from tvm import relay
+from tvm.runtime.vm import Executable
 
 from topi_kernels.extents import Shape
 from topi_kernels.interrupts import Running
@@ -40,6 +41,14 @@ def bind_parameters(mod: Any, values: dict[str, Graph], first: Sequence[Graph]) 
     return result
 
 
+class _Executable(Executable):
+    """Relay's own has no `export_library`."""
+
+    def export_library(self, *arguments: Any, **options: Any) -> Any:
+        """Writes the bytecode and the kernels as one library."""
+        return self.mod.export_library(*arguments, **options)
+
+
 def _needs_vm(mod: Any) -> bool:
     found = []
 
@@ -58,13 +67,13 @@ def _needs_vm(mod: Any) -> bool:
     return bool(found)
 
 
-def compile(code: Any, target: Any, database: Any = None, *, running: Running | None = None) -> Any:
+def compile(code: Any, target: Any, database: Any = None, *, running: Running | None = None, **backend: Any) -> Any:
     if isinstance(code, tvm.tir.PrimFunc):
         return tvm.build(code, target=target, name="kernel")
     if database is not None:
         raise ValueError("compile: database is for Relax. On Relay, compile inside autotvm.apply_history_best.")
     mod = relay.transform.InferType()(expanded(code, target))
-    return _built(retyped(mod, lambda function: fold_constants(function, _evaluated)), target, running)
+    return _built(retyped(mod, lambda function: fold_constants(function, _evaluated)), target, running, **backend)
 
 
 def _evaluated(constants: list[Graph]) -> list[np.ndarray]:
@@ -76,20 +85,27 @@ def _evaluated(constants: list[Graph]) -> list[np.ndarray]:
         return Runner(_built(mod, cpu, "inline", "FoldConstant"), cpu)({})
 
 
-def _built(mod: Any, target: Any, running: Running | None, *disabled_passes: str) -> Any:
+def _built(mod: Any, target: Any, running: Running | None, *disabled_passes: str, **backend: Any) -> Any:
     mod = rewrite_for_accuracy(mod, target, tuned=is_tuning())
     mod = retyped(mod, without_empty_constants)
-    build = relay.vm.compile if _needs_vm(mod) else relay.build
-    if build is relay.vm.compile:
+    needs_vm = _needs_vm(mod)
+    if needs_vm and backend:
+        raise ValueError(
+            f"compile: {next(iter(backend))} cannot be chosen, since the model has control flow or run-time sizes "
+            "and so needs the virtual machine. Leave it out."
+        )
+    if needs_vm:
         mod = relay.transform.InferType()(each_function(mod, cut_dynamic_broadcasts))
     mod = each_function(mod, lambda function: cut_long_chains(fuse_regions(function)))
     # With no context of its own, Relay would try to download tuning logs.
     with (
         tvm.autotvm.utils.EmptyContext() if is_tuning() else tvm.autotvm.apply_history_best([]),
         following_ieee(target, running, *disabled_passes),
-        shape_functions() if build is relay.vm.compile else nullcontext(),
+        shape_functions() if needs_vm else nullcontext(),
     ):
-        return build(mod, target=target)
+        if needs_vm:
+            return _Executable(relay.vm.compile(mod, target=target).mod)
+        return relay.build(mod, target=target, **backend)
 
 
 def is_tuning() -> bool:

@@ -20,11 +20,6 @@ from ...core.op import Graph
 from .exprs import to_device, to_numpy
 
 
-def export(compiled: Any, path: Path) -> None:
-    """The virtual machine keeps its bytecode and its kernels together in `mod`."""
-    (compiled.mod if isinstance(compiled, Executable) else compiled).export_library(str(path))
-
-
 def load(path: Path) -> Any:
     return tvm.runtime.load_module(str(path))
 
@@ -34,8 +29,8 @@ def _runnable(compiled: Any, target: Any) -> Any:
     if target.kind.name != "c":
         return compiled
     with tempfile.TemporaryDirectory() as folder:
-        export(compiled, path := Path(folder, "kernels.so"))
-        return tvm.runtime.load_module(str(path))
+        compiled.export_library(path := str(Path(folder, "kernels.so")))
+        return tvm.runtime.load_module(path)
 
 
 def _is_for_the_vm(compiled: Any) -> bool:
