@@ -1,6 +1,7 @@
 """The core operators and the block functions on TE tensors, for use without a graph IR.
 
-Build what they return, and any elementwise stages and reductions after it, with `prim_func`.
+Each returns stages that work as TOPI's own do: under any schedule, each is one vector kernel for the current target.
+`prim_func` and `schedule` also fuse them with the elementwise stages and reductions after them.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import tvm
 from tvm import te
 
 from . import extents
@@ -17,7 +19,7 @@ from .distributions import continuous, integers
 from .distributions.basics import Normals
 from .docstrings import sharing
 from .extents import Extent, Shape
-from .fusion.lower import stage
+from .fusion.lower import stage, standing_alone
 from .kernel import Draw, KeyContext, KeyFunction, Routine
 from .lang import Value, in_slices
 from .lang.floats import FRACTION_BITS
@@ -36,6 +38,11 @@ _documented = sharing(
     },
     {"next_key : te.Tensor": "The key to go on from.", "values : te.Tensor": "The values."},
 )
+
+
+def _stage(*arguments: Any, **details: Any) -> Tensor:
+    """A stage with loops of its own for the current target, or else for any CPU. Our own schedule still fuses it."""
+    return standing_alone(stage(*arguments, **details), tvm.target.Target.current() or tvm.target.Target("llvm"))
 
 
 def _check(op: str, name: str, tensor: Tensor, dtype: str, width: int) -> None:
@@ -64,12 +71,12 @@ def threefry_key(seed: Tensor) -> Tensor:
     """
     if "int" not in str(seed.dtype):
         raise TypeError(f"threefry_key: seed must hold integers, got {seed.dtype}.")
-    return stage(KeyFunction(keys.seeded), {"seed": seed}, (*extents.shape_of(seed), 10), "uint64")
+    return _stage(KeyFunction(keys.seeded), {"seed": seed}, (*extents.shape_of(seed), 10), "uint64")
 
 
 def _derived(op: str, kernel: KeyFunction, key: Tensor) -> Tensor:
     _check(op, "key", key, "uint64", 10)
-    return stage(kernel, {}, extents.shape_of(key), "uint64", key=key)
+    return _stage(kernel, {}, extents.shape_of(key), "uint64", key=key)
 
 
 @_documented
@@ -102,7 +109,7 @@ def _draw(
     for name, tensor in tensors.items():
         _check_broadcast(op, name, extents.shape_of(tensor), sizes)
     constants = {name: float(getattr(x, "value", x)) for name, x in parameters.items() if name not in tensors}
-    return after, stage(replace(kernel, constants=constants), tensors, sizes, dtype, key=key)
+    return after, _stage(replace(kernel, constants=constants), tensors, sizes, dtype, key=key)
 
 
 def _check_broadcast(op: str, name: str, own: Shape, wanted: Shape) -> None:
@@ -192,7 +199,7 @@ def multinomial(key: Tensor, probs: Tensor, num_samples: Extent) -> tuple[Tensor
     if not probs.shape or not extents.same_shape(batch, rows[: len(batch)]):
         raise ValueError(f"multinomial: probs must have a last axis after the keys' {list(batch)}, got {probs.shape}.")
     after, words = threefry_generate(key, (*rows[len(batch) :], num_samples))
-    return after, stage(Routine(weights.with_replacement), {"probs": probs, "words": words}, words.shape, "int32")
+    return after, _stage(Routine(weights.with_replacement), {"probs": probs, "words": words}, words.shape, "int32")
 
 
 def _hashed(context: KeyContext, counter: list[Value], rounds: int) -> list[Value]:
@@ -216,7 +223,7 @@ def _block(
         raise ValueError(f"{op}: rounds must be an integer from 0 to 256, got {rounds!r}.")
     _check_broadcast(op, "the batch of keys", extents.shape_of(key)[:-1], extents.shape_of(counter)[:-1])
     kernel = KeyFunction(function, {"rounds": rounds}, rows=("counter",))
-    return stage(kernel, {"counter": counter}, extents.shape_of(counter), dtype, key=key)
+    return _stage(kernel, {"counter": counter}, extents.shape_of(counter), dtype, key=key)
 
 
 @_documented

@@ -45,8 +45,7 @@ class Node:
         return {
             "tvm_random": label,
             "names": list(self.parameters),
-            "parameters": list(self.parameters.values()),
-            **self._roles(),
+            "roles": list(self._roles()),
             "name": self.name,
             "size": extents.expr(self.size),
             "checks": [list(check) for check in self.checks],
@@ -58,10 +57,12 @@ def node_of(tensor: Tensor) -> Node | None:
     attrs = tensor.op.attrs
     if not isinstance(tensor.op, te.ExternOp) or attrs is None or "tvm_random" not in attrs:
         return None
+    # A finished stage that has absorbed others no longer reads its own inputs, and so lists them.
+    inputs, roles = list(attrs["inputs"] if "inputs" in attrs else tensor.op.input_tensors), list(attrs["roles"])  # noqa: SIM401
     return Node(
         _KERNELS[str(attrs["tvm_random"])],
-        dict(zip(map(str, attrs["names"]), attrs["parameters"], strict=True)),
-        **{role: attrs[role] for role in _ROLES if role in attrs},
+        dict(zip(map(str, attrs["names"]), inputs[len(roles) :], strict=True)),
+        **dict(zip(map(str, roles), inputs, strict=False)),
         name=str(attrs["name"]),
         size=extents.extent(attrs["size"]),
         checks=[(condition, str(message)) for condition, message in attrs["checks"]],

@@ -104,7 +104,15 @@ def finish(output: Tensor, shape: Sequence[Expr], target: Target) -> Tensor:
     sizes = [given if isinstance(given, tir.IntImm) else own for given, own in zip(shape, output.shape, strict=True)]
     buffers, out = [_buffer(t) for t in inputs], _tvm.new_buffer(sizes, str(output.dtype), "out")
     body = _body([(output, out)], list(zip(inputs, buffers, strict=True)), target)
-    return _extern(buffers, inputs, out, body, {**dict(output.op.attrs), "finished": True})
+    return _extern(buffers, inputs, out, body, {**dict(output.op.attrs), "finished": True, "inputs": inputs_of(output)})
+
+
+def standing_alone(output: Tensor, target: Target) -> Tensor:
+    """The stage `output` with loops that read its inputs from memory, so that any schedule can hold it."""
+    inputs = _with_buffers(inputs_of(output))
+    out = _buffer(output)
+    body = _body([(output, out)], inputs, target)
+    return _extern([buffer for _, buffer in inputs], [tensor for tensor, _ in inputs], out, body, dict(output.op.attrs))
 
 
 def _dimensions(shape: Sequence[Extent]) -> list[Expr]:

@@ -1,0 +1,54 @@
+"""The stages of `topi_kernels` under TVM's own schedules."""
+
+import tvm
+from tvm import te
+
+import oracle
+import topi_kernels
+from graphs import HAS_RELAY, KEY, built, like, module, relax_only, same, stock
+from tiers import cuda_in_ci, quick
+from tvm_random.compiler import as_target
+from tvm_random.core.arrays import aligned_empty
+from tvm_random.hosts import host
+
+SHAPE = (3, 700)
+WANT = 2 * oracle.uniform(oracle.split(KEY)[1], SHAPE)
+
+
+def doubled(key):
+    x = topi_kernels.uniform(topi_kernels.threefry_split(key)[1], 0, 1, SHAPE)[1]
+    return te.compute(SHAPE, lambda *at: 2 * x(*at), "doubled")
+
+
+@quick
+@cuda_in_ci(on_relay=True)
+def test_the_user_schedules_the_stages_after_ours(target):
+    key, target = te.placeholder((10,), "uint64"), as_target(target)
+    with target:
+        y = doubled(key)
+    tags = ["blockIdx.x", "threadIdx.x"] if target.kind.name == "cuda" else []
+    if HAS_RELAY:
+        schedule = te.create_schedule(y.op)
+        for axis, tag in zip(y.op.axis, tags, strict=False):
+            schedule[y].bind(axis, te.thread_axis(tag))
+        compiled = tvm.build(schedule, [key, y], target, name="kernel")
+    else:
+        schedule = tvm.s_tir.Schedule(te.create_prim_func([key, y]))
+        for loop, tag in zip(schedule.get_loops(schedule.get_sblock("doubled")), tags, strict=False):
+            schedule.bind(loop, tag)
+        compiled = host.compile(schedule.mod["main"], target)
+    host.running.kernel_runner(compiled, target)(aligned(KEY), out := aligned_empty(SHAPE, "float32"))
+    same(out, WANT)
+
+
+@relax_only
+def test_emit_te():
+    mod = module(lambda key: tvm.relax.BlockBuilder.current().emit_te(doubled, key), *like(KEY))
+    same(built(mod)(KEY)[0], WANT)
+    same(stock(mod, "llvm")(KEY)[0], WANT)
+
+
+def aligned(array):
+    copy = aligned_empty(array.shape, array.dtype)
+    copy[...] = array
+    return copy
