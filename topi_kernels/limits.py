@@ -104,17 +104,19 @@ def _stack_bytes(code: Stmt) -> int:
     sizes: list[int] = []
     tasks = [0]
 
-    def note_array(call: Expr) -> Expr:
+    def note_array(node: Any) -> Any:
+        call = node.value if _tvm.HAS_RELAY else node
         if _tvm.called(call) == "tvm_stack_alloca":
             sizes.append(_SLOT_BYTES.get(call.args[0].value, 0) * call.args[1].value)
-        return call
+        return node
 
     def note_task(loop: Stmt) -> Stmt:
         if loop.kind == tir.ForKind.PARALLEL:
             tasks.append(_stack_bytes(loop.body))
         return loop
 
-    _tvm.rewrite_nodes(code, {_tvm.Call: note_array, tir.For: note_task}, in_externs=True)
+    holder = tir.LetStmt if _tvm.HAS_RELAY else _tvm.Call  # TVM 0.19 is too slow at calling Python for every call.
+    _tvm.rewrite_nodes(code, {holder: note_array, tir.For: note_task}, in_externs=True)
     return sum(size for size in sizes if size > LARGEST_VARIABLE) - sum(tasks) + max(tasks)
 
 

@@ -15,6 +15,8 @@ import tvm
 from topi_kernels.targets.cpu import full_triple
 from tvm_random_cuda import load_runtime
 
+from .control.calls import as_module
+from .control.slices import with_sliced_draws
 from .core import this_cpu
 from .core.arrays import as_numpy
 from .core.op import Type, check_argument
@@ -36,14 +38,6 @@ def as_target(target: Any) -> Any:
         example = '{"kind": "cuda", "arch": "sm_90"}'
         raise ValueError(f"target {target!r} is not one that TVM knows ({reason}). Try llvm, or {example}.") from None
     return tvm.target.Target({**target.export(), "mtriple": triple}) if (triple := full_triple(target)) else target
-
-
-def as_module(op: str, mod: Any) -> Any:
-    if isinstance(mod, tvm.IRModule):
-        return mod
-    if not isinstance(mod, tvm.ir.BaseFunc):
-        raise TypeError(f"{op}: mod must be an IRModule or a function of the graph IR, got {type(mod).__name__}.")
-    return tvm.IRModule.from_expr(mod.with_attr("global_symbol", "main"))
 
 
 def check_keys(mod: tvm.IRModule | tvm.ir.BaseFunc) -> list[KeyReuse]:
@@ -130,7 +124,7 @@ def compile(
     mod = _with_constants(mod, params) if params else mod
     warn_of_reuse(mod)
     backend = {name: x for name, x in (("executor", executor), ("runtime", runtime)) if x is not None}
-    return host.compile(mod, as_target(target), database, **backend)
+    return host.compile(with_sliced_draws(mod), as_target(target), database, **backend)
 
 
 def export_whole(compiled: Any, path: str | os.PathLike[str]) -> None:

@@ -167,6 +167,8 @@ def applied(form, operands, dtype):
         is_defined = is_defined & operand.is_defined
     if form in ("x + y", "x - y") and any(operand.is_product for operand in operands.values()):
         raise ValueError("The compiler may fuse a product with a sum, and then rounds only once.")
+    if "nan_to_num" in form and result.dtype.name == "bfloat16":
+        raise TypeError("NumPy does not know bfloat16 for a float here, and returns it unchanged.")
     # TVM keeps more than bfloat16's digits between the operators of one kernel.
     is_exact = not is_float(result) or (form not in ROUNDED and result.dtype.name != "bfloat16")
     text = OPERAND.sub(lambda found: texts[found[0]], form)

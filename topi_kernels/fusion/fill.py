@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from functools import partial
 
 from .. import extents
 from .._tvm import Tensor
 from ..kernel import KeyFunction, Routine
-from ..lang import Memory
+from ..lang import Memory, current
 from ..launch.machine import current_machine
 from ..launch.span import unravel
 from ..launch.view import View, store_each
@@ -26,6 +27,10 @@ _KEY_WORK = 16  # A key costs about as much as this many elements.
 
 def fill_region(group: Group, outputs: Sequence[Output]) -> None:
     """Computes the outputs in as few passes as it can. Reductions that need none of one another's results share one."""
+    machine, riders = current_machine(), [output for output in outputs if _is_one_new_key(group, output[0])]
+    if machine.gpu and 0 < len(riders) < len(outputs):  # A launch for ten words would take as long as a small draw.
+        outputs = [output for output in outputs if not _is_one_new_key(group, output[0])]
+        current().riders += [partial(_fill_one_key, group, *output) for output in riders]
     wanted = {identity(tensor): memory for tensor, memory in outputs}
     rounds: dict[Hashable, int] = {}  # How many reductions lie, one after another, before each tensor.
     passes: dict[tuple[int, bool], list[list[Tensor]]] = defaultdict(list)
@@ -46,6 +51,17 @@ def fill_region(group: Group, outputs: Sequence[Output]) -> None:
 
     for tensors in (tensors for when in sorted(passes) for tensors in passes[when]):
         group.fill([(tensor, memory(tensor)) for tensor in tensors])
+
+
+def _is_one_new_key(group: Group, tensor: Tensor) -> bool:
+    node = node_of(tensor)
+    is_key = node is not None and isinstance(node.kernel, KeyFunction) and len(tensor.shape) == 1
+    return is_key and all(map(group.in_memory, inputs_of(tensor)))
+
+
+def _fill_one_key(group: Group, tensor: Tensor, out: Memory) -> None:
+    for n, word in enumerate(Keys(group).row(tensor, [])):
+        out[n] = word
 
 
 def _share_a_pass(a: Tensor, b: Tensor) -> bool:

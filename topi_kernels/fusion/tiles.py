@@ -118,7 +118,9 @@ class Tiles:
         self.streams = {term: _Stream(term, self.plan.group, keys, row, self.size) for term in self.plan.draws}
         self.evaluate = Evaluator(self.plan)
         self.offset = (
-            const(offset, "uint64") if isinstance(offset, int) else self.plan.group.read(offset, []).to("uint64")
+            const(offset, "uint64")
+            if isinstance(offset, int)
+            else self.plan.group.read(offset, unravel(row, extents.shape_of(offset))).to("uint64")
         )
         self.row_start = (row * index(self.size)).stored()
         period = self.period if extents.known(self.period) else index(self.period).to("uint64")

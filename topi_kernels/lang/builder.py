@@ -79,6 +79,7 @@ class Builder:
         self._root = self.top = self.scope = Scope(None)
         self._failures: dict[tuple[str, str], Buffer] = {}  # By its message and its class, each error's flag.
         self._names = 0
+        self.riders: list[Callable[[], None]] = []  # Small jobs for the first thread of a GPU's next launch.
 
     def emit(self, statement: Stmt) -> None:
         rewritten = self.rewriter.statement(statement)

@@ -32,6 +32,9 @@ def _launch(blocks: Extent, threads: int) -> Iterator[tuple[Value, Value]]:
     axes = [te.thread_axis(tag) for tag in sizes]
     with builder.nested(frame=True) as scope:
         block, thread = (index(axis.var).stored() for axis in axes)
+        while builder.riders:
+            with when(block.eq(0) & thread.eq(0)):
+                builder.riders.pop()()
         yield block, thread
     body = scope.finish()
     for axis, size in reversed(list(zip(axes, sizes.values(), strict=True))):

@@ -9,12 +9,19 @@ import tvm
 
 from ..array import Weak, asarray, wrap
 from ..array.elementwise import common_dtype, converted
-from ..compiler import as_module
 from ..core.op import Graph, Type, check_argument
 from ..hosts import host
 from ..ops.apply import INTEGER_LISTS
 from .body import graphs, substituted
 from .trees import flatten
+
+
+def as_module(op: str, mod: Any) -> Any:
+    if isinstance(mod, tvm.IRModule):
+        return mod
+    if not isinstance(mod, tvm.ir.BaseFunc):
+        raise TypeError(f"{op}: mod must be an IRModule or a function of the graph IR, got {type(mod).__name__}.")
+    return tvm.IRModule.from_expr(mod.with_attr("global_symbol", "main"))
 
 
 def _argument(name: str, given: Any, wanted: Type | None, sizes: dict[Any, int]) -> Graph:

@@ -47,7 +47,9 @@ def total(parts: Sequence[Array], x: Array) -> Array:
 
 
 def _of_our_operator(node: Graph, g: Array, active: set[Graph]) -> list[tuple[Graph, Any]]:
-    call, arguments = graphs.our_call(node)
+    parsed = graphs.our_call(node)
+    assert parsed is not None
+    call, arguments = parsed
     if not extents.known(*call.shape) and call.op.kind == "draw":
         call = replace(call, shape=tuple(map(host.unwrap, g.shape[len(batch_of(call)) :])))
     found = call.op.gradient(call, arguments, g)

@@ -49,9 +49,13 @@ class DrawOp(Op):
                 call.expect(name, self.parameter_dtypes)
                 call.broadcasts(name, self.shape(call))
         for name in self.named(Role.OFFSET):
-            if name in call.types and call.expect(name, INTEGERS).shape:
-                call.fail(f"{name} must be an int or a scalar tensor, got {call.types[name]}.", TypeError)
-            call.require(name, lambda m: isinstance(m, int) and 0 <= m < 2**63, "an integer from 0 to 2**63 - 1")
+            own = call.expect(name, INTEGERS).shape if name in call.types else ()
+            if own and not extents.same_shape(own, batch_of(call)):
+                wanted = "an int or a scalar tensor, or have an entry for each key"
+                call.fail(f"{name} must be {wanted}, got {call.types[name]}.", TypeError)
+            call.require(
+                name, lambda m: not isinstance(m, float) and (m >= 0) & (m < 2**63), "an integer from 0 to 2**63 - 1"
+            )
         inherited = self.shape_from if "dtype" not in call.options else None
         dtype = call.types[inherited].dtype if inherited else call.choose("dtype", self.dtypes)
         self.source(call, dtype)  # It may have limits of its own.

@@ -6,11 +6,12 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 from topi_kernels import extents
 from topi_kernels.extents import Shape
 
+from .op import Op
 from .roles import Role
 
 # Limits of one kernel. They keep registers from spilling, and compile time linear in the length of a chain.
@@ -33,11 +34,14 @@ class Step:
     inputs: Sequence[tuple[Hashable, Role]]
     shape: Shape = ()  # What its loop runs over: for a reduction, the shape of the terms. See `product_regions`.
     needs_our_kernel: bool = False  # Even with no draw: TVM's own would be wrong, or cannot be compiled.
+    is_next_key: bool = False  # Of one key, and not of a batch.
 
     @classmethod
-    def of(cls, name: Hashable, kind: Any, inputs: Sequence[tuple[Hashable, Role]], shape: Shape) -> Step:
-        """For one of our operators, by its `kind`. A function of the table fuses as a formula does."""
-        return cls(name, "formula", inputs, shape, True) if kind == "function" else cls(name, kind, inputs, shape)
+    def of(cls, name: Hashable, op: Op, inputs: Sequence[tuple[Hashable, Role]], shape: Shape) -> Step:
+        """For one of our operators. A function of the table fuses as a formula does."""
+        if op.kind == "function":
+            return cls(name, "formula", inputs, shape, needs_our_kernel=True)
+        return cls(name, op.kind, inputs, shape, is_next_key=op.name == "next_key" and len(shape) == 1)
 
     def can_compute(self, source: Step) -> bool:
         """Whether this step's kernel can work out `source` on its way."""
@@ -62,6 +66,10 @@ class Region:
         return list(dict.fromkeys(name for step in self.steps for name, _ in step.inputs if name not in own))
 
 
+def _key_of(step: Step) -> Hashable:
+    return next((name for name, role in step.inputs if role is Role.KEY), None)
+
+
 class _Partition:
     """Works back from the results. A region takes the place of its last step, so its outputs' users must come later."""
 
@@ -83,6 +91,17 @@ class _Partition:
         for step in reversed(self.place):
             self._add(step)
 
+    def carry_next_keys(self) -> None:
+        """A next key that would have a kernel to itself joins that of the draw from the same key."""
+        draws = {_key_of(step): step for step in self.place if step.kind == "draw"}
+        for step in self.place:
+            is_alone = step.is_next_key and self.region[step].steps == [step]
+            if is_alone and (draw := draws.get(_key_of(step))) and _key_of(step) in self.region[draw].inputs:
+                region = self.region[draw]
+                # The region stands where its last step does, so the key's users must come later.
+                if all(self.place[user] > self.place[region.steps[-1]] for user in self.users[step]):
+                    self._absorb(step, region)
+
     def _add(self, step: Step) -> None:
         self.region[step], users = Region([step]), self.users[step]
         takers = list(dict.fromkeys(self.region[user] for user in users if user.can_compute(step)))
@@ -101,7 +120,7 @@ class _Partition:
         return self.most_buffers == math.inf or self._buffers(steps) <= self.most_buffers
 
     def _absorb(self, step: Step, region: Region) -> None:
-        """The region holds all the users of the step, which therefore comes first in it."""
+        """For a step that uses no other in the region, and so can come first in it."""
         if self._fits([step, *region.steps]):
             region.steps.insert(0, step)
             self.region[step] = region
@@ -135,6 +154,8 @@ class _Partition:
 def regions_of(steps: Sequence[Step], escaping: Collection[Hashable], most_buffers: float = math.inf) -> list[Region]:
     """Those that need a kernel of ours. `steps` has operands first, and `escaping` names what others use."""
     partition = _Partition(steps, escaping, most_buffers)
+    if not any(step.kind == "product" for step in steps):
+        partition.carry_next_keys()
     regions = [
         region
         for region in dict.fromkeys(partition.region.values())

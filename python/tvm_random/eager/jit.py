@@ -22,6 +22,7 @@ from ..array import Array, Weak, asarray, wrap
 from ..array.core import operand
 from ..compiler import as_target, warn_of_reuse
 from ..control import call
+from ..control.slices import with_sliced_draws
 from ..control.trees import Rebuild, flatten, tuple_like
 from ..control.work import work_of
 from ..core.arrays import NARROW_FLOATS, as_numpy, compact
@@ -197,7 +198,7 @@ def _traced(fn: Callable[..., Any], arguments: _Arguments, target: Any) -> _Trac
 def _compiled(traced: _Traced, target: Any) -> _Compiled:
     warn_of_reuse(traced.mod)
     running = running_for(traced.work()) if target.kind.name == "llvm" else None
-    mod, constants = _with_constants_as_arguments(traced.mod)
+    mod, constants = _with_constants_as_arguments(with_sliced_draws(traced.mod))
     compile = functools.partial(host.compile, mod, target, running=running)
     if host.constant_arrays(mod):  # The library contains them, and they must not reach the disk.
         library = compile()

@@ -207,6 +207,9 @@ class Host(Protocol):
     def bind_parameters(self, mod: Module, values: dict[str, Graph], first: Sequence[Graph]) -> Module:
         """`main` with expressions in place of the parameters that they name, and with new parameters in front."""
 
+    def replace_slices(self, mod: Module, rule: Callable[[Graph, int, slice], Graph | None]) -> Module:
+        """With `rule(x, axis, part)` in place of each constant slice of a call `x`, unless that is None."""
+
     def compile(
         self,
         code: Module | Function,

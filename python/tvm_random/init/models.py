@@ -11,8 +11,11 @@ import numpy as np
 import tvm
 
 from topi_kernels.docstrings import sharing
+from topi_kernels.fusion.graph import postorder
 
-from ..compiler import as_module
+from ..array import wrap
+from ..control.body import substituted
+from ..control.calls import as_module
 from ..core.op import Graph
 from ..eager.jit import jit
 from ..hosts import host
@@ -29,10 +32,13 @@ _documented = sharing(
         "With none, a matrix is\n    `kaiming_uniform`, the scale of a norm is 1, and other vectors are 0.",
         "skip": "Names or patterns of the parameters that are inputs.",
         "model": "A Relay or Relax function or module, an `nn.Module`, or a dict of shapes or arrays.",
-        "rows": "(start, stop) of the first axis, by name or pattern, to draw only a shard.",
+        "rows": "By name or pattern, (start, stop) of the first axis or a tuple of slices, to draw only a shard.",
     },
     {},
 )
+
+# `bind` stores a weight of up to the first size in the library, until those take the second.
+_LARGEST_STORED_BYTES, _MOST_STORED_BYTES = 1 << 14, 1 << 18
 
 
 def _default(name: str, shape: tuple[int, ...], dtype: str) -> Initialiser:
@@ -75,6 +81,29 @@ def _tracer(
     return lambda key: {name: one(key, name) for name in names}
 
 
+def _computed_once(values: dict[str, Graph]) -> dict[str, Graph]:
+    """Constants for the small weights that depend on no run-time key. A kernel for each would only remake them."""
+    chosen, room = {}, _MOST_STORED_BYTES
+    for name, value in values.items():
+        size = wrap(value).size * wrap(value).dtype.itemsize
+        if size <= min(_LARGEST_STORED_BYTES, room) and (fixed := _without_a_variable(value)) is not None:
+            chosen[name], room = fixed, room - size
+    return {name: host.constant(x) for name, x in jit(lambda: chosen)().items()} if chosen else {}
+
+
+def _without_a_variable(value: Graph) -> Graph | None:
+    """The weight as an expression of constants, if it has one. A constant weight does not read its key."""
+    graphs = host.graphs
+    leaves = [node for node in postorder([value], graphs.operands, hash) if not graphs.operands(node)]
+    variables = [
+        x for x in leaves if graphs.tensor_type(x) and not graphs.op_name(x) and host.constant_value(x) is None
+    ]
+    parsed = graphs.our_call(value)
+    if variables and not (parsed and parsed[0].op.name == "constant" and list(parsed[1]) == ["key"]):
+        return None
+    return substituted([value], dict.fromkeys(variables, host.unwrap(threefry_key(0))))[0]
+
+
 def _matches(name: str, pattern: str) -> bool:
     return name == pattern or fnmatch.fnmatchcase(name, pattern)
 
@@ -114,7 +143,7 @@ def bind(
     skip: Collection[str] = (),
     key: Seed | None = None,
 ) -> tvm.IRModule:
-    """Makes a model draw its own weights in each call, so that its library stores none.
+    """Makes a model draw its own weights in each call, so that its library stores only small ones.
 
     Parameters
     ----------
@@ -151,7 +180,7 @@ def bind(
             f"init.bind: every parameter would be drawn, {next(iter(values))} too, and the model would have no input "
             "left. Name its inputs in skip."
         )
-    return host.bind_parameters(mod, values, first)
+    return host.bind_parameters(mod, values | _computed_once(values), first)
 
 
 @_documented

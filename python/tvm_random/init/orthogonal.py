@@ -14,7 +14,7 @@ from ..array import asarray, like, pair
 from ..ops.apply import dtype_name
 from ..ops.normal import normal
 from ..typing import DType, Key, Shape, Tensor
-from .weights import Rows, fixed_sizes, shard
+from .weights import Rows, fixed_sizes, shard, sizes_of_a_shard
 
 _BLOCK = 128  # Reflections that are applied as one product of matrices.
 
@@ -59,7 +59,7 @@ def orthogonal(
     gain
         A factor for the result.
     rows
-        (start, stop), to keep only those rows. The whole matrix is still computed.
+        (start, stop) of the rows, or a tuple of slices, to keep only that part. The whole matrix is still computed.
 
     Returns
     -------
@@ -79,10 +79,10 @@ def orthogonal(
         raise ValueError(f"orthogonal: shape must have two or more axes, got {list(sizes)}. Use constant for a bias.")
     if not isinstance(gain, numbers.Real) or not 0 < float(gain) < math.inf:
         raise ValueError(f"orthogonal: gain must be a positive number, got {gain!r}. For zeros, use constant.")
-    (kept, _), height, width = shard("orthogonal", sizes, rows), sizes[0], math.prod(sizes[1:])
+    kept, height, width = sizes_of_a_shard("orthogonal", sizes, rows), sizes[0], math.prod(sizes[1:])
     if not height * width:
         return normal(key, kept, dtype)
     after, z = normal(key, sorted((height, width)), carrier(dtype))
     q = _orthonormal_rows(asarray(z))
-    q = (q.swapaxes(-1, -2) if height > width else q)[..., slice(*map(int, (height,) if rows is None else rows)), :]
-    return pair(after, like((q * float(gain)).astype(dtype).reshape(*q.shape[:-2], *kept), [key]))
+    q = (q.swapaxes(-1, -2) if height > width else q).reshape(*q.shape[:-2], *sizes)
+    return pair(after, like((q[(..., *shard("orthogonal", sizes, rows))] * float(gain)).astype(dtype), [key]))

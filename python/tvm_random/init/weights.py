@@ -12,6 +12,7 @@ import numpy as np
 from topi_kernels.docstrings import sharing
 from topi_kernels.streams.engines import Substreams
 
+from ..array import asarray, like, pair
 from ..core.op import FLOATS, INTEGERS, Call, Graph
 from ..core.rules import finite
 from ..ops import normal, uniform
@@ -22,7 +23,7 @@ from ..typing import DType, Key, Shape, Tensor
 _documented = sharing(
     {
         "shape": "(outputs, inputs, ...), as in torch.",
-        "rows": "(start, stop) draws only that part of the first axis, with the values that it has in the whole.",
+        "rows": "(start, stop) of the first axis, or a tuple of slices, draws only that part of the whole weight.",
         "key": "A uint64[10] key, or a batch of them. Use it only once.",
         "dtype": "float16, bfloat16, float32 or float64.",
         "gain": "It multiplies the standard deviation.",
@@ -33,7 +34,7 @@ _documented = sharing(
     {"next_key : Tensor": "The key to go on from.", "weight : Tensor": "The values."},
 )
 
-Rows = tuple[int, int] | None
+Rows = tuple[int, int] | slice | tuple[slice, ...] | None
 Initialiser = Callable[..., Graph]
 
 _LINEAR = ("linear", "sigmoid", *(f"conv{kind}{n}d" for kind in ("", "_transpose") for n in (1, 2, 3)))
@@ -102,25 +103,43 @@ def fans(shape: Shape) -> tuple[int, int]:
     return _fans("fans", shape)
 
 
-def shard(op: str, shape: Any, rows: Rows) -> tuple[tuple[int, ...], int]:
-    """Its shape and its offset."""
+def shard(op: str, shape: Any, rows: Rows) -> tuple[slice, ...]:
+    """A slice for each axis."""
     sizes = fixed_sizes(op, shape)
-    if rows is None:
-        return sizes, 0
-    bounds = fixed_sizes(op, rows) if isinstance(rows, (tuple, list, np.ndarray)) else ()
-    if not sizes or len(bounds) != 2 or not bounds[0] <= bounds[1] <= sizes[0]:
-        raise ValueError(f"{op}: rows must be (start, stop) within the first axis of {list(sizes)}, got {rows}.")
-    return (bounds[1] - bounds[0], *sizes[1:]), bounds[0] * math.prod(sizes[1:])
+    parts: Any = () if rows is None else (rows,) if isinstance(rows, slice) else rows
+    is_listed = isinstance(parts, (tuple, list, np.ndarray))
+    if not is_listed or not all(isinstance(part, slice) for part in parts):
+        bounds = fixed_sizes(op, rows) if is_listed else ()
+        if not sizes or len(bounds) != 2 or not bounds[0] <= bounds[1] <= sizes[0]:
+            raise ValueError(
+                f"{op}: rows must be (start, stop) within the first axis of {list(sizes)}, or slices, got {rows}."
+            )
+        parts = [slice(*bounds)]
+    if len(parts) > len(sizes):
+        raise ValueError(f"{op}: rows has {len(parts)} slices. Give at most one for each axis of {list(sizes)}.")
+    return (*parts, *[slice(None)] * (len(sizes) - len(parts)))
+
+
+def sizes_of_a_shard(op: str, shape: Any, rows: Rows) -> list[int]:
+    return [len(range(size)[part]) for size, part in zip(fixed_sizes(op, shape), shard(op, shape, rows), strict=True)]
 
 
 def _draw(op: str, key: Graph, shape: Any, dtype: Any, rows: Rows, gain: float, fan: float) -> Graph:
     """With the variance gain**2 / fan."""
     if not isinstance(gain, numbers.Real) or not 0 < float(gain) < math.inf:
         raise ValueError(f"{op}: gain must be a positive number, got {gain!r}. For zeros, use constant.")
-    (sizes, offset), deviation = shard(op, shape, rows), float(gain) / math.sqrt(fan or 1)
+    (first, *others), sizes = shard(op, shape, rows), list(fixed_sizes(op, shape))
+    deviation, offset, places = float(gain) / math.sqrt(fan or 1), 0, range(sizes[0])[first]
+    if places.step == 1:  # An offset spares the other rows under any compiler. Only `tr.compile` spares other slices.
+        first, sizes[0], offset = slice(None), len(places), places.start * math.prod(sizes[1:])
     if op.endswith("normal"):
-        return normal.normal(key, sizes, dtype, scale=deviation, offset=offset)
-    return uniform.uniform(key, sizes, dtype, -math.sqrt(3) * deviation, math.sqrt(3) * deviation, offset=offset)
+        after, values = normal.normal(key, sizes, dtype, scale=deviation, offset=offset)
+    else:
+        bound = math.sqrt(3) * deviation
+        after, values = uniform.uniform(key, sizes, dtype, -bound, bound, offset=offset)
+    if any(part != slice(None) for part in (first, *others)):
+        values = like(asarray(values)[(..., first, *others)], [key])
+    return pair(after, values)
 
 
 def _kaiming(op: str, shape: Any, a: float, mode: str, nonlinearity: str) -> tuple[float, int]:
@@ -252,4 +271,4 @@ def constant(
     >>> weight.tolist()
     [1.0, 1.0]
     """
-    return draw(_CONSTANT, key, shard("constant", shape, rows)[0], dtype=dtype, value=value, engine="threefry")
+    return draw(_CONSTANT, key, sizes_of_a_shard("constant", shape, rows), dtype=dtype, value=value, engine="threefry")

@@ -89,8 +89,8 @@ def _by_cov(call: Call, arguments: dict[str, Graph], grad: Graph) -> dict[str, G
     """The symmetric gradient of Murray, "Differentiation of the Cholesky decomposition" (2016)."""
     factor, size = called(_FACTOR, cov=asarray(arguments["cov"])), call.types["cov"].shape[-1]
     inverse, rows = called(_INVERSE, lower=factor), asarray(np.arange(size, dtype="int32"))
-    inner = factor.mT @ asarray(grad)
-    inner = np.where(rows[:, None] >= rows, inner, inner.mT) * 0.5
+    product = factor.mT @ asarray(grad)
+    inner = np.where(rows[:, None] >= rows, product, product.mT) * 0.5
     return {"cov": inverse.mT @ inner @ inverse}
 
 
@@ -151,7 +151,6 @@ def multivariate_normal(
     if matrix.shape[-2] != size or centre.shape[-1:] not in ((), (size,)):
         call.fail(f"mean must be [..., d] and {name} [..., d, d], got {list(centre.shape)} and {list(matrix.shape)}.")
     finite("mean scale_tril")(call)
-    factor: Any
     if cov is None:
         factor = np.where(np.tri(size, dtype=bool), matrix, 0)
     elif isinstance(matrix, Array):

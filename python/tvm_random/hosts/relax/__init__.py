@@ -34,6 +34,7 @@ from .exprs import (
 )
 from .ops import call, register
 from .patches import patch_tvm
+from .rewriting import replace_slices
 from .running import Runner, kernel_runner, runner, shared
 from .trace import trace
 

@@ -89,8 +89,8 @@ def constant_arrays(mod: Any) -> list[Graph]:
     for function in mod.functions.values():
         if isinstance(function, relax.Function):
             relax.analysis.post_order_visit(function, nodes.append)
-    constants = (node for node in nodes if isinstance(node, tvm.ir.GenericConst) and getattr(node.ty, "ndim", 0))
-    return list(dict.fromkeys(x for x in constants if 0 not in x.value.shape))
+    constants = (x for x in nodes if isinstance(x, tvm.ir.GenericConst) and isinstance(x.ty, relax.TensorType))
+    return list(dict.fromkeys(x for x in constants if x.ty.ndim and 0 not in x.value.shape))
 
 
 @relax.expr_functor.mutator

@@ -131,7 +131,7 @@ class _Fuser(relax.PyExprMutator):
         found = known_type((value if reduced is None else call.args[1].fields[reduced]).ty)
         shape = found.shape if found else ()
         if parsed:
-            return Step.of(var, parsed[0].kind, inputs, shape)
+            return Step.of(var, parsed[0], inputs, shape)
         if not formula:
             return Step(var, "other", inputs, shape)
         return Step(var, "formula" if reduced is None else "reduction", inputs, shape, self._needs_our_kernel(value))

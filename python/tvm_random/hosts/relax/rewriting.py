@@ -53,3 +53,20 @@ def rewrite_calls(name: str, rules: Mapping[str, Rule]) -> Any:
         return rewriter.builder_.get()
 
     return run
+
+
+def replace_slices(mod: Any, rule: Callable[[Graph, int, slice], Graph | None]) -> Any:
+    def on_a_slice(builder: Any, call: Graph) -> Graph | None:
+        x, *settings = call.args
+        numbers = [number for setting in settings for number in getattr(setting, "fields", [None])]
+        is_constant = len(numbers) == len(settings) and all(isinstance(n, tvm.tirx.IntImm) for n in numbers)
+        source = builder.lookup_binding(x) if isinstance(x, relax.Var) else None
+        if not is_constant or source is None:
+            return None
+        axis, *bounds = map(int, numbers)
+        return rule(source, axis % x.ty.ndim, slice(*bounds))
+
+    values = (b.value for f in mod.functions.values() if isinstance(f, relax.Function) for b in bindings_of(f))
+    if not any(op_name(value) == "strided_slice" for value in values):
+        return mod
+    return rewrite_calls("ReplaceSlices", {"strided_slice": on_a_slice})(mod)

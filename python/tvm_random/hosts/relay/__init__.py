@@ -30,5 +30,6 @@ from .exprs import (
     wrap,
 )
 from .ops import call, register
+from .rewriting import replace_slices
 from .running import Runner, kernel_runner, load, runner, shared
 from .trace import trace

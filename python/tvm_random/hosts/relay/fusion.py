@@ -75,7 +75,7 @@ def _step(node: Graph, fixed: set[Graph]) -> Step:
     name, inputs = op_name(node), [(child, Role.INPUT) for child in _children(node)]
     if name and (parsed := parse(node)):
         roles = {tensor: parsed[0].operands[operand].role for operand, tensor in parsed[2].items()}
-        return Step.of(node, parsed[0].kind, [(child, roles.get(child, role)) for child, role in inputs], _shape(node))
+        return Step.of(node, parsed[0], [(child, roles.get(child, role)) for child, role in inputs], _shape(node))
     types = [part.checked_type for part in (node, *node.args)] if name else []
     if not name or not all(isinstance(found, relay.TensorType) and found.dtype in DTYPES for found in types):
         return Step(node, "other", inputs)

@@ -78,3 +78,20 @@ def retyped(mod: Any, change: Callable[[Any], Any]) -> Any:
     changed = each_function(mod, change)
     is_same = all(changed[name].same_as(function) for name, function in mod.functions_items())
     return mod if is_same else relay.transform.InferType()(changed)
+
+
+def replace_slices(mod: Any, rule: Callable[[Graph, int, slice], Graph | None]) -> Any:
+    def on_a_slice(call: Graph, rebuilt: Graph) -> Graph | None:
+        if op_name(call) != "strided_slice" or call.attrs.slice_mode != "end":
+            return None
+        attrs, x = call.attrs, rebuilt.args[0]
+        axes, strides = attrs.axes or range(len(attrs.begin)), [*attrs.strides, *[1] * len(attrs.begin)]
+        for axis, *bounds in zip(axes, attrs.begin, attrs.end, strides, strict=False):
+            if (x := rule(x, int(axis) % len(call.checked_type.shape), slice(*map(int, bounds)))) is None:
+                return None
+        return x
+
+    nodes = (node for f in mod.functions.values() if isinstance(f, relay.Function) for node in nodes_of(f))
+    if not any(op_name(node) == "strided_slice" and op_name(node.args[0]).startswith("tvm_random.") for node in nodes):
+        return mod
+    return each_function(relay.transform.InferType()(mod), lambda function: rewritten(function, on_a_slice))
