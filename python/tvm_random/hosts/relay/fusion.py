@@ -161,7 +161,11 @@ def _steps(nodes: list[Graph]) -> list[Step]:
             op_name(node) and not op_name(node).startswith(PREFIX) and fixed.issuperset(node.args)
         ):
             fixed.add(node)
-    return [_step(node, fixed) for node in nodes]
+    steps = [_step(node, fixed) for node in nodes]
+    if any(isinstance(node, (relay.Let, relay.If, relay.Match)) for node in nodes):
+        # A next key may be used in a scope that cannot see the operands of its draw.
+        return [replace(step, is_next_key=False) for step in steps]
+    return steps
 
 
 def _swapped(call: Graph) -> tuple[bool, bool]:
