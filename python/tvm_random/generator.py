@@ -11,14 +11,14 @@ import numpy as np
 from .core.arrays import as_numpy
 from .core.op import Call, Op, Type
 from .eager.launch import Launch, check_out, prepare
-from .eager.stateful import Stateful, refuse_tracing
+from .eager.stateful import KeyHolder, refuse_tracing
 from .methods import GeneratorMethods
 from .ops.keys import SPLIT_MANY, key_data
 from .ops.native import DRAWS, Eager
 from .ops.native import engine as check_engine
 from .typing import Engine, Seed
 
-_DRAWS_SO_FAR = 7  # The word of a key that counts them.
+_DRAWS_SO_FAR = KeyHolder.DRAWS_SO_FAR
 _PLAIN = {int, float, str, bool, type, type(None)}
 _COMPOSED = {draw.function for draw in DRAWS.values() if draw.composed}
 _TAKE_AN_INPUT = {draw.function for draw in DRAWS.values() if getattr(draw.op, "shape_from", None)}
@@ -86,7 +86,7 @@ def _are_plain(*values: Any) -> bool:
     return True
 
 
-class Generator(Stateful, GeneratorMethods):
+class Generator(KeyHolder, GeneratorMethods):
     """Draws straight to NumPy arrays, with the values that the graph gives for the same key.
 
     Each draw is a method. It compiles once for each dtype and for small or large draws, whatever their sizes and

@@ -14,6 +14,7 @@ import numpy as np
 from .core.op import TRACING, Call
 from .eager.stateful import refuse_tracing
 from .generator import launch_of
+from .numpy_laws import LAWS, dtype_of
 from .ops import DRAWS
 from .ops.keys import SPLIT_MANY, key_data
 from .ops.native import engine as check_engine
@@ -28,40 +29,6 @@ _ROOT = key_data(0)
 _NUMBERS = {float, int, np.float64, np.int64}
 
 
-def _bound(x: Any) -> Any:
-    """A Python int if it can be, since that may go one past the end of its dtype."""
-    x = np.asarray(x)
-    return operator.index(x.flat[0]) if (x == x.flat[0]).all() else x.astype("int64", casting="safe")
-
-
-def _integers(low: Any, high: Any, dtype: Any, endpoint: bool) -> tuple[str, dict[str, Any]]:
-    return "randint", {"low": _bound(low), "high": _bound(high) + bool(endpoint), "dtype": dtype}
-
-
-def _binomial(n: Any, p: Any) -> tuple[str, dict[str, Any]]:
-    return "binomial", {"n": n if type(n) is int else np.asarray(n).astype("int64", casting="safe"), "p": p}
-
-
-# For each of NumPy's methods: from its arguments but `size` and `out`, our draw and its arguments.
-_LAWS: dict[str, Callable[..., tuple[str, dict[str, Any]]]] = {
-    "random": lambda dtype: ("uniform", {"dtype": dtype}),
-    "standard_normal": lambda dtype: ("normal", {"dtype": dtype}),
-    "standard_exponential": lambda dtype, method: ({"zig": "exponential"}[method], {"dtype": dtype}),
-    "standard_gamma": lambda shape, dtype: ("gamma", {"alpha": shape, "dtype": dtype}),
-    "standard_cauchy": lambda: ("cauchy", {}),
-    "standard_t": lambda df: ("student_t", {"df": df}),
-    "normal": lambda loc, scale: ("normal", {"mean": loc, "scale": scale}),
-    "lognormal": lambda mean, sigma: ("lognormal", {"mean": mean, "scale": sigma}),
-    "exponential": lambda scale: ("exponential", {"rate": 1 / scale}),
-    "gamma": lambda shape, scale: ("gamma", {"alpha": shape, "scale": scale}),
-    "beta": lambda a, b: ("beta", {"alpha": a, "beta": b}),
-    "poisson": lambda lam: ("poisson", {"rate": lam}),
-    "binomial": _binomial,
-    "integers": _integers,
-}
-_SAME = "uniform chisquare f laplace logistic gumbel pareto rayleigh triangular weibull wald vonmises geometric"
-_LAWS |= {name: lambda name=name, **given: (name, given) for name in _SAME.split()}
-_COUNTS = ("poisson", "binomial", "geometric")
 _NOT_ARRAYS = ("dtype", "method", "endpoint")
 
 
@@ -95,10 +62,10 @@ def _launch(method: str, given: dict[str, Any], engine: str) -> Any:
     if np.broadcast_shapes(shape, *map(np.shape, numbers.values())) != shape:
         return None
     with np.errstate(all="raise"):
-        name, arguments = _LAWS[method](**given | numbers)
+        name, arguments = LAWS[method](**given | numbers)
         if method == "uniform":
             np.subtract(arguments["high"], arguments["low"], dtype="float64")  # NumPy refuses one that overflows.
-    dtype = np.dtype(arguments.get("dtype", "int64" if name in _COUNTS else "float64"))
+    dtype = dtype_of(name, arguments)
     fits = out is None or (type(out) is np.ndarray and out.flags.carray and (out.shape, out.dtype) == (shape, dtype))
     if not fits or not dtype.isnative or (dtype.kind != "i" and dtype.kind != "u" and dtype.char not in "fd"):
         return None
@@ -179,7 +146,7 @@ def _stock_method(name: str) -> Callable[..., Any]:
 
 for _name in dir(np.random.Generator):
     if not _name.startswith("_") and _name not in ("bit_generator", "spawn"):
-        setattr(NumPyGenerator, _name, _method(_name) if _name in _LAWS else _stock_method(_name))
+        setattr(NumPyGenerator, _name, _method(_name) if _name in LAWS else _stock_method(_name))
 
 
 def _restored(bit_generator: np.random.BitGenerator, engine: Engine) -> NumPyGenerator:

@@ -6,12 +6,12 @@ import hashlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from .core.op import Graph
+from .core.op import PER_STEP, Graph
 from .hosts import host
 from .methods import RngMethods
 from .ops import DRAWS
 from .ops.keys import fold_in, next_key
-from .typing import Tensor
+from .typing import Engine, Tensor
 
 
 def name_number(op: str, name: str) -> int:
@@ -45,6 +45,32 @@ class Rng(RngMethods):
             raise TypeError(f"Rng: key must be a tensor, got {key!r}. Make one with threefry_key(seed) or key_input().")
         self._root = self._key = key
         self._children: dict[str, Rng] = {}
+        self._engine: Engine | None = None  # That of the eager generator which this stands for inside `jit`.
+        self._steps = 0  # How many times the key has moved on.
+        self._body = PER_STEP.get()  # Stands for the loop's body in which this was made.
+
+    def _beside(self, key: Tensor) -> Rng:
+        """Another with the same engine."""
+        other = Rng(key)
+        other._engine = self._engine
+        return other
+
+    def _check_scope(self) -> None:
+        if PER_STEP.get() is not None and PER_STEP.get() is not self._body:
+            raise ValueError(
+                "A generator from outside a loop was used in its body, where every step would get the same values. "
+                "Give the generator to the loop in place of a key, and draw from the one that the body is passed."
+            )
+
+    def _take_key(self) -> Graph:
+        """A key to consume. The next one takes its place."""
+        self._check_scope()
+        key, self._key = self._key, next_key(self._key)
+        self._steps += 1
+        return key
+
+    def _for_a_loop(self) -> tuple[Graph, Callable[[Graph], Rng]]:
+        return self._take_key(), self._beside
 
     @property
     def key(self) -> Graph:
@@ -71,11 +97,15 @@ class Rng(RngMethods):
         """
         number = name_number("Rng.child", name)
         if name not in self._children:
-            self._children[name] = Rng(fold_in(self._root, number))
+            self._children[name] = self._beside(fold_in(self._root, number))
         return self._children[name]
 
     def _draw(self, function: Callable[..., Graph], /, *args: Any, **kwargs: Any) -> Graph:
+        if self._engine:
+            kwargs["engine"] = kwargs.get("engine") or self._engine
+        self._check_scope()
         self._key, values = function(self._key, *args, **kwargs)
+        self._steps += 1
         return values
 
     if not TYPE_CHECKING:  # Which would then allow any name.

@@ -67,3 +67,11 @@ def test_a_failed_trace_prints_nothing_and_is_not_repeated(capfd):
     assert len(traces) == 1
     del traces[:]
     assert not capfd.readouterr().err
+
+
+def test_has_aux():
+    def f(x):
+        return (x * x).sum(), {"twice": 2 * x, "count": (x > 0).sum()}
+
+    (value, aux), slope = tr.jit(tr.value_and_grad(f, has_aux=True))(np.arange(3.0))
+    assert (value, aux["twice"].tolist(), aux["count"], slope.tolist()) == (5, [0, 2, 4], 2, [0, 2, 4])

@@ -20,7 +20,7 @@ from ..hosts import host
 from .body import graphs, substituted
 from .derivatives import derivative
 from .lowering import sources_of
-from .trees import flatten
+from .trees import Rebuild, flatten
 
 
 def is_float(x: Graph) -> bool:
@@ -102,7 +102,9 @@ def backward(results: Sequence[Graph], grads: Sequence[Any], variables: Sequence
     return [parts[variable] for variable in variables]
 
 
-def value_and_grad(fn: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callable[..., tuple[Array, Any]]:
+def value_and_grad(
+    fn: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
+) -> Callable[..., tuple[Any, Any]]:
     """Makes a function that also gives the gradient of `fn`, for use inside `jit` or a model's definition.
 
     It works through draws, `loop` and `scan`. The backward pass draws its noise again from the keys, and stores none.
@@ -114,11 +116,14 @@ def value_and_grad(fn: Callable[..., Any], argnums: int | Sequence[int] = 0) -> 
     argnums
         The position of the argument to differentiate by, or a tuple of positions. Each is a tensor of floats, or
         tuples or dicts of them.
+    has_aux
+        Whether `fn` returns `(value, aux)`. The tensors in `aux` are passed on, and are not differentiated.
 
     Returns
     -------
     function : callable
         It takes the arguments of `fn`, and returns `(value, gradient)`. Several positions give a tuple of gradients.
+        With `has_aux` it returns `((value, aux), gradient)`.
 
     Examples
     --------
@@ -131,7 +136,7 @@ def value_and_grad(fn: Callable[..., Any], argnums: int | Sequence[int] = 0) -> 
     is_single = isinstance(argnums, numbers.Integral)
     places: Any = [argnums] if is_single else list(argnums)
 
-    def function(*args: Any, **kwargs: Any) -> tuple[Array, Any]:
+    def function(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
         if not all(-len(args) <= n < len(args) for n in places) or len({n % len(args) for n in places}) < len(places):
             raise ValueError(
                 f"value_and_grad: argnums must be distinct positions among {len(args)} arguments, got {argnums}."
@@ -151,21 +156,30 @@ def value_and_grad(fn: Callable[..., Any], argnums: int | Sequence[int] = 0) -> 
         variables = list(map(graphs.variable_like, tensors))
         kinds = [Weak if isinstance(leaf, Weak) or type(leaf) is float else Array for leaf in leaves]
         given = dict(zip([n % len(args) for n in places], rebuild(map(wrap, variables, kinds)), strict=True))
+        rebuilders: list[Rebuild] = []
 
         def trace() -> list[Graph]:
             result = fn(*(given.get(n, x) for n, x in enumerate(args)), **kwargs)
+            extras: list[Any] = []
+            if has_aux:
+                pair = result if isinstance(result, (tuple, list)) else host.fields(host.unwrap(result))
+                if pair is None or len(pair) != 2:
+                    raise TypeError("value_and_grad: with has_aux, fn must return a pair, (value, aux).")
+                result = pair[0]
+                rebuilders.append(flatten(pair[1], extras, host.fields))
             found = graphs.tensor_type(host.unwrap(result)) if host.is_graph(host.unwrap(result)) else None
             if found is None or found.shape or "float" not in found.dtype:
                 raise TypeError(
                     f"value_and_grad: fn must return a float scalar, got {found or repr(result)}. Take its sum."
                 )
-            return [host.unwrap(result)]
+            return [host.unwrap(x) for x in (result, *map(asarray, extras))]
 
         # Each is a node of its own, so that a use of the same tensor from outside is not differentiated.
         copies = [host.operators.cast(x, wrap(x).dtype.name) for x in tensors]
-        [value] = substituted(graphs.captured(trace, variables, []), dict(zip(variables, copies, strict=True)))
+        value, *aux = substituted(graphs.captured(trace, variables, []), dict(zip(variables, copies, strict=True)))
         parts = backward([value], [np.ones((), wrap(value).dtype)], copies)
         grads = [total(some, wrap(x)) for some, x in zip(parts, tensors, strict=True)]
-        return wrap(value), rebuild(iter(grads))[0] if is_single else rebuild(iter(grads))
+        gradient = rebuild(iter(grads))[0] if is_single else rebuild(iter(grads))
+        return ((wrap(value), rebuilders[0](map(wrap, aux))) if has_aux else wrap(value)), gradient
 
     return function

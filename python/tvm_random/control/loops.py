@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import tvm
@@ -28,6 +28,13 @@ from .trees import Rebuild, flatten
 # A row of split_many, which is new in each step.
 _STEP_KEY = KeyOp("step_key", (roles.KEY, "number"), function=keys.sibling_at, consumes_key=False, never_repeats=True)
 _FOR_EVER = 2**62
+
+
+class Generating(Protocol):
+    """An `Rng`, or a NumPy generator inside `jit`."""
+
+    def _for_a_loop(self) -> tuple[Graph, Callable[[Graph], Any]]:
+        """The loop's key, and the function that makes a step's generator from its key."""
 
 
 def _is_number(x: Any) -> bool:
@@ -113,6 +120,10 @@ def _run(op: str, key: Any, count: Any, body: Any, state: Any, cond: Any = None)
     """The next key, the last state, the stacked outputs of a scan, and the number of steps taken."""
     if not callable(body):
         raise TypeError(f"{op}: body must be a function of (step_key, i, state), got {body!r}.")
+    if hasattr(key, "_for_a_loop"):  # A generator, which moves on, and gives each step another of its kind.
+        own_key, of_the_same_kind = key._for_a_loop()
+        results = _run(op, own_key, count, lambda step_key, *rest: body(of_the_same_kind(step_key), *rest), state, cond)
+        return key, *results[1:]
     while True:  # A number is promoted at most twice: from an int to a float, and from either to an array.
         try:
             return _traced(op, key, count, body, state, cond)
@@ -174,13 +185,14 @@ def _to_test(count: Any, i: Graph, before: list[Graph], following: list[Graph]) 
     return [np.where(goes_on, wrap(new), wrap(old)) for old, new in zip(before, following, strict=True)]
 
 
-def loop(key: Key, n: Size, body: Callable[[Any, Any, Any], Any], state: Any) -> tuple[Tensor, Any]:
+def loop(key: Key | Generating, n: Size, body: Callable[[Any, Any, Any], Any], state: Any) -> tuple[Tensor, Any]:
     """Runs `state = body(step_key, i, state)` for i from 0 to n - 1, as a loop in the graph.
 
     Parameters
     ----------
     key
-        A uint64[10] key, or a batch of them. Use it only once.
+        A uint64[10] key, or a batch of them. Use it only once. A generator may stand in its place, and then does so
+        in the body and in the result too.
     n
         The number of steps: an int, or an integer scalar tensor.
     body
@@ -208,13 +220,16 @@ def loop(key: Key, n: Size, body: Callable[[Any, Any, Any], Any], state: Any) ->
     return _run("loop", key, _count("loop", "n", n), body, state)[:2]
 
 
-def scan(key: Key, n: Size, body: Callable[[Any, Any, Any], tuple[Any, Any]], state: Any) -> tuple[Tensor, Any, Any]:
+def scan(
+    key: Key | Generating, n: Size, body: Callable[[Any, Any, Any], tuple[Any, Any]], state: Any
+) -> tuple[Tensor, Any, Any]:
     """Runs a `loop` whose body also returns an output, and stacks the outputs of all steps.
 
     Parameters
     ----------
     key
-        A uint64[10] key, or a batch of them. Use it only once.
+        A uint64[10] key, or a batch of them. Use it only once. A generator may stand in its place, and then does so
+        in the body and in the result too.
     n
         The number of steps: an int, or an integer scalar tensor.
     body
@@ -244,7 +259,7 @@ def scan(key: Key, n: Size, body: Callable[[Any, Any, Any], tuple[Any, Any]], st
 
 
 def while_loop(
-    key: Key,
+    key: Key | Generating,
     cond: Callable[[Any], Any],
     body: Callable[[Any, Any, Any], Any],
     state: Any,
@@ -255,7 +270,8 @@ def while_loop(
     Parameters
     ----------
     key
-        A uint64[10] key, or a batch of them. Use it only once.
+        A uint64[10] key, or a batch of them. Use it only once. A generator may stand in its place, and then does so
+        in the body and in the result too.
     cond
         It returns a bool scalar, which is tested before each step.
     body

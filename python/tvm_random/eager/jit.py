@@ -31,9 +31,12 @@ from ..hosts import host
 from ..hosts.protocol import Library
 from ..ops.apply import INTEGER_LISTS, exact_array
 from ..typing import Target
+from . import generators
 from .cache import cached
+from .generators import GeneratorArgument
 from .process import run_on_a_helper, running_for, tracing_lock
 from .snapshot import snapshot
+from .stateful import refuse_tracing
 
 _LEAST_WEIGHT = 1 << 16  # Elements. A smaller matrix is laid out again in each call.
 
@@ -78,6 +81,7 @@ class _Arguments:
         self.arrays: list[np.ndarray] = []
         self.kinds: list[type | None] = []  # `list` for a list of ints, and `Weak` for a Python number.
         self.signature: list[Hashable] = []
+        self.generators: dict[int, GeneratorArgument] = {}  # By the place of each one's key among the arrays.
         self.is_traced = False
         self._parts: dict[Any, Rebuild] = {}
         for name, value in given.items():
@@ -87,6 +91,14 @@ class _Arguments:
     def _fixed(self, name: str, value: Any) -> Rebuild:
         self.signature.append(_static_key(name, value))
         return lambda _: value
+
+    def _generator(self, value: Any) -> Rebuild:
+        refuse_tracing()
+        argument = self.generators[len(self.arrays)] = GeneratorArgument(value)
+        self.arrays.append(argument.example)
+        self.kinds.append(None)
+        self.signature.append(argument.signature)
+        return lambda variables: argument.inside(next(variables))
 
     def _walk(self, name: str, value: Any) -> Rebuild:
         if value is None:
@@ -99,6 +111,11 @@ class _Arguments:
             self.signature.append((type(value), len(value)))
             items, make = [self._walk(f"{name}[{n}]", x) for n, x in enumerate(value)], tuple_like(value)
             return lambda variables: make([item(variables) for item in items])
+        if isinstance(value, generators.EAGER):
+            return self._generator(value)
+        if isinstance(value, generators.TRACED):
+            self.is_traced = True
+            return lambda _: value
         if not isinstance(value, (np.ndarray, int, float)) and host.is_graph(host.unwrap(value)):
             self.is_traced = True
             return lambda _: operand(value)
@@ -120,6 +137,7 @@ class _Compiled:
     constants: list[Graph]  # The hidden arguments.
     rebuild: Rebuild
     running: Running | None
+    steps: dict[int, int]
     limits: list[tuple[int, np.dtype]]  # The Python ints among the arguments that must fit a dtype, by their place.
 
     def runner(self, target: Any) -> Callable[..., Any]:
@@ -165,6 +183,7 @@ class _Traced:
     mod: tvm.IRModule
     rebuild: Rebuild
     work: Callable[[], float]
+    steps: dict[int, int]  # How far a call moves each generator on, by the place of its key.
     limits: list[tuple[int, np.dtype]]  # The Python ints among the arguments that must fit a dtype, by their place.
 
 
@@ -192,7 +211,8 @@ def _traced(fn: Callable[..., Any], arguments: _Arguments, target: Any) -> _Trac
 
     mod = copy_context().run(host.module, variables, trace)
     limits = [(place, dtype) for place, number in integers.items() for dtype in number.narrowed_to or ()]
-    return _Traced(mod, rebuilders[0], lambda: work_of(results, set(variables)), limits)
+    steps = {place: generator.steps() for place, generator in arguments.generators.items()}
+    return _Traced(mod, rebuilders[0], lambda: work_of(results, set(variables)), steps, limits)
 
 
 def _compiled(traced: _Traced, target: Any) -> _Compiled:
@@ -204,7 +224,7 @@ def _compiled(traced: _Traced, target: Any) -> _Compiled:
         library = compile()
     else:
         library = cached(lambda: f"{running} {tvm.ir.save_json(mod)}", target, compile)
-    return _Compiled(library, constants, traced.rebuild, running, traced.limits)
+    return _Compiled(library, constants, traced.rebuild, running, traced.steps, traced.limits)
 
 
 def _inlined(fn: Callable[..., Any], arguments: _Arguments) -> Any:
@@ -264,7 +284,8 @@ def jit(fn: Any, target: Target = None, static: str | Collection[str] = ()) -> J
     Returns
     -------
     compiled : callable
-        It takes NumPy arrays, DLPack tensors and numbers, in any nest of tuples and dicts, and returns NumPy arrays.
+        It takes NumPy arrays, DLPack tensors, numbers and generators, in any nest of tuples and dicts, and returns
+        NumPy arrays.
         Its `module(*example_args)` is its graph, and `export_library(path, *example_args)` writes that as a library.
 
     Examples
@@ -287,6 +308,8 @@ def jit(fn: Any, target: Target = None, static: str | Collection[str] = ()) -> J
                     programs[signature] = _compiled(_traced(fn, arguments, target), target)
                 per_thread.runners[signature] = programs[signature].runner(target)
         programs[signature].check(arguments.arrays)
+        for place, steps in programs[signature].steps.items():
+            arguments.arrays[place] = arguments.generators[place].take_key(steps)
         return per_thread.runners[signature]
 
     @functools.wraps(fn)

@@ -18,7 +18,8 @@ def refuse_tracing() -> None:
     if TRACING.get():
         raise RuntimeError(
             "A generator that draws at once cannot be used inside jit or a loop's body: its values would be frozen "
-            "into the graph. Pass a key, and draw with tr.Rng(key). Or draw outside, and pass the array."
+            "into the graph. Pass the generator to the jitted function as an argument, or pass a key and draw with "
+            "tr.Rng(key)."
         )
 
 
@@ -46,3 +47,18 @@ class Stateful:
     def __setstate__(self, saved: dict[str, Any]) -> None:
         vars(self).update(saved)
         Stateful.__init__(self, vars(self).pop(self._STATE_NAME))
+
+
+class KeyHolder(Stateful):
+    """Its state is a native key, or a batch of them."""
+
+    DRAWS_SO_FAR: ClassVar[int] = 7  # The word of a key that counts them.
+    key: Any
+
+    def _reserve(self, draws: int) -> np.ndarray:
+        """The key for that many draws, past which it moves."""
+        step = np.zeros(10, "uint64")
+        step[self.DRAWS_SO_FAR] = draws
+        with self._lock:
+            key, self._state = self._state, self._state + step
+        return key
