@@ -150,9 +150,11 @@ def test_counts(shape):
 
 
 @relay_only
-def test_a_run_time_k_is_clamped():
+def test_a_run_time_k_must_fit_its_axis():
     ours, reference = both([node("TopK", "x k", "top where")], {}, {"x": X, "k": [2]})
-    agree(ours(k=[9]), reference(k=[4]))
+    agree(ours(k=[4]), reference(k=[4]))
+    with pytest.raises(ValueError, match="count"):
+        ours(k=[9])
 
 
 def test_an_empty_axis_has_nothing_to_gather():

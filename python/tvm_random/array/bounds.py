@@ -20,6 +20,7 @@ from .core import Array, asarray, called, stock, wrap
 # The error and the message for each reason for a check. Saved graphs hold the reasons' names.
 _ERRORS = {
     "index": (IndexError, "indexing: an index is out of bounds. Keep it inside its axis, as np.clip or % does."),
+    "count": (ValueError, "a run-time count of elements is negative, or more than its axis has. Correct it."),
     "exponent": (ValueError, "power: integers cannot be raised to negative powers. Cast the base to a float."),
     "narrowing": (OverflowError, "a Python int does not fit the dtype of the array beside it. Widen that array."),
 }

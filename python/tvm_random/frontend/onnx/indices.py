@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...array.bounds import within
-from ...array.core import Array, known, stock
+from ...array.core import Array, known, operand, stock
 from ...core.op import Graph
 from ...hosts import host
 from .. import indices
@@ -81,10 +81,10 @@ def _compress(inputs: Inputs, attributes: Attributes) -> None:
 def _count(count: Array, most: Any, name: str) -> Array:
     """A number of elements, in [0, most]."""
     if (value := known(count)) is None:
-        return indices.clamped(count, 0, most)
+        return within(count, 0, operand(most), "count")
     if value.min(initial=0) < 0 or (isinstance(most, int) and value.max(initial=0) > most):
         raise ValueError(f"{name} is {value.tolist()}. Keep it between 0 and the size of the axis.")
-    return count if isinstance(most, int) else indices.clamped(count, 0, most)
+    return count if isinstance(most, int) else within(count, 0, operand(most), "count")
 
 
 def _top_k(inputs: Inputs, attributes: Attributes) -> None:
@@ -93,7 +93,7 @@ def _top_k(inputs: Inputs, attributes: Attributes) -> None:
     size = inputs[0].shape[_axis(inputs[0], attributes, -1)]
     k = known(inputs[1]) if len(inputs) > 1 else np.asarray(attributes["k"])
     if k is None:
-        inputs[1] = indices.clamped(inputs[1], 0, size)
+        inputs[1] = within(inputs[1], 0, operand(size), "count")
     elif k.item() < 0:
         raise ValueError(f"k is {k.item()}. Make it positive.")
     else:
