@@ -32,7 +32,7 @@ ARGUMENTS = {
 
 
 @full_on_relay
-@pytest.mark.parametrize("name", numpy_generator._LAWS)
+@pytest.mark.parametrize("name", numpy_generator.LAWS)
 def test_each_law_is_numpys(name):
     ours, theirs = (getattr(make(1), name) for make in (tr.default_rng, np.random.default_rng))
     assert inspect.signature(ours) == inspect.signature(theirs)
