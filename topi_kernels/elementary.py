@@ -95,8 +95,13 @@ def log(x: Value) -> Value:
 
 def log1p(x: Value) -> Value:
     """log(1 + x), for x above -1."""
-    exponent, f = decompose(x.stored() + 1)  # No FMA: the sum must be of the rounded x.
-    return log_of_parts(exponent, select(exponent.eq(0), x, f))
+    return log_near_one(x.stored() + 1, x)  # No FMA: the sum must be of the rounded x.
+
+
+def log_near_one(x: Value, excess: Value) -> Value:
+    """log(x), where `excess` is x - 1 with the digits that x has lost if it is near 1."""
+    exponent, f = decompose(x)
+    return log_of_parts(exponent, select(exponent.eq(0), excess, f))
 
 
 def _reduced_exp(x: Value) -> tuple[Value, Value]:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import builtins
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+
+import numpy as np
 
 from .extents import Extent, larger, product
 from .lang import Operand, Value, cast
@@ -116,8 +117,9 @@ class Refusal:
 
 def raise_any_refusal(error: Exception) -> None:
     """Raises the error that a kernel meant. TVM knows few classes of error, and TVM 0.19 keeps only the message."""
-    if found := re.search(r"\[(IndexError|OverflowError|ValueError)\] (.*)", str(error)):
-        raise getattr(builtins, found[1])(found[2]) from error
+    classes = {kind.__name__: kind for kind in (IndexError, OverflowError, ValueError, np.linalg.LinAlgError)}
+    if found := re.search(rf"\[({'|'.join(classes)})\] (.*)", str(error)):
+        raise classes[found[1]](found[2]) from error
 
 
 @dataclass(frozen=True, kw_only=True)

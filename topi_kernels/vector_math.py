@@ -39,7 +39,7 @@ def with_sign_of(x: Value, size: Value) -> Value:
     return flip_sign(size, x.view(f"uint{x.bits}"))
 
 
-def _at_most(x: Value, limit: float) -> Value:
+def at_most(x: Value, limit: float) -> Value:
     """NaN stays NaN."""
     return select(x > limit, limit, x)
 
@@ -76,7 +76,7 @@ def _one_minus_exp(x: Value) -> Value:
 
 def exp(x: Value) -> Value:
     limit = 110 if x.bits == 32 else 750
-    k, m = _split_exp(_at_most(select(x < -limit, -limit, x), limit), (elementary.LN2_HEAD, elementary.LN2_TAIL))
+    k, m = _split_exp(at_most(select(x < -limit, -limit, x), limit), (elementary.LN2_HEAD, elementary.LN2_TAIL))
     half = _power_of_two(k >> 1)
     return (m * half + half) * _power_of_two(k - (k >> 1))
 
@@ -89,7 +89,7 @@ def log(x: Value) -> Value:
 
 
 def tanh(x: Value) -> Value:
-    t = _one_minus_exp(_at_most(absolute(x), 40) * -2)
+    t = _one_minus_exp(at_most(absolute(x), 40) * -2)
     return with_sign_of(x, t / (2 - t))
 
 
@@ -99,7 +99,7 @@ def sigmoid(x: Value) -> Value:
 
 
 def erf(x: Value) -> Value:
-    size = _at_most(absolute(x), _ERF_LIMIT[x.bits])
+    size = at_most(absolute(x), _ERF_LIMIT[x.bits])
     terms = [-c for c in _ERF[x.bits]]
     rest = elementary.polynomial(size, terms) if x.bits == 32 else _polynomial(size * (1 / 3) - 1, terms)
     return with_sign_of(x, _one_minus_exp((size * rest - 2 / math.sqrt(math.pi)) * size))

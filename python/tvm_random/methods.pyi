@@ -37,6 +37,8 @@ class RngMethods:
         """Draws the number of trials up to and including the first success."""
     def gumbel(self, shape: Shape, dtype: DType = "float32", loc: Operand = 0.0, scale: Operand = 1.0, *, engine: Engine = "threefry", offset: Size = 0) -> Tensor:
         """Draws from a Gumbel distribution, whose long tail is on the right."""
+    def hypergeometric(self, shape: Shape, dtype: DType = "int32", *, ngood: Operand, nbad: Operand, nsample: Operand, engine: Engine = "threefry", offset: Size = 0) -> Tensor:
+        """Draws the number of good items in a sample that is taken without replacement."""
     def laplace(self, shape: Shape, dtype: DType = "float32", loc: Operand = 0.0, scale: Operand = 1.0, *, engine: Engine = "threefry", offset: Size = 0) -> Tensor:
         """Draws from a Laplace distribution, which is exponential on either side of `loc`."""
     def loggamma(self, shape: Shape, dtype: DType = "float32", *, alpha: Operand, engine: Engine = "threefry", offset: Size = 0) -> Tensor:
@@ -45,6 +47,8 @@ class RngMethods:
         """Draws from a logistic distribution."""
     def lognormal(self, shape: Shape, dtype: DType = "float32", mean: Operand = 0.0, scale: Operand = 1.0, *, engine: Engine = "threefry", offset: Size = 0) -> Tensor:
         """Draws the exponential of a normal value."""
+    def logseries(self, shape: Shape, dtype: DType = "int32", *, p: Operand, engine: Engine = "threefry", offset: Size = 0) -> Tensor:
+        """Draws from a logarithmic series distribution."""
     def multinomial(self, probs: Tensor, num_samples: Size, *, engine: Engine = "threefry") -> Tensor:
         """Draws several indices from each row of weights, with replacement."""
     def multinomial_counts(self, shape: Shape, dtype: DType = "int32", *, n: Operand, p: Operand, engine: Engine = "threefry") -> Tensor:
@@ -53,6 +57,10 @@ class RngMethods:
         """Draws normal vectors with a given mean and covariance."""
     def negative_binomial(self, shape: Shape, dtype: DType = "int32", *, n: Operand, p: Operand, engine: Engine = "threefry", offset: Size = 0) -> Tensor:
         """Draws the number of failures before the n-th success."""
+    def noncentral_chisquare(self, shape: Shape, dtype: DType = "float32", *, df: Operand, nonc: Operand, engine: Engine = "threefry", offset: Size = 0) -> Tensor:
+        """Draws from a noncentral chi-squared distribution, whose mean is df + nonc."""
+    def noncentral_f(self, shape: Shape, dtype: DType = "float32", *, dfnum: Operand, dfden: Operand, nonc: Operand, engine: Engine = "threefry", offset: Size = 0) -> Tensor:
+        """Draws from a noncentral F distribution."""
     def normal(self, shape: Shape, dtype: DType = "float32", mean: Operand = 0.0, scale: Operand = 1.0, *, engine: Engine = "threefry", offset: Size = 0) -> Tensor:
         """Draws from a normal distribution."""
     def normal_like(self, x: Tensor, dtype: DType | None = None, mean: Operand = 0.0, scale: Operand = 1.0, *, engine: Engine = "threefry", offset: Size = 0) -> Tensor:
@@ -63,6 +71,8 @@ class RngMethods:
         """Draws an order of the integers from 0 to n - 1. Every order is exactly as likely."""
     def poisson(self, shape: Shape, dtype: DType = "int32", *, rate: Operand, engine: Engine = "threefry", offset: Size = 0) -> Tensor:
         """Draws Poisson counts."""
+    def power(self, shape: Shape, dtype: DType = "float32", *, a: Operand, engine: Engine = "threefry", offset: Size = 0) -> Tensor:
+        """Draws from a power distribution, whose mean is a / (a + 1)."""
     def rademacher(self, shape: Shape, dtype: DType = "float32", *, engine: Engine = "threefry", offset: Size = 0) -> Tensor:
         """Draws -1 or 1."""
     def randint(self, shape: Shape, dtype: DType = "int32", *, low: Operand = 0, high: Operand, engine: Engine = "threefry", offset: Size = 0) -> Tensor:
@@ -95,6 +105,8 @@ class RngMethods:
         """Draws from an inverse Gaussian distribution."""
     def weibull(self, shape: Shape, dtype: DType = "float32", *, a: Operand, engine: Engine = "threefry", offset: Size = 0) -> Tensor:
         """Draws from a Weibull distribution of scale 1."""
+    def zipf(self, shape: Shape, dtype: DType = "int64", *, a: Operand, engine: Engine = "threefry", offset: Size = 0) -> Tensor:
+        """Draws from Zipf's law."""
 
 class GeneratorMethods:
     def bernoulli(self, shape: Shape, p: Operand, *, engine: Engine | None = None, offset: Size = 0, out: np.ndarray | None = None) -> np.ndarray:
@@ -127,6 +139,8 @@ class GeneratorMethods:
         """Draws the number of trials up to and including the first success."""
     def gumbel(self, shape: Shape, dtype: DType = "float32", loc: Operand = 0.0, scale: Operand = 1.0, *, engine: Engine | None = None, offset: Size = 0, out: np.ndarray | None = None) -> np.ndarray:
         """Draws from a Gumbel distribution, whose long tail is on the right."""
+    def hypergeometric(self, shape: Shape, dtype: DType = "int32", *, ngood: Operand, nbad: Operand, nsample: Operand, engine: Engine | None = None, offset: Size = 0, out: np.ndarray | None = None) -> np.ndarray:
+        """Draws the number of good items in a sample that is taken without replacement."""
     def laplace(self, shape: Shape, dtype: DType = "float32", loc: Operand = 0.0, scale: Operand = 1.0, *, engine: Engine | None = None, offset: Size = 0, out: np.ndarray | None = None) -> np.ndarray:
         """Draws from a Laplace distribution, which is exponential on either side of `loc`."""
     def loggamma(self, shape: Shape, dtype: DType = "float32", *, alpha: Operand, engine: Engine | None = None, offset: Size = 0, out: np.ndarray | None = None) -> np.ndarray:
@@ -135,6 +149,8 @@ class GeneratorMethods:
         """Draws from a logistic distribution."""
     def lognormal(self, shape: Shape, dtype: DType = "float32", mean: Operand = 0.0, scale: Operand = 1.0, *, engine: Engine | None = None, offset: Size = 0, out: np.ndarray | None = None) -> np.ndarray:
         """Draws the exponential of a normal value."""
+    def logseries(self, shape: Shape, dtype: DType = "int32", *, p: Operand, engine: Engine | None = None, offset: Size = 0, out: np.ndarray | None = None) -> np.ndarray:
+        """Draws from a logarithmic series distribution."""
     def multinomial(self, probs: Tensor, num_samples: Size, *, engine: Engine | None = None, out: np.ndarray | None = None) -> np.ndarray:
         """Draws several indices from each row of weights, with replacement."""
     def multinomial_counts(self, shape: Shape, dtype: DType = "int32", *, n: Operand, p: Operand, engine: Engine | None = None, out: np.ndarray | None = None) -> np.ndarray:
@@ -143,6 +159,10 @@ class GeneratorMethods:
         """Draws normal vectors with a given mean and covariance."""
     def negative_binomial(self, shape: Shape, dtype: DType = "int32", *, n: Operand, p: Operand, engine: Engine | None = None, offset: Size = 0, out: np.ndarray | None = None) -> np.ndarray:
         """Draws the number of failures before the n-th success."""
+    def noncentral_chisquare(self, shape: Shape, dtype: DType = "float32", *, df: Operand, nonc: Operand, engine: Engine | None = None, offset: Size = 0, out: np.ndarray | None = None) -> np.ndarray:
+        """Draws from a noncentral chi-squared distribution, whose mean is df + nonc."""
+    def noncentral_f(self, shape: Shape, dtype: DType = "float32", *, dfnum: Operand, dfden: Operand, nonc: Operand, engine: Engine | None = None, offset: Size = 0, out: np.ndarray | None = None) -> np.ndarray:
+        """Draws from a noncentral F distribution."""
     def normal(self, shape: Shape, dtype: DType = "float32", mean: Operand = 0.0, scale: Operand = 1.0, *, engine: Engine | None = None, offset: Size = 0, out: np.ndarray | None = None) -> np.ndarray:
         """Draws from a normal distribution."""
     def normal_like(self, x: Tensor, dtype: DType | None = None, mean: Operand = 0.0, scale: Operand = 1.0, *, engine: Engine | None = None, offset: Size = 0, out: np.ndarray | None = None) -> np.ndarray:
@@ -153,6 +173,8 @@ class GeneratorMethods:
         """Draws an order of the integers from 0 to n - 1. Every order is exactly as likely."""
     def poisson(self, shape: Shape, dtype: DType = "int32", *, rate: Operand, engine: Engine | None = None, offset: Size = 0, out: np.ndarray | None = None) -> np.ndarray:
         """Draws Poisson counts."""
+    def power(self, shape: Shape, dtype: DType = "float32", *, a: Operand, engine: Engine | None = None, offset: Size = 0, out: np.ndarray | None = None) -> np.ndarray:
+        """Draws from a power distribution, whose mean is a / (a + 1)."""
     def rademacher(self, shape: Shape, dtype: DType = "float32", *, engine: Engine | None = None, offset: Size = 0, out: np.ndarray | None = None) -> np.ndarray:
         """Draws -1 or 1."""
     def randint(self, shape: Shape, dtype: DType = "int32", *, low: Operand = 0, high: Operand, engine: Engine | None = None, offset: Size = 0, out: np.ndarray | None = None) -> np.ndarray:
@@ -185,3 +207,5 @@ class GeneratorMethods:
         """Draws from an inverse Gaussian distribution."""
     def weibull(self, shape: Shape, dtype: DType = "float32", *, a: Operand, engine: Engine | None = None, offset: Size = 0, out: np.ndarray | None = None) -> np.ndarray:
         """Draws from a Weibull distribution of scale 1."""
+    def zipf(self, shape: Shape, dtype: DType = "int64", *, a: Operand, engine: Engine | None = None, offset: Size = 0, out: np.ndarray | None = None) -> np.ndarray:
+        """Draws from Zipf's law."""

@@ -49,7 +49,7 @@ LAWS: dict[str, Callable[..., tuple[str, dict[str, Any]]]] = {
 }
 _SAME = "uniform chisquare f laplace logistic gumbel pareto rayleigh triangular weibull wald vonmises geometric"
 LAWS |= {name: lambda name=name, **given: (name, given) for name in _SAME.split()}
-_COUNTS = ("poisson", "binomial", "geometric", "negative_binomial")
+_COUNTS = ("poisson", "binomial", "geometric", "negative_binomial", "hypergeometric", "zipf", "logseries")
 
 
 def dtype_of(draw: str, arguments: dict[str, Any]) -> np.dtype:

@@ -15,7 +15,9 @@ from .numpy_laws import LAWS, dtype_of
 from .ops.keys import split_many
 from .rng import Rng
 
-_LAWS = {**LAWS, "negative_binomial": lambda **given: ("negative_binomial", given)}
+# `default_rng` leaves these to NumPy, since the values that its seeds give are frozen.
+_ONLY_INSIDE = "negative_binomial noncentral_chisquare noncentral_f hypergeometric zipf logseries power"
+_LAWS = LAWS | {name: lambda name=name, **given: (name, given) for name in _ONLY_INSIDE.split()}
 _NOT_ARRAYS = ("dtype", "method", "endpoint")
 
 

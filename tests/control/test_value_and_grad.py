@@ -131,3 +131,12 @@ def test_bad_argnums():
     for argnums, message in ((0, "must hold floats"), (2, "positions among 2"), ((1, -1), "distinct")):
         with refused(match=message):
             run(tr.value_and_grad(lambda key, x: x, argnums), KEY, 0.5)
+
+
+def test_a_while_loop_with_max_steps():
+    def grown(key, x, rate):
+        return tr.while_loop(key, lambda x: x < 10, lambda key, i, x: x * rate, x, max_steps=5)[1]
+
+    f = tr.jit(tr.value_and_grad(grown, (1, 2)))
+    for x, steps in ((2.0, 3), (0.125, 5), (11.0, 0)):
+        assert f(KEY, x, 2.0) == (x * 2**steps, (2**steps, x * steps * 2.0 ** (steps - 1)))

@@ -51,6 +51,8 @@ def methods(rng, x, n):
         "integers": rng.integers(3, size=n, dtype=np.uint8, endpoint=True),
         "binomial": rng.binomial([5, 9, 200], x[0] / 4, (n, 3)),
         "negative_binomial": rng.negative_binomial(3, 0.4, n),
+        "zipf": rng.zipf(x[1, 0], n),
+        "power": rng.power(x[1], (n, 3)),
         "choice": rng.choice(x, n, p=[0.1, 0.2, 0.7], axis=1),
         "distinct": rng.choice(n, n // 2, replace=False),
         "permutation": rng.permutation(n),

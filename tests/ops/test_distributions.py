@@ -3,7 +3,7 @@ import math
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import oracle
 import tvm_random as tr
@@ -88,9 +88,30 @@ LAWS_IN_WIDE_TYPES = {
         stats.nbinom,
         [({"n": n, "p": p}, {"n": n * 1.03}) for n, p in ((0.3, 1e-4), (1e4, 0.999), (5, 0.4))],
     ),
+    "power": (stats.powerlaw, [({"a": a}, {"a": a * 1.03}) for a in (0.05, 1e4, 3)]),
+    "noncentral_chisquare": (
+        stats.ncx2,
+        [
+            ({"df": df, "nonc": nonc}, {"df": df * 1.03, "nonc": nonc + 0.05 * math.sqrt(nonc)})
+            for df, nonc in ((0.3, 0), (0.5, 3), (0.9, 1e6), (1, 2), (1.2, 1e-3), (1e4, 1e8), (4, 3))
+        ],
+    ),
+    "noncentral_f": (
+        stats.ncf,
+        [({"dfnum": m, "dfden": n, "nonc": 3}, {"nonc": 3.4}) for m, n in ((0.5, 0.7), (5, 9))],
+    ),
+    "hypergeometric": (
+        lambda ngood, nbad, nsample: stats.hypergeom(ngood + nbad, ngood, nsample),
+        [
+            ({"ngood": good, "nbad": bad, "nsample": sample}, {"ngood": math.ceil(good * 1.02)})
+            for good, bad, sample in ((19, 19, 19), (20, 20, 20), (3, 90, 80), (90000, 30, 5000), (700, 300, 600))
+        ],
+    ),
+    "zipf": (lambda a: stats.zipf(a), [({"a": a}, {"a": a * 1.06}) for a in (7, 4, 2.5)]),
+    "logseries": (stats.logser, [({"p": p}, {"p": p - 0.1 * p * (1 - p)}) for p in (0.02, 0.999, 0.6)]),
 }
 LAWS |= LAWS_IN_WIDE_TYPES
-COUNTS = ("poisson", "binomial", "geometric", "negative_binomial")
+COUNTS = ("poisson", "binomial", "geometric", "negative_binomial", "hypergeometric", "zipf", "logseries")
 
 
 @functools.cache
@@ -225,6 +246,32 @@ def test_huge_parameters():
         assert (x.mean() / math.sqrt(rate), x.var() / rate) == pytest.approx((0, 1), abs=0.01)
     x = sampler("gamma", "float32", None)(KEY, alpha=np.float64(1e8)).astype("float64")
     assert x.var() / 1e8 == pytest.approx(1, abs=0.01)
+
+
+@full_on_relay
+def test_counts_with_extreme_parameters():
+    def draw(name, **parameters):
+        return sampler(name, "int64", None)(KEY, **{n: np.float64(x) for n, x in parameters.items()})
+
+    def fits_at(x, edges, cdf):
+        observed = np.bincount(np.searchsorted(edges, x), minlength=len(edges) + 1)
+        return stats.chisquare(observed, np.diff([0, *cdf, 1]) * N).pvalue > 1e-3
+
+    edges = np.array([1, 2, 10, 1e3, 1e6, 1e10, 1e14, 1e17])
+    for a in (1 + 1e-6, 1.05):
+        mass = special.zeta(a, 1) - special.zeta(a, [*(edges + 1), 2.0**63])
+        assert fits_at(draw("zipf", a=a), edges, mass[:-1] / mass[-1])
+    assert (draw("zipf", a=1e300) == 1).all()
+    gap, edges = 2.0**-50, edges[3:-1]  # The sum of p**k / k from n on is the exponential integral of (n - 1/2) gap.
+    assert fits_at(draw("logseries", p=1 - gap), edges, 1 + special.exp1((edges + 0.5) * gap) / math.log(gap))
+    assert (draw("logseries", p=0) == 1).all()
+    x = draw("hypergeometric", ngood=2**49, nbad=2**49, nsample=2**49) - 2**48
+    assert stats.kstest(x / 2.0**23, "norm").pvalue > 1e-3
+    edges = np.arange(12)
+    assert fits_at(draw("hypergeometric", ngood=2**26, nbad=2**49, nsample=2**25), edges, stats.poisson.cdf(edges, 4))
+    ends = [(0, 0, 0), (5, 0, 3), (0, 5, 3), (40, 70, 110), (3, 4, 8), (2.5, 4, 1)]
+    found = [set(draw("hypergeometric", ngood=good, nbad=bad, nsample=sample)) for good, bad, sample in ends]
+    assert found == [{0}, {3}, {0}, {40}, {-1}, {-1}]
 
 
 @full_on_relay

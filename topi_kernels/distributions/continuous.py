@@ -113,6 +113,11 @@ def weibull(element: Element, a: Operand) -> Value:
     return valid_if(is_positive(a), exp(log_exponential(element.raw) * (1 / a)))
 
 
+def power(element: Element, a: Operand) -> Value:
+    a = element.real(a)
+    return valid_if(is_positive(a), exp(log(open_unit(element.raw)) * (1 / a)))
+
+
 def triangular(element: Element, left: Operand, mode: Operand, right: Operand) -> Value:
     """Each side is measured from its own end."""
     first, peak, last = map(element.real, (left, mode, right))

@@ -5,11 +5,25 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from ..elementary import exp, log, log1p, polynomial, sqrt
+from ..elementary import decay, exp, expm1, log, log1p, log_near_one, polynomial, sqrt
 from ..kernel import Element
-from ..lang import Cell, Operand, Value, any_lane, cast, const, lazy_select, maximum, minimum, repeat_while, select
+from ..lang import (
+    Cell,
+    Operand,
+    Value,
+    any_lane,
+    cast,
+    const,
+    fold,
+    lazy_select,
+    maximum,
+    minimum,
+    repeat_while,
+    select,
+)
 from ..lang.floats import absolute, floor
-from .basics import open_unit, unit, unit_exponential, valid_if
+from ..lang.value import bits_of
+from .basics import is_positive, open_unit, unit, unit_exponential, valid_if
 from .gamma import boosted, variate
 from .rejection import Candidate, Propose, first_accepted, fresh_words
 
@@ -17,8 +31,10 @@ from .rejection import Candidate, Propose, first_accepted, fresh_words
 LARGEST_RATE = {"int32": 2**30, "int64": 2**50}
 MOST_TRIALS = {"int32": 2**31 - 1, "int64": 2**50}
 LEAST_CHANCE = {"int32": 2**-25, "int64": 2**-47}  # An exponential variate is under 2**6.
+LARGEST_LOGSERIES = {"int32": 1 - 2**-25, "int64": 1 - 2**-53}
 
 _SMALL = 10
+_NEGLIGIBLE = 50  # With a mean under 10, all larger counts together are rarer than 2**-60.
 _FARTHEST = 80  # With a mean under 10, a count this large is rarer than 2**-100.
 
 
@@ -117,3 +133,77 @@ def negative_binomial(element: Element, n: Operand, p: Operand) -> Value:
     g, boost = variate(element, successes, 1)
     odds = valid_if((chance > 0) & (chance <= 1), (1 - chance) / chance)
     return poisson(element, boosted(g, successes < 1, boost) * odds)
+
+
+def _is_whole(x: Value) -> Value:
+    return (x >= 0) & (floor(x) >= x)
+
+
+def hypergeometric(element: Element, ngood: Operand, nbad: Operand, nsample: Operand) -> Value:
+    """It counts the rarer kind in the smaller of the sample and the rest. -1 for a bad parameter."""
+    good, bad, sample = (cast(x, "float64") for x in (ngood, nbad, nsample))
+    total = (good + bad).stored()
+    valid = _is_whole(good) & _is_whole(bad) & _is_whole(sample)
+    valid = valid & (sample <= total) & (total <= MOST_TRIALS[element.dtype])
+    rare, taken = minimum(good, bad), minimum(sample, total - sample)
+    neither = (total - rare - taken).stored()
+    mean = (rare * taken / maximum(total, 1)).stored()
+
+    def ratio(k: Value) -> Value:
+        return maximum(rare - k + 1, 0) * (taken - k + 1) / (k * (neither + k))
+
+    def small(wanted: Value) -> Value:
+        def add_term(n: Value, state: list[Value]) -> list[Value]:
+            term = (state[0] * ratio(n.to("float64") + 1)).stored()
+            return [term, state[1] + term]
+
+        one = const(1, "float64").spread(mean.lanes)
+        return _search(element.raw, wanted, 1 / fold(_NEGLIGIBLE, [one, one], add_term)[1], ratio)
+
+    def weight(k: Value) -> tuple[Value, Value]:
+        """(w, v) with P(k) in proportion to exp(w) / sqrt(v): the law is of four Poisson counts with given sums."""
+        w, v = _log_poisson(k, mean), k + 1
+        for count, expected in ((rare - k, rare - mean), (taken - k, taken - mean), (neither + k, neither + mean)):
+            w, v = w + _log_poisson(count.stored(), expected.stored()), v * (count + 1)
+        return w, v
+
+    def large(element: Element, attempt: Value) -> list[Candidate]:
+        """The ratio of uniforms, with the hat of Stadlober (1989)."""
+        variance = mean * (1 - rare / total) * (total - taken) / (total - 1)
+        width = sqrt(variance + 0.5) * math.sqrt(8 / math.e) + (3 - math.sqrt(12 / math.e))
+        position, height = fresh_words(element, attempt, 2, 64)
+        v = open_unit(height).stored()
+        k = floor((unit(position) - 0.5) * width / v + (mean + 0.5)).stored()
+        (w, spread), (w_mode, spread_mode) = weight(k), weight(floor((rare + 1) * (taken + 1) / (total + 2)))
+        is_under = log(v * v * sqrt(spread * (1 / spread_mode))) <= w - w_mode
+        return [((k >= 0) & (k <= minimum(rare, taken)) & is_under, k)]
+
+    count = _count(element, valid, mean, small, large)
+    count = select(good > bad, taken - count, count).stored()
+    return select(valid, select(taken < sample, good - count, count), -1).to(element.dtype)
+
+
+def zipf(element: Element, a: Operand) -> Value:
+    """By Devroye's rejection (1986), from a Pareto proposal that is cut off where the dtype ends. -1 for a bad a."""
+    power, end = cast(a, "float64") - 1, 2.0 ** (bits_of(element.dtype) - 1)
+
+    def propose(element: Element, attempt: Value) -> list[Candidate]:
+        position, height = fresh_words(element, attempt, 2, 64)
+        log_beyond = power * -math.log(end)
+        excess = (unit(~position) * expm1(log_beyond)).stored()
+        survival = exp(log_beyond) - open_unit(position) * expm1(log_beyond)
+        k = floor(exp(log_near_one(survival, excess) * (-1 / power))).stored()
+        is_under = unit(height) * k * expm1(log1p(1 / k) * -power) >= expm1(power * -math.log(2))
+        return [((k < end) & is_under, k)]
+
+    return first_accepted(element, propose, is_positive(power), const(-1, "float64")).to(element.dtype)
+
+
+def logseries(element: Element, p: Operand) -> Value:
+    """A geometric count whose chance of success is (1 - p)**v, after Kemp (1981). -1 for a bad p."""
+    chance = cast(p, "float64")
+    mixing, size = fresh_words(element, const(0, "uint32"), 2, 64)
+    log_success = (open_unit(mixing) * log1p(-chance)).stored()
+    log_failure = log_near_one(maximum(-expm1(log_success), 2.0**-100), -decay(log_success))
+    count = floor(log(open_unit(size)) / log_failure) + 1
+    return select((chance >= 0) & (chance <= LARGEST_LOGSERIES[element.dtype]), count, -1).to(element.dtype)

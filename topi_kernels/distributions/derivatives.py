@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import math
 
-from ..elementary import exp, log, log1p, polynomial, quarter_sine, sqrt
+from ..elementary import exp, log, log1p, quarter_sine, sqrt
 from ..kernel import Element
 from ..lang import Cell, Operand, Value, any_lane, const, floats, fold, maximum, minimum, repeat_while, select
 from ..lang.floats import is_finite
 from . import continuous, truncated
 from . import gamma as gammas
 from .basics import unit, unit_exponential, valid_if
+from .special import digamma
 from .truncated import mills_ratio
 
 _LARGE_ALPHA = 4096  # From here on, the series would take too many terms, and an expansion is within 1e-6.
@@ -68,13 +69,6 @@ def truncated_normal(
     return z - select(is_finite(a), a * by_low, 0) - select(is_finite(b), b * by_high, 0)
 
 
-def _digamma(x: Value) -> Value:
-    far = x + 12
-    square = 1 / (far * far)
-    at_far = log(far) - 0.5 / far - square * polynomial(square, (1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12))
-    return fold(12, [at_far], lambda n, total: [total[0] - 1 / (x + n.to(x.dtype))])[0]
-
-
 def _log_slope(alpha: Value, g: Value, boost: Value) -> Value:
     """d ln(x) / d alpha, for the gamma variate x = g exp(boost).
 
@@ -84,7 +78,7 @@ def _log_slope(alpha: Value, g: Value, boost: Value) -> Value:
     log_x = log(g.to("float64")) + boost.to("float64")
     x, valid = exp(log_x), g > 0
     summed = valid & (alpha < _LARGE_ALPHA)
-    term, gap = Cell(1 / alpha, lanes), Cell(_digamma(alpha + 1) - log_x)
+    term, gap = Cell(1 / alpha, lanes), Cell(digamma(alpha + 1) - log_x)
     total, next_alpha = Cell(const(0, "float64"), lanes), Cell(alpha + 1, lanes)
     with repeat_while(lambda: any_lane(summed & (term.peek() * alpha > 2.0**-60))):
         total.set(total.peek() + term.peek() * gap.peek())
@@ -148,6 +142,11 @@ def pareto(element: Element, a: Operand, by: str) -> Value:
 def weibull(element: Element, a: Operand, by: str) -> Value:
     a = element.real(a)
     return -continuous.weibull(element, a) * continuous.log_exponential(element.raw) / (a * a)
+
+
+def power(element: Element, a: Operand, by: str) -> Value:
+    a = element.real(a)
+    return continuous.power(element, a) * unit_exponential(element.raw) / a / a
 
 
 def triangular(element: Element, left: Operand, mode: Operand, right: Operand, by: str) -> Value:

@@ -47,6 +47,12 @@ def upper_tail(x: Value) -> Value:
     return select(x < 0, 1 - tail, tail)
 
 
+def scaled_tail(x: Value) -> Value:
+    """The upper tail times exp(x**2 / 2), for x from 0 to 12."""
+    t = 4 / (x + 4)
+    return t * polynomial(t * 2 - 1, _TAIL[x.bits])
+
+
 def _inverse_tail(q: Value) -> Value:
     """For q up to 1/2."""
     y = log(log(q * (1 - q) * 4) * -0.25 + 1) * (2 / math.log1p(_LARGEST_W[q.bits] / 4)) - 1

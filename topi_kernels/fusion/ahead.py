@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
+from typing import Any
 
 from .. import extents
 from .._tvm import Tensor
@@ -26,7 +27,7 @@ def is_known_ahead(tensor: Tensor, fixed: Collection[Hashable]) -> bool:
     if node is None or not isinstance(draw, Draw) or current_machine().lanes == 1:
         return False
     # ARS has one key for a whole vector.
-    is_plain = isinstance(draw.source, Words) and not draw.source.engine.startswith("ars") and not draw.loops
+    is_plain = isinstance(draw.source, Words) and not draw.source.engine.startswith("ars")
     if not is_plain or draw.offset or node.offset is not None or extents.product(extents.shape_of(tensor)) > _MOST:
         return False
     key = node.key
@@ -68,13 +69,16 @@ def finish_draw(group: Group, tensor: Tensor, words: Memory, out: Memory) -> Non
     node = node_of(tensor)
     assert node is not None and isinstance(node.kernel, Draw)
     draw, dtype = node.kernel, str(tensor.dtype)
+
+    def derive(function: Callable[[list[Value]], Any]) -> Any:
+        """The step's own key is computed only where a rejection needs it."""
+        return function(Keys(group).row(node.key, []))
+
     with loop(out.size) as n:
         at = unravel(n, out.shape)
         given = {
             name: group.read(x, broadcast(at, extents.shape_of(x), index(0))) for name, x in node.parameters.items()
         }
-        element = Element(
-            [words[n * current_machine().lanes]], dtype, draw.source, lambda: n.to("uint64"), lambda _: None
-        )
+        element = Element([words[n * current_machine().lanes]], dtype, draw.source, lambda: n.to("uint64"), derive)
         x = draw.function(element, **draw.constants, **given)
         out[n] = (x if draw.is_rounded else round_nearest(x, dtype)).to(carrier(dtype))

@@ -1,13 +1,15 @@
 """A whole loop as one kernel. Each task takes a chunk of the paths through every step, with their state in its cache.
 
 A tensor with an element for each path is *wide*. Every task computes all the others for itself: keys, the step's
-number, and the whole state if that is only a few numbers.
+number, and the whole state if that is only a few numbers. If there are no paths, one task runs the loop. It may then
+hold large tensors of which a step only reads or updates a few elements, and these stay in the kernel's outputs.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from .. import extents
@@ -17,6 +19,7 @@ from ..lang import Cell, Memory, Value, current, index, loop, minimum, repeat_wh
 from ..lang.builder import building
 from ..launch.machine import current_machine
 from ..launch.thread_group import ThreadGroup
+from ..routines import updates
 from ..targets import machine_for
 from .ahead import finish_draw, is_known_ahead, words_ahead
 from .fill import fill
@@ -72,14 +75,15 @@ class _Task(Group):
 
     def __init__(self, loop: Loop, outside: Sequence[Memory], wide: extents.Shape | None, threads: ThreadGroup) -> None:
         super().__init__(dict(zip(map(identity, loop.outside), outside, strict=True)), fill, assume_equal_dims=False)
-        self.threads, self.wide, self._outside = threads, wide, set(self._memories)
+        self.threads, self.wide = threads, wide
+        self._whole = set(self._memories)  # The tensors of which this task may read any element, whatever their size.
         self.most = _FEW if wide else 256 if current_machine().gpu else 1 << 14
         self.scope = current().scope
         self.start = (threads.row * _CHUNK).stored()
         self.count = minimum(extents.product(wide or ()) - self.start, _CHUNK).stored()
 
     def is_wide(self, tensor: Tensor) -> bool:
-        return _size(tensor) > self.most and identity(tensor) not in self._outside
+        return _size(tensor) > self.most and identity(tensor) not in self._whole
 
     def room_for(self, tensor: Tensor) -> Memory:
         shape, dtype = extents.shape_of(tensor), str(tensor.dtype)
@@ -93,6 +97,37 @@ class _Task(Group):
 
     def keep(self, tensor: Tensor, memory: Memory) -> None:
         self._memories[identity(tensor)] = memory
+
+    def own_whole(self, tensors: Iterable[Hashable]) -> None:
+        """Takes these for its own, whatever their size, if it is the only task."""
+        self._whole.update(tensors if self.wide is None else ())
+
+    def holds(self, tensor: Tensor, memory: Memory) -> bool:
+        return self._memories.get(identity(tensor)) is memory
+
+    def update_in_place(self, tensor: Tensor, readers: Sequence[Tensor]) -> None:
+        """Makes an indexed update in the memory of its operand, once the `readers` of that have been computed."""
+        node = node_of(tensor)
+        assert node is not None
+        for reader in readers:
+            self.memory(reader)
+        if self.in_memory(tensor):  # A reader needs both the old and the new elements, and so has made a copy.
+            return
+        x, places, values = (self.table(node.parameters[name]) for name in ("x", "places", "values"))
+        with self._writing(x):
+            updates.update_in_place(x, places, values, **node.kernel.constants)
+        self.keep(tensor, x)
+
+    @contextmanager
+    def _writing(self, memory: Memory) -> Iterator[None]:
+        """Each thread has its own copy of a small tensor, and all share a large one."""
+        if memory.size <= self.most:
+            yield
+            return
+        self.threads.wait()
+        with self.threads.once():
+            yield
+        self.threads.wait()
 
     def memory(self, tensor: Tensor) -> Memory:
         if not self.in_memory(tensor):
@@ -139,12 +174,16 @@ class _Task(Group):
         self.threads.wait()
 
     def copy(self, source: Memory, out: Memory) -> None:
-        """All of a small tensor, or this task's part of a wide one."""
-        is_wide = source.size > self.most
-        with self.threads.each(self.count) if is_wide else loop(source.size) as n:
-            at = self.start + n if is_wide else n
+        """All of a tensor, or this task's part of a wide one."""
+        if source is out:
+            return
+        is_shared = source.size > self.most
+        with (
+            self.threads.each(self.count if self.wide else index(source.size)) if is_shared else loop(source.size) as n
+        ):
+            at = self.start + n if is_shared else n
             out[at] = source[at]
-        if is_wide:
+        if is_shared:
             self.threads.wait()
 
     def publish(self, source: Memory, out: Memory) -> None:
@@ -155,6 +194,33 @@ class _Task(Group):
             self.copy(source, out)
 
 
+def _is_update(tensor: Tensor) -> bool:
+    return (node := node_of(tensor)) is not None and node.kernel.function is updates.update
+
+
+def _updates_in_place(whole: Loop) -> dict[Hashable, list[Tensor]]:
+    """The updates that lead from a tensor of the state to its next value, each with the other readers of its x."""
+    users: dict[Hashable, list[Tensor]] = defaultdict(list)
+    for tensor in postorder(whole.results, inputs_of):
+        for source in inputs_of(tensor):
+            users[identity(source)].append(tensor)
+    results, found = list(map(identity, whole.results)), {}
+
+    def readers(update: Tensor, old: Tensor) -> list[Tensor] | None:
+        """The other users of the old elements. None if a result or the update's own operands still need those."""
+        others = [user for user in users[identity(old)] if identity(user) != identity(update)]
+        is_own_operand = len(users[identity(old)]) > len(others) + 1
+        return None if identity(old) in results or is_own_operand else others
+
+    for first, tensor in zip(whole.state, whole.results, strict=False):
+        chain = {}
+        while _is_update(tensor) and (earlier := readers(tensor, inputs_of(tensor)[0])) is not None:
+            chain[identity(tensor)], tensor = earlier, inputs_of(tensor)[0]
+        if identity(tensor) == identity(first):
+            found |= chain
+    return found
+
+
 def _step(task: _Task, whole: Loop, state: Sequence[Memory], rows: Sequence[Memory]) -> None:
     results, fixed = whole.results, set(map(identity, [whole.state[0], *whole.outside]))
 
@@ -163,14 +229,20 @@ def _step(task: _Task, whole: Loop, state: Sequence[Memory], rows: Sequence[Memo
             return [] if task.in_memory(tensor) else inputs_of(tensor)
         return replace(node, shape_from=None, key=None if is_known_ahead(tensor, fixed) else node.key).inputs
 
-    order = postorder(results, sources)
+    in_place = _updates_in_place(whole)
+    task.own_whole([*map(identity, whole.state), *in_place])
+    order = postorder(results, lambda tensor: [*in_place.get(identity(tensor), ()), *sources(tensor)])
     early = [tensor for tensor in order if is_known_ahead(tensor, fixed)]
     words = dict(zip(map(identity, early), words_ahead(task, early, whole.state[0]) if early else [], strict=True))
-    for tensor in (tensor for tensor in order if not task.is_wide(tensor)):
+    order = [tensor for tensor in order if not task.is_wide(tensor)]
+    for tensor in order:
         terms = [Reduction.of(tensor).terms] if is_reduction(tensor) else []
         if any(map(task.is_wide, [*sources(tensor), *terms])):
             raise _Unsuitable
-        if identity(tensor) in words:
+    for tensor in order:
+        if identity(tensor) in in_place:
+            task.update_in_place(tensor, in_place[identity(tensor)])
+        elif identity(tensor) in words:
             finish_draw(task, tensor, words[identity(tensor)], room := task.room_for(tensor))
             task.keep(tensor, room)
         elif node_of(tensor) or is_reduction(tensor):
@@ -179,6 +251,8 @@ def _step(task: _Task, whole: Loop, state: Sequence[Memory], rows: Sequence[Memo
     passes: dict[Hashable, list[Output]] = defaultdict(list)
     wide, later = list[Output](), []
     for n, (tensor, out) in enumerate(zip(results, [*state, *rows], strict=True)):
+        if task.holds(tensor, out):
+            continue
         if _size(tensor) > task.most:
             wide.append((tensor, out))
         else:
@@ -200,7 +274,11 @@ def _emit(whole: Loop, wide: extents.Shape | None, inputs: list[Memory], outputs
     tasks = extents.ceil_div(extents.product(wide or ()), _CHUNK)
     with current_machine().cooperative_rows(tasks, _CHUNK if wide else 1, whole.steps if wide else 1) as threads:
         task = _Task(whole, inputs[1 + kept :], wide, threads)
-        state, number, steps = list(map(task.room_for, whole.state)), Cell(index(0)), count[0]
+        state = [
+            out if wide is None and _size(tensor) > task.most else task.room_for(tensor)
+            for tensor, out in zip(whole.state, outputs, strict=False)
+        ]
+        number, steps = Cell(index(0)), count[0]
         for tensor, source, memory in zip(whole.state, first, state, strict=True):
             task.copy(source, memory)
             task.keep(tensor, memory)

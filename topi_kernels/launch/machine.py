@@ -89,7 +89,7 @@ class Machine(ABC):
                 yield SingleThread(Span(row, 1), length)
 
         serial = copy.copy(self)
-        vars(serial).update(workers=workers, cooperative_rows=cooperative_rows)
+        vars(serial).update(workers=workers, cooperative_rows=cooperative_rows, has_atomics=False)
         return serial
 
     def lanes_for(self, count: Extent, most: int) -> int:

@@ -1,4 +1,4 @@
-"""Factors of covariance matrices. One thread group takes each matrix, and works on whole rows of it at a time."""
+"""Factors of matrices. One thread group takes each matrix, and works on whole rows of it at a time."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from .. import extents
 from ..elementary import sqrt
 from ..interrupts import allow_interrupt
-from ..lang import Cell, Memory, Value, const, fold, index, loop, maximum, repeat_while, select, when
+from ..lang import Cell, Memory, Value, const, current, fold, index, loop, maximum, repeat_while, select, when
 from ..lang.floats import absolute, is_finite, round_nearest
 from ..launch.machine import current_machine
 from ..launch.thread_group import Column, ThreadGroup, adding
@@ -71,8 +71,8 @@ def _largest(threads: ThreadGroup, element: Callable[[Value], Value], zero: Valu
     return threads.combine([largest.get()], (maximum, zero))[0].stored()
 
 
-def _cholesky(unit: _Matrix, factor: _Matrix, *, pivoting: bool) -> Value:
-    """Fills the rows of `factor` with the columns of L, and returns how many it found before a pivot vanished.
+def _cholesky(unit: _Matrix, factor: _Matrix, least: float, *, pivoting: bool) -> Value:
+    """Fills the rows of `factor` with the columns of L, and returns how many it found with a pivot above `least`.
 
     With `pivoting`, each pivot is the largest variance that is left, which is stable for a singular matrix too.
     """
@@ -93,7 +93,7 @@ def _cholesky(unit: _Matrix, factor: _Matrix, *, pivoting: bool) -> Value:
         variance = left[threads.base + pivot]
         factor.set_row(k, lambda n: unit[pivot, n])
         _subtract_rows(factor, k, factor, k, lambda n: factor[n, pivot])
-        goes_on.set(variance > _NOISE[zero.dtype])
+        goes_on.set(variance > least)
         if pivoting:  # No covariance exceeds the largest variance, unless all that is left is rounding.
             goes_on.set(goes_on.peek() & (_largest(threads, lambda n: factor[k, n], zero) <= variance * 2))
         threads.wait()
@@ -143,7 +143,7 @@ def _symmetric_root(unit: _Matrix, root: _Matrix, work: _Matrix) -> Value:
     """Fills `root`, and returns whether the matrix has no negative eigenvalue. It overwrites `unit`."""
     threads, size = unit.threads, index(unit.threads.length)
     zero = const(0, unit.memory.dtype)
-    rank, residual = _cholesky(unit, work, pivoting=True), Cell(zero)
+    rank, residual = _cholesky(unit, work, _NOISE[zero.dtype], pivoting=True), Cell(zero)
     with loop(size) as i:
         _subtract_rows(unit, i, work, rank, lambda k: work[k, i])
         residual.set(maximum(residual.peek(), _largest(threads, lambda n: unit[i, n], zero)))
@@ -185,7 +185,7 @@ def covariance_factor(out: Memory, cov: Memory) -> None:
             asymmetry.set(maximum(asymmetry.peek(), gap))
         threads.wait()
         is_valid = Cell(asymmetry.peek() <= _LARGEST_ASYMMETRY)
-        with when(_cholesky(unit, transposed, pivoting=False) < size):
+        with when(_cholesky(unit, transposed, _NOISE[zero.dtype], pivoting=False) < size):
             is_valid.set(_symmetric_root(unit, transposed, work) & is_valid.peek())
         threads.wait()
         with loop(size) as i:
@@ -204,3 +204,71 @@ def triangular_inverse(out: Memory, lower: Memory) -> None:
             inverse.set_row(i, lambda j: select(j.eq(i), scale, 0))
             _subtract_rows(inverse, i, inverse, i, lambda k: given[i, k] * scale)
             _Matrix(threads, out).set_row(i, lambda j: inverse[i, j])
+
+
+def _require(condition: Value, message: str) -> None:
+    """A GPU has no errors."""
+    if not current_machine().gpu:
+        current().require(condition.stored().expr, f"[LinAlgError] {message}", "ValueError")
+
+
+def cholesky(out: Memory, a: Memory) -> None:
+    """Of a symmetric matrix. On a GPU, one that is not positive definite gives NaN."""
+    size = out.shape[-1]
+    with current_machine().cooperative_rows(extents.product(out.shape[:-2]), size, size) as threads:
+        given, symmetric, transposed = _Matrix(threads, a), *(_Matrix.temporary(threads, out) for _ in range(2))
+        with loop(size) as i:
+            symmetric.set_row(i, lambda j: given[i, j])
+        threads.wait()
+        is_valid = (_cholesky(symmetric, transposed, 0, pivoting=False) >= size).stored()
+        _require(is_valid, "cholesky: the matrix is not positive definite. Add a little to its diagonal.")
+        with loop(size) as i:
+            _Matrix(threads, out).set_row(i, lambda j: select(is_valid, transposed[j, i], float("nan")))
+
+
+def solve(out: Memory, a: Memory, b: Memory) -> None:
+    """By Gaussian elimination with partial pivoting. On a GPU, a singular matrix gives infinities or NaN."""
+    *batch, size, count = out.shape
+    width, dtype = size + count, current_machine().accumulator("float32")
+    with current_machine().cooperative_rows(extents.product(batch), width, size * size) as threads:
+        both = Memory.temporary((*batch, size, width), dtype)  # a and b, side by side.
+
+        def row(i: Value) -> Value:
+            return (threads.row * size + i).stored()
+
+        def at(i: Value, j: Value) -> Value:
+            return row(i) * width + j
+
+        with loop(size) as i:
+            with threads.each(index(size)) as j:
+                both[at(i, j)] = a[row(i) * size + j].to(dtype)
+            with threads.each(index(count)) as j:
+                both[at(i, j + size)] = b[row(i) * count + j].to(dtype)
+        with loop(size) as k:
+            allow_interrupt(k, size * width)
+
+            def larger(n: Value, best: list[Value]) -> list[Value]:
+                return [select(absolute(both[at(k + n, k)]) > absolute(both[at(best[0], k)]), k + n, best[0])]
+
+            threads.wait()
+            [chosen] = fold(size - k, [k], larger)
+            pivot = both[at(chosen, k)]
+            _require(~pivot.eq(0), "solve: the matrix is singular. Add a little to its diagonal.")
+            threads.wait()
+            with threads.each(index(width)) as j:
+                both[at(k, j)], both[at(chosen, j)] = both[at(chosen, j)], both[at(k, j)]
+            threads.wait()
+            with loop(size - 1 - k) as n:
+                target, source = at(k + 1 + n, k).stored(), at(k, k).stored()
+                factor = (both[target] / pivot).stored()
+                with threads.each(width - 1 - k) as j:
+                    both[target + 1 + j] = both[target + 1 + j] - both[source + 1 + j] * factor
+        threads.wait()
+        with loop(size) as done:
+            i = (size - 1 - done).stored()
+            with loop(done) as n, threads.each(index(count)) as j:
+                later = both[at(i, i + 1 + n)] * both[at(i + 1 + n, j + size)]
+                both[at(i, j + size)] = both[at(i, j + size)] - later
+            with threads.each(index(count)) as j:
+                both[at(i, j + size)] = x = (both[at(i, j + size)] / both[at(i, i)]).stored()
+                out[row(i) * count + j] = round_nearest(x, out.dtype)

@@ -3,50 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 
 from .. import extents
 from ..extents import Extent
 from ..lang import Cell, Memory, Value, const, index, loop, maximum, minimum, repeat_while, select
-from ..lang.memory import exchange, prefetch
+from ..lang.memory import prefetch
 from ..launch.machine import current_machine
 from ..launch.span import unravel
+from .lists import Lists
 
 _AHEAD = 64  # The prefetch distance, in steps.
-
-
-@contextmanager
-def _in_turn(rows: Extent, length: Extent) -> Iterator[tuple[Value, Value]]:
-    """A launch that goes along each row in order: the start of the row, and the place within it."""
-    with current_machine().workers(rows, 1, length) as worker, worker.steps(), loop(length) as n:
-        yield (worker.row * index(length)).stored(), n
-
-
-class _Lists:
-    """For each place in a row, a linked list of the row's elements that `place_of` sends there, in no set order."""
-
-    def __init__(self, shape: tuple[Extent, Extent], place_of: Callable[[Value], Value]) -> None:
-        machine, self.shape = current_machine(), shape
-        self._heads, self._links = (Memory.temporary(shape, "int32") for _ in range(2))
-        with machine.each(self._heads.size) as span:
-            span.store(self._heads, const(-1, "int32"))
-        with self.each() if machine.has_atomics else _in_turn(*shape) as (base, n):
-            self._links[base + n] = exchange(self._heads, (base + place_of(base + n)).stored(), n.to("int32"))
-
-    @contextmanager
-    def each(self) -> Iterator[tuple[Value, Value]]:
-        """A launch over all places: the start of the row, and the place within it."""
-        with current_machine().each(self._heads.size, 4, lanes=1) as span:
-            place = unravel(span.start, self.shape)[1].stored()
-            yield (span.start - place).stored(), place
-
-    @contextmanager
-    def members(self, base: Value, place: Value) -> Iterator[Value]:
-        link = Cell(index(self._heads[base + place]))
-        with repeat_while(lambda: link.peek() >= 0):
-            yield link.get()
-            link.set(index(self._links[base + link.peek()]))
 
 
 def sort_by_random_words(out: Memory, words: Memory, x: Memory | None = None) -> None:
@@ -56,7 +22,7 @@ def sort_by_random_words(out: Memory, words: Memory, x: Memory | None = None) ->
     def bucket(at: Value) -> Value:
         return index(words[at].to("uint64") * index(length).to("uint64") >> 32).stored()
 
-    lists, ends = _Lists((rows, length), bucket), Memory.temporary(out.shape, "int32")
+    lists, ends = Lists((rows, length), bucket), Memory.temporary(out.shape, "int32")
     with lists.each() as (base, place):
         size = Cell(const(0, "int32"))
         with lists.members(base, place):
@@ -100,7 +66,7 @@ def _by_tracing_back(out: Memory, targets: Memory, shape: tuple[Extent, Extent],
         width = (maximum(index(length), 1) - 1) // maximum(index(shape[1]), 1) + 1
         return (index(place) // width).stored()
 
-    lists = _Lists(shape, lambda at: bucket(targets[at]))
+    lists = Lists(shape, lambda at: bucket(targets[at]))
     with lists.each() as (base, own):
         place, time = Cell(index(targets[base + own])), Cell(own)
         with repeat_while(lambda: time.peek() >= 0):

@@ -15,12 +15,13 @@ from topi_kernels.lang import Memory, Operand, Value, cast, maximum, minimum, se
 from ..core import roles
 from ..core.op import PER_STEP, Call, Graph, Op, Type
 from ..hosts import host
-from .core import Array, asarray, called, stock, wrap
+from .core import Array, asarray, called, wrap
 
 # The error and the message for each reason for a check. Saved graphs hold the reasons' names.
 _ERRORS = {
     "index": (IndexError, "indexing: an index is out of bounds. Keep it inside its axis, as np.clip or % does."),
     "count": (ValueError, "a run-time count of elements is negative, or more than its axis has. Correct it."),
+    "bin": (ValueError, "bincount: a value is negative, or is not under minlength. Raise minlength, or clip it."),
     "exponent": (ValueError, "power: integers cannot be raised to negative powers. Cast the base to a float."),
     "narrowing": (OverflowError, "a Python int does not fit the dtype of the array beside it. Widen that array."),
 }
@@ -60,7 +61,7 @@ def _looked_up(table: Memory, places: Value) -> Value:
 
 @dataclass(frozen=True, eq=False)
 class _LookUpOp(Op):
-    """The elements of the vector `table` at `places`, which must lie inside it."""
+    """The elements of `table` at the flat `places`, which must lie inside it."""
 
     kind: ClassVar[Literal["function"]] = "function"
 
@@ -74,8 +75,8 @@ class _LookUpOp(Op):
         return call.stage(Function(_looked_up, tables=("table",)), tensors, result)
 
     def gradient(self, call: Call, arguments: dict[str, Graph], grad: Graph) -> dict[str, Graph | None]:
-        zeros, places = np.zeros_like(wrap(arguments["table"])), wrap(arguments["places"])
-        return {"table": stock("scatter_elements", zeros, places.ravel(), asarray(grad).ravel(), 0, "add")}
+        zeros = np.zeros_like(wrap(arguments["table"]))
+        return {"table": zeros.ravel().at[wrap(arguments["places"])].add(grad).reshape(zeros.shape)}
 
 
 WITHIN = _WithinOp("array.within", ("x", "low", "high"), key=None, consumes_key=False)

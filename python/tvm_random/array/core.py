@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any, NoReturn, TypeVar
@@ -21,7 +22,13 @@ from ..hosts import host
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-FUNCTIONS: dict[Any, Callable[..., Any]] = {}  # By NumPy's function, or by a ufunc and the name of its method.
+# By NumPy's function, by a ufunc and the name of its method, or by the name of one of SciPy's ufuncs.
+FUNCTIONS: dict[Any, Callable[..., Any]] = {}
+
+
+def scipy_function(name: str) -> Any:
+    """None unless the program has imported SciPy, on which the package does not depend."""
+    return getattr(sys.modules.get("scipy.special"), name, None)
 
 
 def implements(*originals: Any) -> Callable[[Function], Function]:
@@ -228,7 +235,12 @@ class Array(host.Wrapper):  # type: ignore[name-defined]
         return FUNCTIONS[operator.getitem](self, index)
 
     def __setitem__(self, index: Any, value: Any) -> NoReturn:
-        raise TypeError("A tr.Array never changes. Make a new one, with np.where or np.concatenate.")
+        raise TypeError("A tr.Array never changes. In place of x[i] = v, write x = x.at[i].set(v).")
+
+    @property
+    def at(self) -> Any:
+        """`x.at[index].set(v)` is a copy of x after `x[index] = v`. So are `add`, `multiply`, `min` and `max`."""
+        return FUNCTIONS[Array.at](self)
 
     def __len__(self) -> int:
         if not self.ndim or not extents.known(self.shape[0]):
@@ -249,8 +261,11 @@ class Array(host.Wrapper):  # type: ignore[name-defined]
     item = tolist = _has_no_value
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        name, key = (ufunc.__name__, ufunc) if method == "__call__" else (f"{ufunc.__name__}.{method}", (ufunc, method))
-        return dispatch(name, key, getattr(ufunc, method), *inputs, **kwargs)
+        name = ufunc.__name__
+        if method != "__call__":
+            return dispatch(f"{name}.{method}", (ufunc, method), getattr(ufunc, method), *inputs, **kwargs)
+        is_scipys = ufunc not in FUNCTIONS and ufunc is scipy_function(name)
+        return dispatch(name, name if is_scipys else ufunc, ufunc, *inputs, **kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return dispatch(f"{function.__module__}.{function.__name__}", function, function, *args, **kwargs)

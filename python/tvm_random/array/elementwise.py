@@ -14,7 +14,7 @@ from topi_kernels import extents
 from topi_kernels.lang.floats import carrier
 
 from .bounds import within
-from .core import FUNCTIONS, Array, Weak, asarray, implements, known, operand, stock
+from .core import FUNCTIONS, Array, Weak, asarray, implements, known, operand, scipy_function, stock
 from .table import BY_NAME, Entry, call_formula
 
 
@@ -57,10 +57,11 @@ def _check_shapes(name: str, *operands: Any) -> None:
         raise ValueError(f"{name}: the shapes {' and '.join(map(str, shapes))} do not broadcast together.") from None
 
 
-def _ufunc(ufunc: Any, compute: Callable[..., Any], *, on_bools: str = "", is_exact: bool = False) -> None:
+def _ufunc(key: Any, compute: Callable[..., Any], *, on_bools: str = "", is_exact: bool = False) -> None:
     """`compute` takes Arrays of one dtype. Unless it `is_exact` in any dtype, 16-bit floats come to it as float32."""
 
     def apply(*inputs: Any, dtype: Any = None) -> Array:
+        ufunc = scipy_function(key) if isinstance(key, str) else key
         operands = list(map(operand, inputs))
         _check_shapes(ufunc.__name__, *operands)
         kinds = list(map(_kind, operands))
@@ -77,7 +78,7 @@ def _ufunc(ufunc: Any, compute: Callable[..., Any], *, on_bools: str = "", is_ex
         wide = "uint8" if taken[0].kind == "b" else taken[0] if is_exact else carrier(taken[0].name)
         return asarray(compute(*(_widened(x, wide) for x in arrays)), result)
 
-    FUNCTIONS[ufunc] = apply
+    FUNCTIONS[key] = apply
 
 
 def _widened(x: Array, dtype: Any) -> Array:
@@ -167,6 +168,15 @@ def _nan_to_num(x: Array, copy: bool = True, nan: float = 0.0, posinf: Any = Non
         x == math.inf, top if posinf is None else posinf, where(x == -math.inf, -top if neginf is None else neginf, x)
     )
     return where(np.isnan(x), nan, finite)
+
+
+@implements(np.polyval)
+def _polyval(p: Any, x: Any) -> Array:
+    p, x = asarray(p), asarray(x)
+    total = np.zeros_like(x)
+    for coefficient in p:
+        total = total * x + coefficient
+    return total
 
 
 @implements(np.isclose)

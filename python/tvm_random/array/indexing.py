@@ -15,18 +15,22 @@ from topi_kernels import extents
 from ..core.op import DTYPES
 from ..hosts import host
 from .bounds import look_up, within
-from .core import Array, asarray, implements, known, operand, stock, wrap
+from .core import Array, arrays_in, asarray, implements, known, operand, stock, wrap
 from .shapes import along, fixed_size
 
 _FAR = 2**31 - 1  # Past the end of any axis whose size is not known.
 
 
-def _sliced(x: Array, axis: int, part: slice) -> Array:
-    bounds = (part.start, part.stop, part.step)
-    if any(isinstance(bound, Array) for bound in bounds):
+def _refuse_run_time_bounds(part: slice) -> None:
+    if arrays_in([part.start, part.stop, part.step]):
         raise TypeError(
             "indexing: a slice must have fixed bounds. For a run-time start, write x[start + np.arange(n)]."
         )
+
+
+def _sliced(x: Array, axis: int, part: slice) -> Array:
+    _refuse_run_time_bounds(part)
+    bounds = (part.start, part.stop, part.step)
     if part == slice(None):
         return x
     if not extents.known(x.type.shape[axis]) and part == slice(None, None, -1):
@@ -63,8 +67,6 @@ def _taken(x: Array, axis: int, index: Any) -> Array:
     index = asarray(index)
     if any(extents.is_exactly(n, 0) for n in (*x.type.shape, *index.type.shape)):
         return np.zeros_like(x, shape=[*x.shape[:axis], *index.shape, *x.shape[axis + 1 :]])
-    if x.ndim == 1 and known(index) is None and x.dtype.name in DTYPES and extents.known(*x.type.shape):
-        return look_up(x, index)
     return stock("take", x, index, axis=axis, mode="clip")
 
 
@@ -99,18 +101,59 @@ class _Mask:
         self.places, self.size = places, size
 
 
+def _checked(x: Array, axis: int, entry: Any) -> Any:
+    """The places along an axis that an integer, an array or a mask stands for."""
+    if isinstance(entry, _Mask) and entry.size != fixed_size("indexing", x, axis):
+        raise IndexError(f"indexing: a mask of size {entry.size} does not match an axis of {x.shape[axis]}.")
+    return _inside(getattr(entry, "places", entry), x.shape[axis])
+
+
+def flat_places(x: Array, index: Any) -> Array:
+    """Where each element of `x[index]` lies in the flattened `x`."""
+    grids: list[Any] = []  # For each axis of the result that comes from a slice or None, the offsets along it.
+    picked, first, places, axis = np.zeros((), "int64"), 0, [], 0
+    for place, entry in enumerate(_entries(x, index)):
+        if entry is None:
+            grids.append(np.zeros(1, "int64"))
+        elif entry is not Ellipsis:
+            stride = operand(math.prod(x.shape[axis + 1 :]))
+            if isinstance(entry, slice):
+                _refuse_run_time_bounds(entry)
+                grids.append(np.arange(*entry.indices(fixed_size("at", x, axis))) * stride)
+            else:
+                offsets = _checked(x, axis, entry)
+                offsets = offsets if axis == x.ndim - 1 else offsets * stride
+                picked, first = picked + offsets if places else offsets, len(grids)
+                places.append(place)
+            axis += 1
+    # The axes of the arrays stand where the arrays did if those were side by side, and otherwise come first.
+    first = first if places and places[-1] - places[0] < len(places) else 0
+    flat = asarray(picked)[(..., *[None] * (len(grids) - first))]
+    for n, grid in enumerate(grids):
+        flat = flat + asarray(grid)[(..., *[None] * (len(grids) - 1 - n + np.ndim(picked) * (n < first)))]
+    return flat
+
+
+def _can_be_looked_up(x: Array) -> bool:
+    return x.dtype.name in DTYPES and extents.known(*x.type.shape) and x.size > 0
+
+
 @implements(operator.getitem)
 def _getitem(x: Array, index: Any) -> Array:
-    x, axis = asarray(x), 0
+    x, axis, entries = asarray(x), 0, _entries(x, index)
+    picks_elements = not any(entry is None or isinstance(entry, slice) for entry in entries)
+    if picks_elements and _can_be_looked_up(x) and any(known(part) is None for part in arrays_in(entries)):
+        flat = flat_places(x, index)
+        return (
+            np.zeros_like(flat, x.dtype) if any(extents.is_exactly(n, 0) for n in flat.type.shape) else look_up(x, flat)
+        )
     arrays: dict[int, Any] = {}  # By their axis of `x`, once the other entries have been applied.
     places = []  # Of the integers and arrays, among the entries.
-    for place, entry in enumerate(_entries(x, index)):
+    for place, entry in enumerate(entries):
         if entry is None or isinstance(entry, slice):
             x, axis = np.expand_dims(x, axis) if entry is None else _sliced(x, axis, entry), axis + 1
         elif entry is not Ellipsis:
-            if isinstance(entry, _Mask) and entry.size != fixed_size("indexing", x, axis):
-                raise IndexError(f"indexing: a mask of size {entry.size} does not match an axis of {x.shape[axis]}.")
-            entry = _inside(getattr(entry, "places", entry), x.shape[axis])
+            entry = _checked(x, axis, entry)
             places.append(place)
             if entry.ndim:
                 arrays[axis], axis = entry, axis + 1
@@ -168,3 +211,14 @@ def _diagonal(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Arra
 @implements(np.trace)
 def _trace(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     return _diagonal(a, offset, axis1, axis2).sum(-1)
+
+
+@implements(np.diag)
+def _diag(v: Array, k: int = 0) -> Array:
+    if v.ndim not in (1, 2):
+        raise ValueError(f"diag: v must be a vector or a matrix, got {v.type}.")
+    if v.ndim == 2:
+        return _diagonal(v, k)
+    size = fixed_size("diag", v, 0) + abs(k)
+    places = asarray(np.arange(size))
+    return np.where(places[:, None] + k == places, np.pad(v, (max(k, 0), max(-k, 0))), np.zeros((), v.dtype))

@@ -106,6 +106,31 @@ def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = 
     return (a * weights).sum(axis, keepdims=keepdims) / weights.sum(axis, keepdims=keepdims)
 
 
+@implements(np.cov)
+def _cov(
+    m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: Any = None, *, dtype: Any = None
+) -> Array:
+    parts = [asarray(x, dtype or "float64") for x in (m, y) if x is not None]
+    if any(x.ndim > 2 for x in parts):
+        raise ValueError(f"cov: m and y may have at most two axes, got {', '.join(str(x.type) for x in parts)}.")
+    rows = concatenate([np.atleast_2d(x if rowvar else x.T) for x in parts])
+    centred = rows - rows.mean(1, keepdims=True)
+    degrees = np.maximum(operand(rows.shape[1]) - (int(not bias) if ddof is None else ddof), 0)
+    return (centred @ centred.T / asarray(degrees, rows.dtype)).squeeze()
+
+
+@implements((np.logaddexp, "reduce"))
+def _log_sum_exp(array: Array, axis: Any = 0, *, keepdims: bool = False) -> Array:
+    """The largest terms are counted apart from the others, so that a tiny sum of those is not lost beside 1."""
+    dtype = np.logaddexp.resolve_dtypes((array.dtype, array.dtype, None))[-1]
+    x = array.astype(carrier(dtype.name))
+    top = x.max(axis, keepdims=True)
+    is_top = x == top
+    others = np.exp(np.where(is_top, -math.inf, x - top)).sum(axis, keepdims=keepdims)
+    ties = is_top.astype(x.dtype).sum(axis, keepdims=keepdims) - 1
+    return (top.reshape(others.shape) + np.log1p(others + ties)).astype(dtype)
+
+
 @implements(np.linalg.norm)
 def _norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
     dtype = x.dtype if is_float(x) else np.dtype("float64")

@@ -3,13 +3,24 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from topi_kernels._tvm import Tensor
+from topi_kernels.extents import Shape
+from topi_kernels.kernel import Function
+from topi_kernels.lang import Memory, Value, fold, index, select
+from topi_kernels.lang.floats import is_nan
+from topi_kernels.launch.thread_group import halvings
+
+from ..core import roles
+from ..core.op import Call, Op, Type
 from ..hosts import host
-from .core import FUNCTIONS, Array, asarray, implements, operand, wrap
+from .bounds import look_up
+from .core import FUNCTIONS, Array, asarray, called, implements, operand, wrap
 from .elementwise import common_dtype, is_float
 from .shapes import fixed_size
 
@@ -44,6 +55,41 @@ def _sort(a: Array, axis: int | None = -1, kind: Any = None, *, stable: Any = No
     return np.where(is_number, np.where(np.isnan(ordered), math.inf, ordered), math.nan)
 
 
+def _search(table: Memory, values: Value, side: str) -> Value:
+    """A binary search with no branch, so that all lanes take the same steps. NaN comes last."""
+
+    def is_before(x: Value) -> Value:
+        is_less = x <= values if side == "right" else x < values
+        return is_less if "float" not in x.dtype else is_less | (is_nan(values) & (~is_nan(x) | (side == "right")))
+
+    def halve(_: Value, state: list[Value]) -> list[Value]:
+        start, count = state
+        half = (count // 2).stored()
+        return [select(is_before(table[start + half]), start + half, start), count - half]
+
+    start = fold(halvings(table.size), [index(0).spread(values.lanes), index(table.size)], halve)[0]
+    return start + is_before(table[start]).to("int64")
+
+
+@dataclass(frozen=True, eq=False)
+class _SearchOp(Op):
+    """Where each of `values` belongs in the sorted vector `table`, which has their dtype and is not empty."""
+
+    kind: ClassVar[Literal["function"]] = "function"
+
+    def shape(self, call: Call) -> Shape:
+        return call.types["values"].shape
+
+    def dtype(self, call: Call) -> str:
+        return "int64"
+
+    def compute(self, call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor:
+        return call.stage(Function(_search, call.options, tables=("table",)), tensors, result)
+
+
+_SEARCH = _SearchOp("array.search", (roles.table("table"), "values"), key=None, consumes_key=False)
+
+
 @implements(np.searchsorted)
 def _searchsorted(a: Any, v: Any, side: str = "left") -> Array:
     a, v = asarray(a), asarray(v)
@@ -51,12 +97,25 @@ def _searchsorted(a: Any, v: Any, side: str = "left") -> Array:
         raise ValueError(f"searchsorted: a must be a vector, and side left or right, got {a.type} and {side!r}.")
     if not fixed_size("searchsorted", a, 0):
         return np.zeros_like(v, "int64")
-    a, v = (x.astype(common_dtype(a, v)) for x in (a, v))
-    found = wrap(host.operators.searchsorted(_sortable(a), _sortable(v.ravel()), side == "right")).reshape(v.shape)
-    if not is_float(a):
-        return found
-    numbers = (a == a).sum()
-    return np.where(np.isnan(v), len(a) if side == "right" else numbers, np.minimum(found, numbers))
+    dtype = "uint8" if common_dtype(a, v).kind == "b" else common_dtype(a, v)
+    return called(_SEARCH, table=a.astype(dtype), values=v.astype(dtype), side=side)
+
+
+@implements(np.interp)
+def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Array:
+    x, xp, fp = (asarray(given, "float64") for given in (x, xp, fp))
+    if xp.ndim != 1 or fp.ndim != 1 or not 0 < fixed_size("interp", xp, 0) == fixed_size("interp", fp, 0):
+        raise ValueError(f"interp: xp and fp must be vectors of one length, not 0, got {xp.type} and {fp.type}.")
+    after = _searchsorted(xp, x, "right")
+    is_between = (after > 0) & (after < len(xp))
+    first, second = np.maximum(after - 1, 0), np.minimum(after, len(xp) - 1)
+    (x0, x1), (f0, f1) = ((look_up(table, first), look_up(table, second)) for table in (xp, fp))
+    slope = np.where(is_between, f1 - f0, 0) / np.where(is_between, x1 - x0, 1)
+    result = slope * np.where(is_between, x - x0, 0) + f0
+    # Beside an infinite value, NumPy takes the value at a knot, or measures from the other end.
+    result = np.where(np.isnan(result), np.where((x == x0) | (f0 == f1), f0, slope * (x - x1) + f1), result)
+    result = np.where(x < xp[0], fp[0] if left is None else left, result)
+    return np.where(np.isnan(x), x, np.where(x > xp[-1], fp[-1] if right is None else right, result))
 
 
 @implements(np.quantile)

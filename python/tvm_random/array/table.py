@@ -13,8 +13,10 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from topi_kernels import ufuncs
+from topi_kernels import ufuncs, vector_math
 from topi_kernels._tvm import Tensor
+from topi_kernels.distributions import special
+from topi_kernels.distributions.truncated import normal_quantile
 from topi_kernels.extents import Shape
 from topi_kernels.kernel import Function
 from topi_kernels.lang import Operand, Value, cast
@@ -22,7 +24,7 @@ from topi_kernels.lang.floats import carrier, round_even
 
 from ..core.kinds import broadcast_shapes
 from ..core.op import Call, Graph, Op, Type
-from .core import Array, asarray, called, known
+from .core import Array, arrays_in, asarray, called, known
 
 Derivative = Callable[..., list[Any]]
 
@@ -34,12 +36,17 @@ class Entry:
     An operand's gradient is None where it is 0, and an entry without a derivative is constant wherever it is smooth.
     """
 
-    ufunc: Any  # NumPy's function, which is also the type rule. None for an operator that only the hosts have.
+    # NumPy's function, which is also the type rule, or the name of SciPy's. None if only the hosts have the operator.
+    ufunc: Any
     derivative: Derivative | None = None
     _: KW_ONLY
     stock: str = ""  # The hosts' operator for the same function. Where they spell it differently, both names.
     formula: Callable[..., Value] | None = None  # Array code takes this, if there is one, and otherwise `stock`.
     on_bools: str = ""  # The hosts' operator, if the function is another one for bools.
+
+    @property
+    def name(self) -> str:
+        return getattr(self.ufunc, "__name__", self.ufunc)
 
 
 def _shared_at_ties(g: Array, first_wins: Array, is_tie: Array) -> list[Any]:
@@ -72,6 +79,22 @@ def _of_logaddexp(g: Array, z: Array, x: Array, y: Array) -> list[Any]:
 
 def _of_hypot(g: Array, z: Array, x: Array, y: Array) -> list[Any]:
     return [np.where(z == 0, 0, g * (leg / z)) for leg in (x, y)]
+
+
+def _called(name: str, x: Array) -> Array:
+    return call_formula(BY_NAME[name], x)
+
+
+def _of_erf(g: Array, z: Array, x: Array) -> list[Any]:
+    return [g * np.exp(-x * x) * (2 / math.sqrt(math.pi))]
+
+
+def _normal_density(x: Array) -> Array:
+    return np.exp(x * x * -0.5) * (1 / math.sqrt(math.tau))
+
+
+def _of_trigamma(g: Array, z: Array, x: Array) -> list[Any]:
+    raise ValueError("gradient: digamma has a first derivative, but no second. Take a finite difference of the first.")
 
 
 _ENTRIES = [
@@ -118,6 +141,18 @@ _ENTRIES = [
     Entry(np.arcsinh, lambda g, z, x: [g / np.hypot(x, 1)], stock="asinh", formula=ufuncs.arcsinh),
     Entry(np.arccosh, lambda g, z, x: [g / np.sinh(z)], stock="acosh", formula=ufuncs.arccosh),
     Entry(np.arctanh, lambda g, z, x: [g / ((1 - x) * (1 + x))], stock="atanh", formula=ufuncs.arctanh),
+    Entry("erf", _of_erf, stock="erf", formula=vector_math.erf),
+    Entry("erfc", lambda g, z, x: _of_erf(-g, z, x), formula=special.erfc),
+    Entry("ndtr", lambda g, z, x: [g * _normal_density(x)], formula=special.ndtr),
+    Entry("log_ndtr", lambda g, z, x: [g * _called("log_ndtr_derivative", x)], formula=special.log_ndtr),
+    Entry("log_ndtr_derivative", lambda g, z, x: [-g * z * (x + z)], formula=special.log_ndtr_derivative),
+    Entry("ndtri", lambda g, z, x: [g / _normal_density(z)], formula=normal_quantile),
+    Entry("gammaln", lambda g, z, x: [g * _called("psi", x)], formula=special.gammaln),
+    Entry("psi", lambda g, z, x: [g * _called("trigamma", x)], formula=special.digamma),
+    Entry("trigamma", _of_trigamma, formula=special.trigamma),
+    Entry("expit", lambda g, z, x: [g * z / (1 + np.exp(x))], stock="sigmoid", formula=vector_math.sigmoid),
+    Entry("logit", lambda g, z, x: [g / (x * (1 - x))], formula=special.logit),
+    Entry("xlogy", lambda g, z, x, y: [g * np.log(y), np.where(x == 0, 0, g * x / y)], formula=special.xlogy),
     Entry(np.bitwise_and, stock="bitwise_and", on_bools="logical_and"),
     Entry(np.bitwise_or, stock="bitwise_or", on_bools="logical_or"),
     Entry(np.bitwise_xor, stock="bitwise_xor"),
@@ -132,12 +167,10 @@ _ENTRIES = [
     Entry(None, lambda g, z, x: [g], stock="cast astype copy broadcast_to"),
     Entry(None, lambda g, z, x: [g * x * 2], stock="square"),
     Entry(None, lambda g, z, x: [g * z / x * -0.5], stock="rsqrt"),
-    Entry(None, lambda g, z, x: [g * z * (1 - z)], stock="sigmoid"),
-    Entry(None, lambda g, z, x: [g * np.exp(-x * x) * (2 / math.sqrt(math.pi))], stock="erf"),
     Entry(None, lambda g, z, x: [np.where(x > 0, g, 0)], stock="nn.relu"),
     Entry(None, stock="zeros_like ones_like isnan isinf isfinite logical_and logical_or logical_xor logical_not"),
 ]
-BY_NAME = {entry.ufunc.__name__: entry for entry in _ENTRIES if entry.ufunc}
+BY_NAME = {entry.name: entry for entry in _ENTRIES if entry.ufunc}
 BY_STOCK_NAME = {name: entry for entry in _ENTRIES for name in entry.stock.split()}
 
 
@@ -170,7 +203,7 @@ class _FunctionOp(Op):
             return {}
         given = {**call.options, **arguments}
         operands = [asarray(given[name], _operand_dtype(call)) for name in self.operands]
-        slopes = entry.derivative(asarray(grad), entry.ufunc(*operands), *operands)
+        slopes = entry.derivative(asarray(grad), call_formula(entry, *operands), *operands)
         return {name: slope for name, slope in zip(self.operands, slopes, strict=True) if slope is not None}
 
 
@@ -186,4 +219,5 @@ def call_formula(entry: Entry, *arrays: Array) -> Array:
     """The entry's formula as one operator. A known scalar becomes a constant of the kernel."""
     op = BINARY if len(arrays) == 2 else UNARY
     operands = [x if x.ndim or known(x) is None else known(x).item() for x in arrays]
-    return called(op, function=entry.ufunc.__name__, **dict(zip(op.operands, operands, strict=True)))
+    operands = operands if arrays_in(operands) else list(arrays)
+    return called(op, function=entry.name, **dict(zip(op.operands, operands, strict=True)))

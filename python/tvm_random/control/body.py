@@ -24,6 +24,8 @@ from ..ops.apply import apply
 
 graphs = host.graphs
 
+FOR_EVER = 2**62  # The count of a `while_loop` that has no `max_steps`.
+
 
 def _nothing(out: Any) -> None:
     with current_machine().each(1) as span:  # TVM expects a function for a GPU to hold a kernel.

@@ -107,7 +107,8 @@ def value_and_grad(
 ) -> Callable[..., tuple[Any, Any]]:
     """Makes a function that also gives the gradient of `fn`, for use inside `jit` or a model's definition.
 
-    It works through draws, `loop` and `scan`. The backward pass draws its noise again from the keys, and stores none.
+    It works through draws, `loop`, `scan`, and a `while_loop` that has `max_steps`. The backward pass draws its noise
+    again from the keys, and stores none.
 
     Parameters
     ----------

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from topi_kernels.fusion.graph import postorder
 from ..array import Array, wrap
 from ..core.op import Graph
 from ..hosts import host
-from .body import Loop, graphs, substituted, traced
+from .body import FOR_EVER, Loop, graphs, substituted, traced
 from .gradients import backward, is_float, total
 
 
@@ -26,8 +27,10 @@ def _by_shape(parts: Sequence[Array]) -> list[Array]:
 def loop_gradient(text: str, tensors: Sequence[Graph], grads: Sequence[Any], wanted: Sequence[bool]) -> list[Any]:
     """For each operand, or None. The gradient of a tensor from outside is summed over the paths only at the end."""
     loop = Loop.of(text, tensors)
-    if loop.stops:
-        raise ValueError("gradient: while_loop has none. Use loop with a fixed count, and np.where to stop a path.")
+    if loop.stops and loop.steps == FOR_EVER:
+        raise ValueError("gradient: while_loop has none without max_steps, which bounds the states that it keeps.")
+    if loop.stops and loop.steps != 0:  # It is a plain loop of the steps that it took.
+        loop = replace(loop, count=replace(loop, replay=True).results()[0], steps=None, stops=False)
     if loop.steps == 0:
         return [*grads[: len(loop.state)], *[None] * (len(tensors) - len(loop.state))]
     kept, count = len(loop.state), loop.count if loop.steps is None else loop.steps

@@ -22,12 +22,11 @@ from ..hosts import host
 from ..ops.apply import apply, checked_arguments, dimensions
 from ..ops.keys import next_key
 from ..typing import Key, Size, Tensor
-from .body import graphs, traced
+from .body import FOR_EVER, graphs, traced
 from .trees import Rebuild, flatten
 
 # A row of split_many, which is new in each step.
 _STEP_KEY = KeyOp("step_key", (roles.KEY, "number"), function=keys.sibling_at, consumes_key=False, never_repeats=True)
-_FOR_EVER = 2**62
 
 
 class Generating(Protocol):
@@ -179,7 +178,7 @@ def _traced(op: str, key: Any, count: Any, body: Any, state: Any, cond: Any) -> 
 
 def _to_test(count: Any, i: Graph, before: list[Graph], following: list[Graph]) -> list[Graph]:
     """The state for `cond`. After the last step it is the one before, since the next may index out of range."""
-    if count is _FOR_EVER or not all(map(graphs.tensor_type, before)):
+    if count is FOR_EVER or not all(map(graphs.tensor_type, before)):
         return following
     goes_on = wrap(i) + 1 < operand(count)
     return [np.where(goes_on, wrap(new), wrap(old)) for old, new in zip(before, following, strict=True)]
@@ -300,6 +299,6 @@ def while_loop(
     """
     if not callable(cond):
         raise TypeError(f"while_loop: cond must be a function of the state, got {cond!r}.")
-    count = _FOR_EVER if max_steps is None else _count("while_loop", "max_steps", max_steps)
+    count = FOR_EVER if max_steps is None else _count("while_loop", "max_steps", max_steps)
     after, last, _, steps = _run("while_loop", key, count, body, state, cond)
     return after, last, steps

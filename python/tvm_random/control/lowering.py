@@ -22,6 +22,7 @@ from topi_kernels.streams import keys
 
 from ..array import wrap
 from ..array.table import BY_STOCK_NAME
+from ..array.updates import UPDATE
 from ..core import roles
 from ..core.kinds import KeyOp, RoutineOp
 from ..core.op import INTEGERS, Graph, Type
@@ -172,7 +173,11 @@ def _as_stage(node: Graph, stages: dict[Graph, Tensor]) -> Tensor | None:
     if parsed := graphs.our_call(node):
         call, arguments = parsed
         tensors = {name: stages[x] for name, x in arguments.items()}
-        return None if call.op.kind == "routine" else call.op.lower(call.options, tensors, call.shape)
+        return (
+            None
+            if call.op.kind == "routine" and call.op is not UPDATE
+            else call.op.lower(call.options, tensors, call.shape)
+        )
     name = graphs.op_name(node)
     if name in ("reshape", "expand_dims", "squeeze"):
         return topi.reshape(stages[graphs.operands(node)[0]], list(map(extents.expr, found.shape)))

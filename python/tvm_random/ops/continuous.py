@@ -23,6 +23,7 @@ __all__ = [
     "laplace",
     "logistic",
     "pareto",
+    "power",
     "rayleigh",
     "triangular",
     "vonmises",
@@ -58,6 +59,7 @@ _RAYLEIGH = declare(
 )
 _PARETO = declare("pareto", continuous.pareto, positive("a"), parameters="a", slope=derivatives.pareto)
 _WEIBULL = declare("weibull", continuous.weibull, positive("a"), parameters="a", slope=derivatives.weibull)
+_POWER = declare("tr.power", continuous.power, positive("a"), parameters="a", slope=derivatives.power)
 _TRIANGULAR = declare(
     "triangular",
     continuous.triangular,
@@ -417,3 +419,26 @@ def vonmises(
     1.0
     """
     return draw(_VONMISES, key, shape, dtype=dtype, mu=mu, kappa=kappa, engine=engine, offset=offset)
+
+
+@public(_POWER)
+def power(
+    key: Key, shape: Shape, dtype: DType = "float32", *, a: Operand, engine: Engine = "threefry", offset: Size = 0
+) -> tuple[Tensor, Tensor]:
+    """Draws from a power distribution, whose mean is a / (a + 1).
+
+    Its density is a x**(a - 1), for x from 0 to 1.
+
+    Parameters
+    ----------
+    a
+        The shape parameter, above 0.
+
+    Examples
+    --------
+    >>> draw = tr.jit(lambda key: tr.power(key, 50_000, a=4))
+    >>> key, x = draw(tr.key_data(0))
+    >>> round(float(x.mean()), 1)
+    0.8
+    """
+    return draw(_POWER, key, shape, dtype=dtype, a=a, engine=engine, offset=offset)

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from topi_kernels.distributions import counts, integers
-from topi_kernels.streams.engines import HalfWords
+from topi_kernels.streams.engines import HalfWords, Substreams
 
 from ..core.op import FLOATS, Call
-from ..core.rules import positive, probability, together
+from ..core.rules import positive, probability, rule, together
 from ..typing import DType, Engine, Key, Operand, Shape, Size, Tensor
 from .native import declare, draw, public
 
-__all__ = ["binomial", "geometric", "negative_binomial", "poisson", "rademacher"]
+__all__ = ["binomial", "geometric", "hypergeometric", "logseries", "negative_binomial", "poisson", "rademacher", "zipf"]
 
 
 def _rate(call: Call) -> None:
@@ -22,10 +22,10 @@ def _rate(call: Call) -> None:
     call.require("rate", lambda x: (x >= 0) & (x <= most), f"from 0 to {most} for this dtype")
 
 
-def _trials(call: Call) -> None:
+def _trials(call: Call, name: str = "n") -> None:
     most = counts.MOST_TRIALS[call.choose("dtype", counts.MOST_TRIALS)]
     call.require(
-        "n", lambda x: (x >= 0) & (x <= most) & (np.floor(x) == x), f"a whole number up to {most} for this dtype"
+        name, lambda x: (x >= 0) & (x <= most) & (np.floor(x) == x), f"a whole number up to {most} for this dtype"
     )
 
 
@@ -43,6 +43,23 @@ def _failures_fit(call: Call) -> None:
             call.fail(f"n and p could give a count over {most}. Lower n, raise p, or widen the dtype.")
 
 
+def _urn(call: Call) -> None:
+    for name in ("ngood", "nbad", "nsample"):
+        _trials(call, name)
+    if not (kinds := together(call.known("ngood"), call.known("nbad"))):
+        return
+    total = np.add(*kinds, dtype="float64")
+    if np.any(total > (most := counts.MOST_TRIALS[call.options["dtype"]])):
+        call.fail(f"ngood + nbad must be at most {most} for this dtype, got {total.max():.0f}.")
+    if together(total, call.known("nsample")) and np.any(call.known("nsample") > total):
+        call.fail(f"nsample must be at most ngood + nbad, got {call.known('nsample')}.")
+
+
+def _series(call: Call) -> None:
+    most = counts.LARGEST_LOGSERIES[call.choose("dtype", counts.LARGEST_LOGSERIES)]
+    call.require("p", lambda x: (x >= 0) & (x <= most), f"from 0 to {most}, so that every count fits this dtype")
+
+
 _COUNT: dict[str, Any] = {"bits": 64, "dtypes": ("int32", "int64"), "loops": True}
 _POISSON = declare("poisson", counts.poisson, _rate, parameters="rate", **_COUNT)
 BINOMIAL = declare("binomial", counts.binomial, _trials, probability("p"), parameters="n p", **_COUNT)
@@ -50,6 +67,10 @@ _GEOMETRIC = declare("geometric", counts.geometric, _chance, parameters="p", bit
 _NEGATIVE_BINOMIAL = declare(
     "negative_binomial", counts.negative_binomial, positive("n"), _failures_fit, parameters="n p", **_COUNT
 )
+_HYPERGEOMETRIC = declare("tr.hypergeometric", counts.hypergeometric, _urn, parameters="ngood nbad nsample", **_COUNT)
+_ABOVE_ONE = rule("a", lambda x: (x > 1) & (x < np.inf), "above 1, and finite")
+_ZIPF = declare("tr.zipf", counts.zipf, _ABOVE_ONE, parameters="a", source=Substreams, **_COUNT)
+_LOGSERIES = declare("tr.logseries", counts.logseries, _series, parameters="p", source=Substreams, **_COUNT)
 _RADEMACHER = declare(
     "rademacher", integers.rademacher, source=HalfWords, bits=32, dtypes=(*FLOATS, "int8", "int16", "int32", "int64")
 )
@@ -196,3 +217,91 @@ def rademacher(
     [-1.0, 1.0]
     """
     return draw(_RADEMACHER, key, shape, dtype=dtype, engine=engine, offset=offset)
+
+
+@public(_HYPERGEOMETRIC)
+def hypergeometric(
+    key: Key,
+    shape: Shape,
+    dtype: DType = "int32",
+    *,
+    ngood: Operand,
+    nbad: Operand,
+    nsample: Operand,
+    engine: Engine = "threefry",
+    offset: Size = 0,
+) -> tuple[Tensor, Tensor]:
+    """Draws the number of good items in a sample that is taken without replacement.
+
+    The count k has the probability C(ngood, k) C(nbad, nsample - k) / C(ngood + nbad, nsample). A bad parameter at run
+    time gives -1.
+
+    Parameters
+    ----------
+    dtype
+        int32 or int64.
+    ngood, nbad
+        The numbers of good and of bad items. Their sum is under 2**31, or up to 2**50 for int64.
+    nsample
+        The size of the sample, up to that sum.
+
+    Examples
+    --------
+    >>> draw = tr.jit(lambda key: tr.hypergeometric(key, 50_000, ngood=30, nbad=70, nsample=10))
+    >>> key, x = draw(tr.key_data(0))
+    >>> round(float(x.mean()), 1)
+    3.0
+    """
+    return draw(
+        _HYPERGEOMETRIC, key, shape, dtype=dtype, ngood=ngood, nbad=nbad, nsample=nsample, engine=engine, offset=offset
+    )
+
+
+@public(_ZIPF)
+def zipf(
+    key: Key, shape: Shape, dtype: DType = "int64", *, a: Operand, engine: Engine = "threefry", offset: Size = 0
+) -> tuple[Tensor, Tensor]:
+    """Draws from Zipf's law.
+
+    The count k, from 1, has a probability in proportion to k**-a. A bad parameter at run time gives -1.
+
+    Parameters
+    ----------
+    dtype
+        int64 or int32. The law is cut off at its largest value, as in NumPy, which matters for an `a` near 1.
+    a
+        The exponent, above 1.
+
+    Examples
+    --------
+    >>> draw = tr.jit(lambda key: tr.zipf(key, 50_000, a=4))
+    >>> key, x = draw(tr.key_data(0))
+    >>> round(float(x.mean()), 1)
+    1.1
+    """
+    return draw(_ZIPF, key, shape, dtype=dtype, a=a, engine=engine, offset=offset)
+
+
+@public(_LOGSERIES)
+def logseries(
+    key: Key, shape: Shape, dtype: DType = "int32", *, p: Operand, engine: Engine = "threefry", offset: Size = 0
+) -> tuple[Tensor, Tensor]:
+    """Draws from a logarithmic series distribution.
+
+    The count k, from 1, has the probability -p**k / (k ln(1 - p)). A bad parameter at run time gives -1.
+
+    Parameters
+    ----------
+    dtype
+        int32 or int64.
+    p
+        At least 0, and under 1. For int32 it is at most 1 - 2**-25.
+
+    Examples
+    --------
+    >>> draw = tr.jit(lambda key: tr.logseries(key, 50_000, p=0.6))
+    >>> key, x = draw(tr.key_data(0))
+    >>> round(float(x.mean()), 1)
+    1.6
+    """
+    return draw(_LOGSERIES, key, shape, dtype=dtype, p=p, engine=engine, offset=offset)

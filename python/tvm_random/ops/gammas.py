@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from topi_kernels.distributions import derivatives
+from topi_kernels.distributions import derivatives, noncentral
 from topi_kernels.distributions import gamma as gammas
 from topi_kernels.distributions.basics import Normals
 from topi_kernels.streams.engines import Substreams
@@ -15,9 +15,10 @@ from ..typing import DType, Engine, Key, Operand, Shape, Size, Tensor
 from .gradients import by_kernel
 from .native import declare, draw, public
 
-__all__ = ["beta", "chisquare", "f", "gamma", "loggamma", "student_t"]
+__all__ = ["beta", "chisquare", "f", "gamma", "loggamma", "noncentral_chisquare", "noncentral_f", "student_t"]
 
 _REJECTS: dict[str, Any] = {"source": Substreams, "loops": True}
+_HAS_A_NORMAL: dict[str, Any] = {"source": partial(Normals, is_magnified=True), "loops": True}
 _GAMMA = declare(
     "gamma",
     gammas.gamma,
@@ -40,8 +41,23 @@ _STUDENT_T = declare(
     positive("df"),
     parameters="df",
     slope=derivatives.student_t,
-    source=partial(Normals, is_magnified=True),
-    loops=True,
+    **_HAS_A_NORMAL,
+)
+_NONCENTRAL_CHISQUARE = declare(
+    "tr.noncentral_chisquare",
+    noncentral.chisquare,
+    positive("df"),
+    not_negative("nonc"),
+    parameters="df nonc",
+    **_HAS_A_NORMAL,
+)
+_NONCENTRAL_F = declare(
+    "tr.noncentral_f",
+    noncentral.f,
+    positive("dfnum dfden"),
+    not_negative("nonc"),
+    parameters="dfnum dfden nonc",
+    **_HAS_A_NORMAL,
 )
 LOG_GAMMA_DERIVATIVE = declare(
     "log_gamma_derivative", derivatives.log_gamma, parameters="alpha", extras=("by",), **_REJECTS
@@ -217,3 +233,70 @@ def f(
     1.2
     """
     return draw(_F, key, shape, dtype=dtype, dfnum=dfnum, dfden=dfden, engine=engine, offset=offset)
+
+
+@public(_NONCENTRAL_CHISQUARE)
+def noncentral_chisquare(
+    key: Key,
+    shape: Shape,
+    dtype: DType = "float32",
+    *,
+    df: Operand,
+    nonc: Operand,
+    engine: Engine = "threefry",
+    offset: Size = 0,
+) -> tuple[Tensor, Tensor]:
+    """Draws from a noncentral chi-squared distribution, whose mean is df + nonc.
+
+    For a whole df, that is the sum of the squares of df normal values whose squared means add up to nonc.
+
+    Parameters
+    ----------
+    df
+        The degrees of freedom, above 0.
+    nonc
+        The noncentrality, 0 or more.
+
+    Examples
+    --------
+    >>> draw = tr.jit(lambda key: tr.noncentral_chisquare(key, 50_000, df=2, nonc=1))
+    >>> key, x = draw(tr.key_data(0))
+    >>> round(float(x.mean()), 1)
+    3.0
+    """
+    return draw(_NONCENTRAL_CHISQUARE, key, shape, dtype=dtype, df=df, nonc=nonc, engine=engine, offset=offset)
+
+
+@public(_NONCENTRAL_F)
+def noncentral_f(
+    key: Key,
+    shape: Shape,
+    dtype: DType = "float32",
+    *,
+    dfnum: Operand,
+    dfden: Operand,
+    nonc: Operand,
+    engine: Engine = "threefry",
+    offset: Size = 0,
+) -> tuple[Tensor, Tensor]:
+    """Draws from a noncentral F distribution.
+
+    That is the ratio of a noncentral chi-squared value to a central one, each divided by its degrees of freedom.
+
+    Parameters
+    ----------
+    dfnum, dfden
+        The degrees of freedom of the numerator and of the denominator, above 0.
+    nonc
+        The numerator's noncentrality, 0 or more.
+
+    Examples
+    --------
+    >>> draw = tr.jit(lambda key: tr.noncentral_f(key, 50_000, dfnum=3, dfden=12, nonc=3))
+    >>> key, x = draw(tr.key_data(0))
+    >>> round(float(x.mean()), 1)
+    2.4
+    """
+    return draw(
+        _NONCENTRAL_F, key, shape, dtype=dtype, dfnum=dfnum, dfden=dfden, nonc=nonc, engine=engine, offset=offset
+    )

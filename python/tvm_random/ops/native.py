@@ -83,7 +83,11 @@ def declare(
     slope: Callable[..., Any] | None = None,
     **details: Any,
 ) -> DrawOp:
-    """An elementwise draw. Its words are as wide as its dtype needs. `slope` is from `distributions.derivatives`."""
+    """An elementwise draw. Its words are as wide as its dtype needs. `slope` is from `distributions.derivatives`.
+
+    A draw that the package adds has a name that starts with "tr.", since a user's saved graph may hold a draw of
+    their own under the bare name.
+    """
     if name in OPS:  # A user's draw goes on working when the package gains one of the same name.
         name = f"own_{name}"
     if slope:

@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from topi_kernels.kernel import Routine
 from topi_kernels.lang.floats import carrier
-from topi_kernels.routines import factors
 
 from ..array import Array, arrays_in, asarray, like, pair
 from ..array.core import called
-from ..core import roles
+from ..array.linalg import COVARIANCE_FACTOR
 from ..core.arrays import refuse_masked
-from ..core.kinds import RoutineOp
-from ..core.op import FLOATS, Call, Gradient, Graph
+from ..core.op import FLOATS, Call
 from ..core.rules import finite
 from ..hosts import host
 from ..typing import DType, Engine, Key, Operand, Shape, Tensor
@@ -73,36 +69,6 @@ def _known_factor(call: Call, cov: np.ndarray) -> np.ndarray:
     return scales * np.where(is_singular, root, np.linalg.cholesky(np.where(is_singular, np.eye(len(unit.T)), unit)))
 
 
-def _on_matrices(name: str, operand: str, function: Callable[..., None], derivative: Gradient) -> RoutineOp:
-    return RoutineOp(
-        name,
-        (roles.tensor(operand),),
-        key=None,
-        shape_rule=lambda call: call.types[operand].shape,
-        dtype_rule=lambda call: call.expect(operand, FLOATS, rank=2).dtype,
-        stages=lambda call, tensors, result: call.stage(Routine(function), tensors, result),
-        derivative=derivative,
-    )
-
-
-def _by_cov(call: Call, arguments: dict[str, Graph], grad: Graph) -> dict[str, Graph | None]:
-    """The symmetric gradient of Murray, "Differentiation of the Cholesky decomposition" (2016)."""
-    factor, size = called(_FACTOR, cov=asarray(arguments["cov"])), call.types["cov"].shape[-1]
-    inverse, rows = called(_INVERSE, lower=factor), asarray(np.arange(size, dtype="int32"))
-    product = factor.mT @ asarray(grad)
-    inner = np.where(rows[:, None] >= rows, product, product.mT) * 0.5
-    return {"cov": inverse.mT @ inner @ inverse}
-
-
-def _by_lower(call: Call, arguments: dict[str, Graph], grad: Graph) -> dict[str, Graph | None]:
-    inverse = called(_INVERSE, lower=asarray(arguments["lower"]))
-    return {"lower": -(inverse.mT @ asarray(grad) @ inverse.mT)}
-
-
-_FACTOR = _on_matrices("covariance_factor", "cov", factors.covariance_factor, _by_cov)
-_INVERSE = _on_matrices("triangular_inverse", "lower", factors.triangular_inverse, _by_lower)
-
-
 @public(NORMAL, composed=True)
 def multivariate_normal(
     key: Key,
@@ -154,7 +120,7 @@ def multivariate_normal(
     if cov is None:
         factor = np.where(np.tri(size, dtype=bool), matrix, 0)
     elif isinstance(matrix, Array):
-        factor = called(_FACTOR, cov=matrix.astype("float64" if matrix.dtype == "float64" else wide))
+        factor = called(COVARIANCE_FACTOR, cov=matrix.astype("float64" if matrix.dtype == "float64" else wide))
     else:
         factor = _known_factor(call, matrix)
     z = _values(key, draw(NORMAL, key, (*dimensions(op, shape), size), dtype=wide, mean=0.0, scale=1.0, engine=engine))

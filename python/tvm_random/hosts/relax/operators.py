@@ -36,9 +36,5 @@ def sliced(x: Graph, axis: int, start: int, stop: int, step: int) -> Graph:
     return op.strided_slice(x, [axis], [start], [stop], [step])
 
 
-def searchsorted(ordered: Graph, values: Graph, right: bool) -> Graph:
-    return op.bucketize(values, ordered, right=right)
-
-
 def argsort(x: Graph, axis: int) -> Graph:
     return op.argsort(x, axis, dtype="int64")

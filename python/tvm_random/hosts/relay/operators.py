@@ -52,9 +52,5 @@ def matmul(a: Graph, b: Graph) -> Graph:
     return relay.nn.batch_matmul(a, relay.transpose(b, [0, 2, 1]))
 
 
-def searchsorted(ordered: Graph, values: Graph, right: bool) -> Graph:
-    return relay.searchsorted(ordered, values, right, "int64")
-
-
 def argsort(x: Graph, axis: int) -> Graph:
     return relay.argsort(x, axis, dtype="int64")

@@ -1,0 +1,51 @@
+"""Groups elements by the place that each is sent to, so that a GPU can serve all places at once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from ..extents import Extent
+from ..lang import Cell, Memory, Value, const, index, loop, repeat_while
+from ..lang.memory import exchange
+from ..launch.machine import current_machine
+from ..launch.span import unravel
+
+
+@contextmanager
+def in_turn(rows: Extent, length: Extent) -> Iterator[tuple[Value, Value]]:
+    """A launch that goes along each row in order: the start of the row, and the place within it."""
+    with current_machine().workers(rows, 1, length) as worker, worker.steps(), loop(length) as n:
+        yield (worker.row * index(length)).stored(), n
+
+
+class Lists:
+    """For each place in a row, a linked list of the row's elements that `place_of` sends there, in no set order.
+
+    There is a place for each element, unless there is one row and `places` gives their number.
+    """
+
+    def __init__(
+        self, shape: tuple[Extent, Extent], place_of: Callable[[Value], Value], places: Extent | None = None
+    ) -> None:
+        machine, self.shape = current_machine(), shape
+        self._heads = Memory.temporary(shape if places is None else (places,), "int32")
+        self._links = Memory.temporary(shape, "int32")
+        with machine.each(self._heads.size) as span:
+            span.store(self._heads, const(-1, "int32"))
+        with self.each() if machine.has_atomics else in_turn(*shape) as (base, n):
+            self._links[base + n] = exchange(self._heads, (base + place_of(base + n)).stored(), n.to("int32"))
+
+    @contextmanager
+    def each(self) -> Iterator[tuple[Value, Value]]:
+        """A launch over all elements: the start of the row, and the place within it."""
+        with current_machine().each(self._links.size, 4, lanes=1) as span:
+            place = unravel(span.start, self.shape)[1].stored()
+            yield (span.start - place).stored(), place
+
+    @contextmanager
+    def members(self, base: Value, place: Value) -> Iterator[Value]:
+        link = Cell(index(self._heads[base + place]))
+        with repeat_while(lambda: link.peek() >= 0):
+            yield link.get()
+            link.set(index(self._links[base + link.peek()]))
