@@ -80,6 +80,27 @@ def _row(name, count, draw, goal=3, **others):
     return Row(name, count, compiled(lambda key: draw(key)[1]), peers.libraries(**others), [("NumPy", goal)])
 
 
+def laws_in_numpys_dtypes():
+    for name, dtype, law in [
+        ("negative_binomial", "int64", {"n": 5, "p": 0.4}),
+        ("noncentral_chisquare", "float64", {"df": 4, "nonc": 3}),
+        ("noncentral_chisquare", "float64", {"df": 0.5, "nonc": 30}),
+        ("noncentral_f", "float64", {"dfnum": 5, "dfden": 9, "nonc": 3}),
+        ("hypergeometric", "int64", {"ngood": 30, "nbad": 70, "nsample": 8}),
+        ("hypergeometric", "int64", {"ngood": 3000, "nbad": 7000, "nsample": 500}),
+        ("zipf", "int64", {"a": 2}),
+        ("logseries", "int64", {"p": 0.6}),
+        ("power", "float64", {"a": 2.5}),
+    ]:
+        yield _row(
+            f"{name}({', '.join(map(str, law.values()))}), {dtype}",
+            N,
+            partial(getattr(tr, name), shape=N, dtype=dtype, **law),
+            goal=2,
+            NumPy=lambda g, name=name, law=law: getattr(g, name)(**law, size=N),
+        )
+
+
 def further_laws():
     for method, name in DRAWS.items():
         law = METHODS[method]
@@ -101,13 +122,7 @@ def further_laws():
         partial(tr.rademacher, shape=N),
         NumPy=lambda g: g.integers(2, size=N, dtype=bool) * np.float32(2) - 1,
     )
-    law = {"n": 5, "p": 0.4}
-    yield _row(
-        "negative_binomial",
-        N,
-        partial(tr.negative_binomial, shape=N, **law),
-        NumPy=lambda g: g.negative_binomial(**law, size=N),
-    )
+    yield from laws_in_numpys_dtypes()
     law = {"mean": np.zeros(8), "cov": np.eye(8) + 0.5}
     yield _row(
         "multivariate_normal, 8 dimensions",

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numba
 import numpy as np
 
+import numpy_programs
 import timing
 import tvm_random as tr
 from memory import megabytes
@@ -204,6 +205,7 @@ def gillespie(scale):
 
 
 SECTIONS = {"option": lambda _: option(), "metropolis": metropolis, "heston": heston_rows, "gillespie": gillespie}
+SECTIONS |= numpy_programs.SECTIONS
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -79,9 +79,11 @@ def sequence(statements: Sequence[Stmt]) -> Stmt:
     return tir.SeqStmt(flat) if len(flat) > 1 else flat[0] if flat else tir.Evaluate(tir.const(0, "int32"))
 
 
-def allocate(buffers: Sequence[Buffer], body: Stmt, *, for_llvm: bool) -> Stmt:
-    """On a CPU, TVM would take a local array from its workspace pool, where it cannot be kept in registers."""
+def allocate(buffers: Sequence[Buffer], body: Stmt, indexed: Sequence[Buffer], *, for_llvm: bool) -> Stmt:
+    """On a CPU, TVM would take a local array from its workspace pool, where it cannot be kept in registers.
 
+    The `indexed` buffers are mentioned whole, since TVM shrinks or shifts an array whose index is read from a variable.
+    """
     if not buffers:
         return body
 
@@ -97,8 +99,7 @@ def allocate(buffers: Sequence[Buffer], body: Stmt, *, for_llvm: bool) -> Stmt:
         return {"disable_lower_builtin": True} if buffer.scope() == "local" else {}
 
     spaces = [(buffer, stack_space(buffer)) for buffer in buffers]
-    # A mention of the whole, or TVM shrinks an array to one element if the index is read from a variable.
-    mentions = [tir.call_intrin("int32", _MENTION, buffer.data) for buffer in buffers if buffer.scope() != "local"]
+    mentions = [tir.call_intrin("int32", _MENTION, buffer.data) for buffer in indexed]
     body = sequence([*map(tir.Evaluate, mentions), body])
     if not HAS_RELAY:
         declarations = [

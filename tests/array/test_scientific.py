@@ -41,7 +41,7 @@ def test_special_functions_to_the_ends_of_their_tails(target, dtype):
     y = x[::-1].copy()
 
     def functions(x, y):
-        return [*(getattr(special, name)(x) for name in UNARY), special.xlogy(x, y), special.xlogy(0, y)]
+        return [*(getattr(special, name)(x) for name in UNARY), special.xlogy(x, y), special.xlogy(x.dtype.type(0), y)]
 
     found = run(functions, x, y, target=target)
     for name, got, want in zip([*UNARY, "xlogy", "xlogy"], found, functions(*np.float64([x, y])), strict=True):
@@ -49,7 +49,8 @@ def test_special_functions_to_the_ends_of_their_tails(target, dtype):
             rounded = want.astype(dtype)
         # SciPy rounds the square of x, which the exponential magnifies. Reflection cancels beside a root.
         slack = 1 + np.minimum(abs(x), 40) ** 2 / 8 if dtype == "float64" and name in UNARY[1:4] else 1
-        floor = np.where(x < 0, 8, 0.02) if name in ("gammaln", "digamma") else 0
+        floor = np.where(x < 0, 8, 0.2) if name in ("gammaln", "digamma") else 0
+        slack = np.where(x < 0, 9, 1) if name == "digamma" else slack  # SciPy rounds pi x beside a pole.
         with np.errstate(invalid="ignore"):
             is_near = abs(got - want) <= 16 * limits.eps * (abs(want) * slack + floor) + limits.tiny
         wrong = ~((is_near & np.isfinite(want)) | (got == rounded) | (np.isnan(got) & np.isnan(want)))

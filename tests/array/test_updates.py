@@ -59,7 +59,11 @@ def test_every_kind_of_index():
 
 
 def test_a_symbolic_size():
-    f = built(module(lambda x, i: tr.asarray(x).at[tr.asarray(i)].add(1), var("x", (symbol(), 2)), *like(np.arange(3))))
+    f = built(
+        module(
+            lambda x, i: tr.asarray(x).at[tr.asarray(i)].add(1), var("x", (symbol(), 2), "float32"), *like(np.arange(3))
+        )
+    )
     same(f(np.zeros((4, 2), "float32"), np.array([-1, 0, 3]))[0], np.float32([[1, 1], [0, 0], [0, 0], [2, 2]]))
 
 

@@ -85,8 +85,15 @@ def test_a_body_that_draws_the_same_at_every_step_is_reported():
         rng = tr.Rng(tr.fold_in(key, 1))
         return tr.loop(key, 100, lambda step, i, x: x + rng.normal(10) + tr.normal(step, 10)[1], x)[1]
 
-    for graph in (by_key, by_rng):
-        assert "normal" in str(tr.check_keys(module(graph, *like(KEY, X)))[0])
+    assert "normal" in str(tr.check_keys(module(by_key, *like(KEY, X)))[0])
+    with pytest.raises(ValueError, match="from outside a loop"):
+        module(by_rng, *like(KEY, X))
+
+
+def test_a_body_that_reads_the_neighbours_of_many_paths():
+    x = np.arange(20_000, dtype="float32")
+    got = run(lambda key, x: tr.loop(key, 3, lambda key, i, x: np.roll(x, 1) * 2, x)[1], KEY, x)
+    same(got, np.roll(x, 3) * 8)
 
 
 @pytest.mark.parametrize("run_time", [False, True])

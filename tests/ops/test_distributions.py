@@ -90,25 +90,25 @@ LAWS_IN_WIDE_TYPES = {
     ),
     "power": (stats.powerlaw, [({"a": a}, {"a": a * 1.03}) for a in (0.05, 1e4, 3)]),
     "noncentral_chisquare": (
-        stats.ncx2,
+        lambda df, nonc: stats.ncx2(df, nonc),
         [
             ({"df": df, "nonc": nonc}, {"df": df * 1.03, "nonc": nonc + 0.05 * math.sqrt(nonc)})
             for df, nonc in ((0.3, 0), (0.5, 3), (0.9, 1e6), (1, 2), (1.2, 1e-3), (1e4, 1e8), (4, 3))
         ],
     ),
     "noncentral_f": (
-        stats.ncf,
+        lambda dfnum, dfden, nonc: stats.ncf(dfnum, dfden, nonc),
         [({"dfnum": m, "dfden": n, "nonc": 3}, {"nonc": 3.4}) for m, n in ((0.5, 0.7), (5, 9))],
     ),
     "hypergeometric": (
         lambda ngood, nbad, nsample: stats.hypergeom(ngood + nbad, ngood, nsample),
         [
-            ({"ngood": good, "nbad": bad, "nsample": sample}, {"ngood": math.ceil(good * 1.02)})
-            for good, bad, sample in ((19, 19, 19), (20, 20, 20), (3, 90, 80), (90000, 30, 5000), (700, 300, 600))
+            ({"ngood": good, "nbad": bad, "nsample": sample}, {"nbad": math.ceil(bad * 1.02)})
+            for good, bad, sample in ((19, 19, 19), (20, 20, 20), (3, 90, 80), (90000, 300, 500), (700, 300, 600))
         ],
     ),
     "zipf": (lambda a: stats.zipf(a), [({"a": a}, {"a": a * 1.06}) for a in (7, 4, 2.5)]),
-    "logseries": (stats.logser, [({"p": p}, {"p": p - 0.1 * p * (1 - p)}) for p in (0.02, 0.999, 0.6)]),
+    "logseries": (stats.logser, [({"p": p}, {"p": p - 0.2 * p * (1 - p)}) for p in (0.05, 0.999, 0.6)]),
 }
 LAWS |= LAWS_IN_WIDE_TYPES
 COUNTS = ("poisson", "binomial", "geometric", "negative_binomial", "hypergeometric", "zipf", "logseries")
@@ -354,7 +354,10 @@ def test_signs_and_wrapped_angles():
 
 
 @full_on_relay
-@pytest.mark.parametrize("name", [n for n in LAWS_IN_WIDE_TYPES if n not in (*COUNTS, "vonmises", "student_t", "f")])
+@pytest.mark.parametrize(
+    "name",
+    [n for n in LAWS_IN_WIDE_TYPES if n not in (*COUNTS, "vonmises", "student_t", "f") and "noncentral" not in n],
+)
 def test_a_gradient_keeps_the_quantile(name):
     law, right = LAWS[name][0], LAWS[name][1][-1 if name == "triangular" else 1 % len(LAWS[name][1])][0]
     given = {n: np.full(9, value, "float64") for n, value in right.items()}

@@ -23,7 +23,7 @@ from ..routines import updates
 from ..targets import machine_for
 from .ahead import finish_draw, is_known_ahead, words_ahead
 from .fill import fill
-from .graph import identity, inputs_of, is_reduction, node_of, postorder
+from .graph import identity, inputs_of, is_formula, is_reduction, node_of, postorder
 from .group import Group, Output
 from .plan import Plan
 from .reduce import LONGEST_PERIOD, Producer
@@ -150,8 +150,10 @@ class _Task(Group):
         return self.memory(tensor)
 
     def element(self, tensor: Tensor, indices: Sequence[Expr]) -> Expr:
-        if self.is_wide(tensor) and self.in_memory(tensor):  # It may belong to another task.
-            raise _Unsuitable
+        """All that it reads is checked first, since an exception loses its class inside TVM's rewriting."""
+        for read in postorder([tensor], lambda t: inputs_of(t) if is_formula(t) and not self.in_memory(t) else []):
+            if self.is_wide(read) and not self._inlined_size(read):  # The element may belong to another task.
+                raise _Unsuitable
         return super().element(tensor, indices)
 
     def fill_wide(self, outputs: Sequence[Output]) -> None:

@@ -63,6 +63,7 @@ class Scope:
     statements: list[Stmt] = field(default_factory=list)
     buffers: list[Buffer] = field(default_factory=list)
     slots: dict[str, list[tuple[Buffer, int]]] = field(default_factory=dict)  # Unused places for scalars, by dtype.
+    slot_arrays: list[Buffer] = field(default_factory=list)  # Those of the buffers that hold such places.
     stack_bytes: int = 0
 
     def is_within(self, other: Scope) -> bool:
@@ -70,7 +71,9 @@ class Scope:
         return self is other or (self.parent is not None and self.parent.is_within(other))
 
     def finish(self) -> Stmt:
-        return _tvm.allocate(self.buffers, _tvm.sequence(self.statements), for_llvm=current().backend.llvm)
+        backend, slot_arrays = current().backend, set(map(id, self.slot_arrays))
+        indexed = [b for b in self.buffers if b.scope() != "local" or (backend.gpu and id(b) not in slot_arrays)]
+        return _tvm.allocate(self.buffers, _tvm.sequence(self.statements), indexed, for_llvm=backend.llvm)
 
 
 class Builder:
@@ -121,9 +124,11 @@ class Builder:
 
     def slot(self, dtype: str) -> tuple[Buffer, int]:
         """A place for one scalar. They share arrays, since TVM 0.19's passes are quadratic in the number of those."""
-        free = (self.scope.frame or self.scope).slots.setdefault(dtype, [])
+        frame = self.scope.frame or self.scope
+        free = frame.slots.setdefault(dtype, [])
         if not free:
             buffer = self.allocate(_SLOTS, dtype)
+            frame.slot_arrays.append(frame.buffers[-1])
             free += [(buffer, n) for n in reversed(range(_SLOTS))]
         return free.pop()
 

@@ -76,6 +76,21 @@ def _drop_scope_pragmas(function: Any, *_: Any) -> Any:
     )
 
 
+@tirx.transform.prim_func_pass(opt_level=0, name="tvm_random.KeepBoolsOutOfVectors")
+def _keep_bools_out_of_vectors(function: Any, *_: Any) -> Any:
+    """A bool in memory is one byte, but TVM's code for a GPU reads a vector of them as wider numbers."""
+
+    def serial(loop: Any) -> Any:
+        if loop.kind != tirx.ForKind.VECTORIZED:
+            return loop
+        if not any(_tvm.dtype_of(node) == "bool" for node in _tvm.nodes_of(loop.body) if _tvm.is_load(node)):
+            return loop
+        return tirx.For(loop.loop_var, loop.min, loop.extent, tirx.ForKind.SERIAL, loop.body, None, loop.annotations)
+
+    is_ours = _tvm.OUR_KERNEL in function.attrs
+    return function if is_ours else function.with_body(_tvm.rewrite_nodes(function.body, {tirx.For: serial}))
+
+
 class _OrDecline(dlight.ScheduleRule):
     """TVM's rules for a GPU raise on some functions that they do not suit, such as a dot product. The next may suit."""
 
@@ -140,11 +155,9 @@ def schedule(target: Any, database: Any) -> Any:
     gpu = dlight.gpu
     rules = [*map(_OrDecline, (gpu.Matmul(), gpu.GEMV(), gpu.Reduction(), gpu.GeneralReduction())), gpu.Fallback()]
     rules = rules if "gpu" in target.keys else [Matmul(), Convolution(), Reduction(), Elementwise()]
-    return _under(
-        target,
-        "ApplySchedules",
-        [tuned, dlight.ApplyDefaultSchedule(*rules), _drop_scope_pragmas, *follow_ieee(target), within_limits],
-    )
+    repairs = [_drop_scope_pragmas, *([_keep_bools_out_of_vectors] if "gpu" in target.keys else [])]
+    passes = [tuned, dlight.ApplyDefaultSchedule(*rules), *repairs, *follow_ieee(target), within_limits]
+    return _under(target, "ApplySchedules", passes)
 
 
 def pipeline(target: Any, database: Any = None, *, running: Running | None = None) -> Any:
