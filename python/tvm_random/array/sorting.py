@@ -1,4 +1,4 @@
-"""NumPy's functions of order. NaN comes last, where TVM's sort would put it anywhere."""
+"""NumPy's functions of order. NaN comes last, where TVM's `argsort` would put it anywhere."""
 
 from __future__ import annotations
 
@@ -11,18 +11,22 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from topi_kernels._tvm import Tensor
 from topi_kernels.extents import Shape
-from topi_kernels.kernel import Function
+from topi_kernels.kernel import Function, Routine
 from topi_kernels.lang import Memory, Value, fold, index, select
 from topi_kernels.lang.floats import is_nan
 from topi_kernels.launch.thread_group import halvings
+from topi_kernels.routines import sorting
 
 from ..core import roles
-from ..core.op import Call, Op, Type
+from ..core.kinds import RoutineOp
+from ..core.op import DTYPES, Call, Graph, Op, Type
 from ..hosts import host
 from .bounds import look_up
 from .core import FUNCTIONS, Array, asarray, called, implements, operand, wrap
 from .elementwise import common_dtype, is_float
 from .shapes import fixed_size
+
+_MOST_SELECTED = 16  # For more places than this, a whole sort costs little more than selecting them.
 
 
 def _sortable(x: Array) -> Array:
@@ -43,16 +47,43 @@ def _argsort(a: Array, axis: int | None = -1, kind: Any = None, *, stable: Any =
     return np.take_along_axis(order, _argsort(np.take_along_axis(np.isnan(a), order, axis), axis), axis)
 
 
+def _by_order(call: Call, arguments: dict[str, Graph], grad: Graph) -> dict[str, Graph | None]:
+    x, ranks = asarray(arguments["x"]), call.options["ranks"]
+    order = _argsort(x)[..., np.array(ranks)] if ranks else _argsort(x)
+    rows = np.ix_(*(range(fixed_size("sort", x, axis)) for axis in range(x.ndim - 1)), [0])[:-1]
+    return {"x": np.zeros_like(x).at[(*rows, order)].add(grad)}
+
+
+def _shape(call: Call) -> Shape:
+    *batch, length = call.types["x"].shape
+    return (*batch, len(call.options["ranks"]) or length)
+
+
+_SORT = RoutineOp(
+    "array.sort",
+    (roles.tensor("x"),),
+    key=None,
+    consumes_key=False,
+    shape_rule=_shape,
+    dtype_rule=lambda call: call.expect("x", DTYPES, rank=1).dtype,
+    stages=lambda call, tensors, result: call.stage(
+        Routine(sorting.sort, {"ranks": call.options["ranks"], "length": call.options["length"]}), tensors, result
+    ),
+    derivative=_by_order,
+)
+
+
+def _sorted_last(name: str, a: Array, axis: int, ranks: Any = ()) -> Array:
+    """The axis comes last, and is sorted. With `ranks`, it has only the elements that would stand at those places."""
+    length = fixed_size(name, a, axis)
+    return called(_SORT, x=np.moveaxis(a, axis, -1), length=length, ranks=tuple(map(int, ranks)))
+
+
 @implements(np.sort)
 def _sort(a: Array, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Array:
     a = a.ravel() if axis is None else a
     axis = normalize_axis_index(axis or 0, a.ndim)
-    ordered = np.take_along_axis(a, wrap(host.operators.argsort(_sortable(a), axis)), axis)
-    if not is_float(a):
-        return ordered
-    places = np.arange(fixed_size("sort", a, axis)).reshape(-1, *[1] * (a.ndim - axis - 1))
-    is_number = places < (a == a).sum(axis, keepdims=True)
-    return np.where(is_number, np.where(np.isnan(ordered), math.inf, ordered), math.nan)
+    return np.moveaxis(_sorted_last("sort", a, axis), -1, axis)
 
 
 def _search(table: Memory, values: Value, side: str) -> Value:
@@ -123,17 +154,21 @@ def _quantile(a: Array, q: Any, axis: int | None = None, *, keepdims: bool = Fal
     """By linear interpolation, for a `q` that is known."""
     if isinstance(q, Array) or isinstance(axis, tuple):
         raise TypeError("quantile: q must be known as the graph is built, and axis must be one int or None.")
-    x = _sort(a if is_float(a) else a.astype("float64"), axis)
-    size, shares = fixed_size("quantile", x, axis or 0), np.asarray(q, "float64")
+    x = (a.ravel() if axis is None else a).astype(a.dtype if is_float(a) else "float64")
+    along, shares = normalize_axis_index(axis or 0, x.ndim), np.asarray(q, "float64")
     if not np.all((shares >= 0) & (shares <= 1)):
         raise ValueError(f"quantile: q must lie in [0, 1], got {q}.")
-    x, places = np.moveaxis(x, axis or 0, 0), shares * (size - 1)
-    below, above = x[np.floor(places).astype(int)], x[np.ceil(places).astype(int)]
+    places = shares * (fixed_size("quantile", x, along) - 1)
+    neighbours = np.array([np.floor(places), np.ceil(places)], int)
+    ranks = np.unique(neighbours)
+    is_selected = 0 < len(ranks) <= _MOST_SELECTED
+    ordered = np.moveaxis(_sorted_last("quantile", x, along, ranks if is_selected else ()), -1, 0)
+    below, above = (ordered[at] for at in (np.searchsorted(ranks, neighbours) if is_selected else neighbours))
     weight = (places % 1).reshape((*shares.shape, *[1] * (x.ndim - 1))).astype(common_dtype(x, operand(q)))
     gap = above - below
     across_an_infinite_gap = np.where(weight == 0, below, below * (1 - weight) + above * weight)
     result = np.where(np.isfinite(gap), below + gap * weight, across_an_infinite_gap)
-    result = np.where(np.isnan(x[-1]), x[-1], result)
+    result = np.where(np.isnan(x).any(along), math.nan, result)
     if keepdims:
         axes = range(a.ndim) if axis is None else [axis % a.ndim]
         return np.expand_dims(result, tuple(n + shares.ndim for n in axes))
