@@ -474,6 +474,7 @@ SECTIONS = {
     "distributions": distributions,
     "laws": numpy_rows.further_laws,
     "numpy": numpy_rows.drop_in,
+    "randompack": numpy_rows.beside_randompack,
     "mkl": mkl_rows.rows,
     "llm": llm_rows.rows,
     "models": models,

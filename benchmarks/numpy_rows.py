@@ -30,6 +30,12 @@ METHODS = {
     "vonmises": {"mu": 0, "kappa": 2},
     "geometric": {"p": 0.1},
 }
+RANDOMPACK = {
+    "normal": lambda rng: rng.normal(N, mu=100, sigma=15),
+    "exponential": lambda rng: rng.exp(N),
+    "gamma": lambda rng: rng.gamma(N, shape=2.5),
+    "integers": lambda rng: rng.int(0, 999, size=N, dtype=np.int64),
+}
 DRAWS = {
     "standard_cauchy": "cauchy",
     "standard_t": "student_t",
@@ -74,6 +80,16 @@ def drop_in():
         lambda rng: lambda: [rng.integers(next(highs), size=1 << 18)[0] for _ in range(30)],
         0.5,
     )
+
+
+def beside_randompack():
+    theirs = peers.randompack and peers.randompack.Rng()
+    for name, function in RANDOMPACK.items() if theirs else ():
+        for engine in ("threefry", "ars5"):
+            ours = partial(getattr(tr.default_rng(0, engine=engine), name), **METHODS[name], size=N)
+            yield Row(
+                f"default_rng: {name}, {engine}", N, ours, {"Randompack": partial(function, theirs)}, [("best", 1.2)]
+            )
 
 
 def _row(name, count, draw, goal=3, **others):

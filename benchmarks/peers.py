@@ -18,7 +18,7 @@ def optional(name):
     return importlib.import_module(name) if importlib.util.find_spec(name) else None
 
 
-torch, jax = map(optional, ("torch", "jax"))
+torch, jax, randompack = map(optional, ("torch", "jax", "randompack"))
 numpy = np.random.default_rng(0)
 if torch:
     torch.set_num_threads(1)

@@ -1,15 +1,34 @@
-"""Running sums and products on a GPU, where TVM's own kernels have races."""
+"""Running sums and products. TVM's own kernels have races on a GPU, and on a CPU take one column at a time."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from .. import extents
 from .._tvm import tir
+from ..extents import Shape
 from ..lang import Cell, Memory, Value, const, fold, index, loop
 from ..lang.floats import round_nearest
 from ..lang.value import combine
 from ..launch.machine import current_machine
-from ..launch.span import unravel
+from ..launch.span import Span, unravel
 from ..wrapping import OPERATIONS
+
+
+def _side_by_side(
+    out: Memory, x: Memory, shape: Shape, merged: Callable[[Value, Value], Value], identity: Value, exclusive: bool
+) -> None:
+    """A vector holds neighbouring columns, and goes down the axis. `shape` has that axis in its middle."""
+    machine, (outer, length, inner) = current_machine(), shape
+    lanes = machine.lanes_for(inner, machine.lanes)
+    steps, work = extents.ceil_div(inner, lanes), extents.product([length, lanes])
+    with machine.workers(outer, steps, work) as worker, worker.steps() as step:
+        so_far = Cell(identity, lanes)
+        with loop(length) as i:
+            row = ((worker.row * index(length) + i) * index(inner)).stored()
+            span, before = Span(row + step * lanes, lanes, (row, row + index(inner))), so_far.get()
+            so_far.set(merged(before, span.load(x)))
+            span.store(out, round_nearest(before if exclusive else so_far.peek(), out.dtype))
 
 
 def running(out: Memory, x: Memory, axis: int, is_product: bool, exclusive: bool) -> None:
@@ -20,7 +39,11 @@ def running(out: Memory, x: Memory, axis: int, is_product: bool, exclusive: bool
     def merged(a: Value, b: Value) -> Value:
         return combine(OPERATIONS[node] if "int" in a.dtype else node, a.dtype, a, b)
 
-    with current_machine().thread_groups(extents.product([outer, inner]), length) as threads:
+    machine = current_machine()
+    if not machine.gpu:
+        _side_by_side(out, x, (outer, length, inner), merged, const(int(is_product), x.carrier), exclusive)
+        return
+    with machine.thread_groups(extents.product([outer, inner]), length) as threads:
         block, column = unravel(threads.row, (outer, inner))
         start, count = threads.share(index(length))
         first = ((block * length + start) * inner + column).stored()

@@ -1,4 +1,4 @@
-"""The operator that stands for the hosts' `cumsum` and `cumprod` on cuda. It is never stored."""
+"""The operator that stands for the hosts' `cumsum` and `cumprod` on a CPU and on cuda. It is never stored."""
 
 from __future__ import annotations
 

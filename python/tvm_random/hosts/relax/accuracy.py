@@ -68,7 +68,7 @@ def _cumulative(has_float64: bool, builder: Any, call: Graph) -> Graph | None:
     )
 
 
-def _running_on_cuda(builder: Any, call: Graph) -> Graph | None:
+def _running(builder: Any, call: Graph) -> Graph | None:
     if _dtype(call) == "bool" or not known_type(call.ty):
         return None
     x = _cast(call.args[0], _dtype(call))
@@ -124,8 +124,8 @@ def rewrite_for_accuracy(target: Any) -> list[Any]:
         **{f"nn.{rule.__name__}": rule for rule in (norms.batch_norm, norms.group_norm, norms.instance_norm)},
     }
     passes = [rewrite_calls("Widen", dict.fromkeys(widened, _widened)), rewrite_calls("RewriteForAccuracy", rules)]
-    if target.kind.name == "cuda":
-        passes.append(rewrite_calls("AvoidRaces", dict.fromkeys(("cumsum", "cumprod"), _running_on_cuda)))
+    if target.kind.name in ("llvm", "cuda"):
+        passes.append(rewrite_calls("UseOurRunningKernel", dict.fromkeys(("cumsum", "cumprod"), _running)))
     return passes
 
 

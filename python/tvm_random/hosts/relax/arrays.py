@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import mmap
 from typing import Any
 
 import tvm
-from tvm import relax, topi
+from tvm import relax, tirx, topi
 
-from topi_kernels._tvm import unaligned
+from topi_kernels import extents
+from topi_kernels._tvm import register_intrinsic, sequence, unaligned
 from topi_kernels.interrupts import Running, for_python
+
+_LEAST_FOR_HUGE_PAGES = 1 << 22  # Bytes.
 
 
 @tvm.transform.module_pass(opt_level=0, name="tvm_random.CopySharedResults")
@@ -54,11 +58,45 @@ def _op_name(value: Any) -> str:
     return getattr(getattr(value, "op", None), "name", "")
 
 
-def suit_to_python(running: Running) -> Any:
-    """Each function takes tensors at any address."""
+def _madvise(call: Any) -> Any:
+    pointer, size = call.args
+    last_of_a_page = tirx.const(mmap.PAGESIZE - 1, "uint64")
+    first_page = (tirx.reinterpret("uint64", pointer) | last_of_a_page) + tirx.const(1, "uint64")
+    return tirx.call_extern(
+        "int32", "madvise", first_page, extents.expr(size.value - mmap.PAGESIZE), mmap.MADV_HUGEPAGE
+    )
 
-    @tvm.tirx.transform.prim_func_pass(opt_level=0, name="tvm_random.SuitToPython")
-    def run(function: Any, *_: Any) -> Any:
-        return for_python(unaligned(function), running)
+
+# It is an intrinsic because TVM's earlier passes fail on arithmetic with an address.
+_HUGE_PAGES = register_intrinsic("ask_for_huge_pages", {"default": _madvise}, effect=3)
+
+
+def _asking_for_huge_pages(function: Any, outputs: int) -> Any:
+    """A large result is new memory at each call, and faults on small pages would take longer than most kernels."""
+    requests = []
+    for buffer in [p for p in function.params if hasattr(p.ty, "data_alignment")][-outputs:]:
+        size = extents.product([*extents.shape_of(buffer), tvm.DataType(str(buffer.dtype)).itemsize])
+        if extents.known(size) and size >= _LEAST_FOR_HUGE_PAGES:
+            requests.append(tirx.Evaluate(tirx.call_intrin("int32", _HUGE_PAGES, buffer.data, extents.expr(size))))
+    return function.with_body(sequence([*requests, function.body])) if requests else function
+
+
+def suit_to_python(running: Running) -> Any:
+    """Each function takes tensors at any address. On Linux, large results get huge pages, as NumPy's arrays do."""
+
+    @tvm.transform.module_pass(opt_level=0, name="tvm_random.SuitToPython")
+    def run(mod: Any, _: Any) -> Any:
+        outputs = {
+            binding.value.args[0]: len(getattr(binding.var.ty, "fields", [binding.var]))
+            for block in mod["main"].body.blocks
+            for binding in block.bindings
+            if _op_name(binding.value) == "relax.call_tir" and hasattr(mmap, "MADV_HUGEPAGE")
+        }
+        mod = mod.clone()
+        for name, function in mod.functions_items():
+            if isinstance(function, tirx.PrimFunc):
+                function = for_python(unaligned(function), running)
+                mod[name] = _asking_for_huge_pages(function, outputs[name]) if name in outputs else function
+        return mod
 
     return run

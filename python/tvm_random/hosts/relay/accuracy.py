@@ -171,7 +171,7 @@ def _cast(call: Graph, rebuilt: Graph) -> Graph | None:
     return relay.cast(relay.reinterpret(odd, "float32"), "float16")
 
 
-def _running_on_cuda(call: Graph, rebuilt: Graph) -> Graph | None:
+def _running(call: Graph, rebuilt: Graph) -> Graph | None:
     if _dtype(call) == "bool":
         return None
     x = relay.cast(rebuilt.args[0], call.checked_type.dtype)
@@ -226,7 +226,8 @@ def rewrite_for_accuracy(mod: Any, target: Any, *, tuned: bool) -> Any:
         **({} if on_gpu else {"erf": _erf}),
     }
     mod = _applied(mod, rules)
-    return _applied(mod, dict.fromkeys(("cumsum", "cumprod"), _running_on_cuda)) if target.kind.name == "cuda" else mod
+    has_kernel = target.kind.name in ("llvm", "cuda")
+    return _applied(mod, dict.fromkeys(("cumsum", "cumprod"), _running)) if has_kernel else mod
 
 
 def _exact_tanh(call: Expr) -> Expr:
