@@ -275,6 +275,17 @@ def test_counts_with_extreme_parameters():
 
 
 @full_on_relay
+def test_the_shortcuts_of_geometric_and_poisson_change_no_count():
+    """A parameter for each element takes the plain way."""
+    v = (oracle.words64(KEY, (N,)) + 0.5) / 2.0**64
+    for p in (0.9, 0.1, 0.002):
+        same(sampler("geometric", "int32", None)(KEY, p=np.float64(p)), (np.log(v) // np.log1p(-p) + 1).astype("int32"))
+    draw = sampler("poisson", "int32", None)
+    for rate in (10, 14.05, 33, 1e6):
+        same(draw(KEY, rate=np.float64(rate)), draw(KEY, rate=np.full(N, rate, "float64")))
+
+
+@full_on_relay
 def test_counts_at_their_ends(target):
     def draws(key):
         rng = tr.Rng(key)

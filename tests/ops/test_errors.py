@@ -170,3 +170,10 @@ with pytest.raises(ValueError, match="already declared"):
     declare("rayleigh", negative)
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_a_saved_draw_of_a_users_own_does_not_become_one_of_our_later_laws():
+    """Graphs name a user's draw by its bare name, so no operator that the package adds may have that name."""
+    names = {"noncentral_chisquare", "noncentral_f", "hypergeometric", "zipf", "logseries", "power"}
+    assert not {name.removesuffix("_derivative") for name in tr.core.op.OPS} & names
+    assert {tr.ops.DRAWS[name].op.name for name in names} == {f"tr.{name}" for name in names}

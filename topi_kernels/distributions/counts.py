@@ -23,9 +23,10 @@ from ..lang import (
 )
 from ..lang.floats import absolute, floor
 from ..lang.value import bits_of
+from ..streams.blocks import permuted_halves
 from .basics import is_positive, open_unit, unit, unit_exponential, valid_if
 from .gamma import boosted, variate
-from .rejection import Candidate, Propose, first_accepted, fresh_words
+from .rejection import Candidate, Propose, Squeeze, first_accepted, fresh_words
 
 # The largest rate and number of trials: the count must fit the type, and a float64.
 LARGEST_RATE = {"int32": 2**30, "int64": 2**50}
@@ -60,18 +61,26 @@ def _log_poisson(k: Value, rate: Value) -> Value:
     return excess - k * log1p(excess / rate) - correction
 
 
-def _hat(element: Element, attempt: Value, a: Value, b: Value, centre: Value) -> tuple[Value, Value]:
-    """A proposed count, and a uniform height under the hat there."""
+def _hat(element: Element, attempt: Value, a: Value, b: Value, centre: Value) -> tuple[Value, Value, Value]:
+    """A proposed count, a uniform height under the hat there, and that height's share of the hat, or 1 in the tails."""
     position, height = fresh_words(element, attempt, 2, 64)
     u = unit(position) - 0.5
     inverse = 1 / maximum(0.5 - absolute(u), 2.0**-54)
-    return floor((a * 2 * inverse + b) * u + centre), open_unit(height) / (a * inverse * inverse + b)
+    k, share = floor((a * 2 * inverse + b) * u + centre), open_unit(height)
+    return k, share / (a * inverse * inverse + b), select(absolute(u) <= 0.43, share, 1)
 
 
-def _count(element: Element, valid: Value, mean: Value, small: Callable[[Value], Value], large: Propose) -> Value:
+def _count(
+    element: Element,
+    valid: Value,
+    mean: Value,
+    small: Callable[[Value], Value],
+    large: Propose,
+    squeeze: Squeeze | None = None,
+) -> Value:
     lanes, few = element.raw.lanes, valid & (mean < _SMALL)
     [count] = lazy_select([const(-1, "float64").spread(lanes)], few, lambda: [small(few)])
-    return first_accepted(element, large, valid & ~few, count)
+    return first_accepted(element, large, valid & ~few, count, squeeze)
 
 
 def poisson(element: Element, rate: Operand) -> Value:
@@ -81,13 +90,23 @@ def poisson(element: Element, rate: Operand) -> Value:
     def small(wanted: Value) -> Value:
         return _search(element.raw, wanted, exp(-mean), lambda k: mean * (1 / k))
 
-    def large(element: Element, attempt: Value) -> list[Candidate]:
+    def proposal(element: Element, attempt: Value) -> tuple[Value, ...]:
         b = sqrt(mean) * 2.53 + 0.931
-        k, height = _hat(element, attempt, b * 0.02483 - 0.059, b, mean + 0.43)
+        return b, *_hat(element, attempt, b * 0.02483 - 0.059, b, mean + 0.43)
+
+    def squeeze(element: Element) -> Candidate:
+        """Hoermann's bound on the share, less a margin, since his own passes a little of what the test rejects."""
+        b, k, _, share = proposal(element, const(0, "uint32"))
+        return share <= 0.91 - 3.6224 / (b - 2), k
+
+    def large(element: Element, attempt: Value) -> list[Candidate]:
+        b, k, height, _ = proposal(element, attempt)
         height = height * (1.1328 / (b - 3.4) + 1.1239) * sqrt((k + 1) * math.tau)
         return [((k >= 0) & (log(height) <= _log_poisson(k, mean)), k)]
 
-    return _count(element, (mean >= 0) & (mean <= LARGEST_RATE[element.dtype]), mean, small, large).to(element.dtype)
+    valid = (mean >= 0) & (mean <= LARGEST_RATE[element.dtype])
+    is_in_tiles = element.end is not None and mean.lanes == 1  # Elsewhere some lane would nearly always need the test.
+    return _count(element, valid, mean, small, large, squeeze if is_in_tiles else None).to(element.dtype)
 
 
 def binomial(element: Element, n: Operand, p: Operand) -> Value:
@@ -110,7 +129,7 @@ def binomial(element: Element, n: Operand, p: Operand) -> Value:
     def large(element: Element, attempt: Value) -> list[Candidate]:
         deviation = sqrt(mean * (1 - rarer))
         b = deviation * 2.53 + 1.15
-        k, height = _hat(element, attempt, b * 0.0248 + rarer * 0.01 - 0.0873, b, mean + 0.5)
+        k, height, _ = _hat(element, attempt, b * 0.0248 + rarer * 0.01 - 0.0873, b, mean + 0.5)
         (w, v), (w_mode, v_mode) = weight(k), weight(floor((trials + 1) * rarer))
         height = height * ((5.1 / b + 2.83) * deviation) * sqrt(v * (1 / v_mode))
         return [((k >= 0) & (k <= trials) & (log(height) <= w - w_mode), k)]
@@ -123,8 +142,24 @@ def geometric(element: Element, p: Operand) -> Value:
     """-1 for a p over 1, or so small that a count might not fit."""
     chance = cast(p, "float64")
     rate = select(chance < 1, -log1p(-chance), math.inf)
-    count = floor(unit_exponential(element.raw) * (1 / rate)) + 1
-    return select((chance >= LEAST_CHANCE[element.dtype]) & (chance <= 1), count, -1).to(element.dtype)
+    valid, scale = (chance >= LEAST_CHANCE[element.dtype]) & (chance <= 1), (1 / rate).stored()
+
+    def exactly() -> list[Value]:
+        return [select(valid, floor(unit_exponential(element.raw) * scale) + 1, -1).to(element.dtype)]
+
+    def estimated() -> list[Value]:
+        """float32 decides the count, unless an integer lies within the bound on its error."""
+        v, narrow = open_unit(permuted_halves(element.raw)[1]).stored(), scale.to("float32").stored()
+        estimate = (log(v) * -narrow).stored()
+        whole = floor(estimate).stored()
+        is_sure = absolute(estimate - whole - 0.5) < 0.5 - (estimate + narrow) * 2.0**-19
+        return [select(is_sure & (v > 2.0**-13), whole + 1, 0).to("int32").to(element.dtype)]
+
+    if element.raw.lanes == 1 or chance.lanes > 1:
+        return exactly()[0]
+    undecided = const(0, element.dtype).spread(element.raw.lanes)
+    [count] = lazy_select([undecided], valid & (scale < 1000), estimated)  # With a larger mean it decides too few.
+    return lazy_select([count], count.eq(0), exactly)[0]
 
 
 def negative_binomial(element: Element, n: Operand, p: Operand) -> Value:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 from collections import Counter
@@ -23,6 +24,8 @@ def _matmul(x1: Any, x2: Any) -> Array:
     depths = a.ndim and b.ndim and (a.type.shape[-1], b.type.shape[max(-2, -b.ndim)])
     if not depths or (extents.known(*depths) and depths[0] != depths[1]):
         raise ValueError(f"matmul: the last axis of {a.type} must match the first of the matrices in {b.type}.")
+    if (a.ndim, b.ndim) == (1, 2) and _is_a_short_sum(a, b):
+        return functools.reduce(np.add, (weight * row for weight, row in zip(a, b, strict=True)))
     if a.ndim == 1 or b.ndim == 1:
         return (a[None] @ b).squeeze(max(-2, -b.ndim)) if a.ndim == 1 else (a @ b[:, None]).squeeze(-1)
     dtype, shape = common_dtype(a, b), [*a.shape[:-1], b.shape[-1]]
@@ -35,6 +38,12 @@ def _matmul(x1: Any, x2: Any) -> Array:
     a = _merged(a, b.ndim - 1)
     product = wrap(host.operators.matmul(host.unwrap(a), host.unwrap(b)))
     return (product if product.ndim == len(shape) else product.reshape(shape)).astype(dtype)
+
+
+def _is_a_short_sum(weights: Array, rows: Array) -> bool:
+    """Whether so few rows are added up that elementwise operators, which fuse, are faster than a product's kernel."""
+    sizes = weights.type.shape[0], rows.type.shape[0]
+    return extents.known(*sizes) and sizes[0] <= 8 and common_dtype(weights, rows).name in ("float32", "float64")
 
 
 def _merged(x: Any, kept: int) -> Array:

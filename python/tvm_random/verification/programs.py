@@ -11,9 +11,11 @@ import numpy as np
 from .. import llm
 from ..control import loop, scan, value_and_grad, while_loop
 from ..init import orthogonal
+from ..numpy_rng import NumPyRng
 from ..ops import DRAWS
 from ..ops.sobol import normal_quantile
 from ..ops.uniform import uniform_like
+from ..rng import Rng
 from .executor import Executor
 
 
@@ -38,6 +40,13 @@ def _derivative(key: Any, x: Any, draw: str, by: str, **constants: Any) -> Any:
     return value_and_grad(lambda x: DRAWS[draw].function(key, x.shape, **{by: x}, **constants)[1].sum())(x)[1]
 
 
+def _numpy_generator(key: Any, method: str, **arguments: Any) -> Any:
+    """The second of two calls of a method, inside `jit`."""
+    rng = NumPyRng(Rng(key))
+    rng.random()
+    return getattr(rng, method)(**arguments)
+
+
 def _run(function: Callable[..., Any], field: int | None, run: Executor, **arguments: Any) -> tuple[np.ndarray, None]:
     """A list is fed at run time: as a key, or else as int32 or float32."""
     arrays = {
@@ -57,6 +66,7 @@ PROGRAMS = {
         ("scan", _scan, None),
         ("while_loop", _while_loop, None),
         ("derivative", _derivative, None),
+        ("numpy_generator", _numpy_generator, None),
         ("normal_quantile", normal_quantile, None),
         ("orthogonal", orthogonal, 1),
         ("penalize", llm.penalize, None),

@@ -22,9 +22,14 @@ def copy_shared_results(mod: Any, _: Any) -> Any:
     values = {binding.var: binding.value for block in main.body.blocks for binding in block.bindings}
 
     def origin(x: Any) -> Any:
-        while x in values and (isinstance(values[x], relax.Var) or _op_name(values[x]) == "relax.reshape"):
-            x = values[x] if isinstance(values[x], relax.Var) else values[x].args[0]
-        return x
+        """The variable whose memory `x` shares."""
+        value = values.get(x)
+        if isinstance(value, relax.TupleGetItem):
+            whole = values.get(origin(value.tuple_value))
+            return origin(whole.fields[value.index]) if isinstance(whole, relax.Tuple) else x
+        if _op_name(value) == "relax.reshape":
+            return origin(value.args[0])
+        return origin(value) if isinstance(value, relax.Var) else x
 
     def is_own(x: Any) -> bool:
         value = values.get(x := origin(x))
