@@ -206,7 +206,8 @@ def _updates_in_place(whole: Loop) -> dict[Hashable, list[Tensor]]:
     for tensor in postorder(whole.results, inputs_of):
         for source in inputs_of(tensor):
             users[identity(source)].append(tensor)
-    results, found = list(map(identity, whole.results)), {}
+    results = list(map(identity, whole.results))
+    found: dict[Hashable, list[Tensor]] = {}
 
     def readers(update: Tensor, old: Tensor) -> list[Tensor] | None:
         """The other users of the old elements. None if a result or the update's own operands still need those."""

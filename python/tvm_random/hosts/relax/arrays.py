@@ -23,7 +23,7 @@ def copy_shared_results(mod: Any, _: Any) -> Any:
 
     def origin(x: Any) -> Any:
         """The variable whose memory `x` shares."""
-        value = values.get(x)
+        value: Any = values.get(x)
         if isinstance(value, relax.TupleGetItem):
             whole = values.get(origin(value.tuple_value))
             return origin(whole.fields[value.index]) if isinstance(whole, relax.Tuple) else x
