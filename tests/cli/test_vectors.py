@@ -94,7 +94,7 @@ def test_verify_names_each_case_that_fails(tmp_path, capsys):
         "element 1 is": changed(draw, values=[x + 1e-4 * n for n, x in enumerate(draw["expect"]["values"])])
         | {"atol": 1e-5},
         "must be refused": key | {"expect": "error"},
-        "no stream has this op": key | {"op": "zipf", "expect": "error"},
+        "no stream has this op": key | {"op": "no_such_law", "expect": "error"},
         "'data'": key | {"args": {"key": key["args"]["key"]}, "expect": "error"},
         "key must be": key | {"args": key["args"] | {"key": [1, 2, 3]}},
         'malformed: "args"': {"op": "bits"},

@@ -54,6 +54,8 @@ import os, signal, threading, time
 import numpy as np
 import tvm_random as tr
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell starts a background job with this signal ignored.
+
 def walk(key, i, x):
     return x + tr.normal_like(key, x)[1]
 

@@ -40,7 +40,7 @@ def test_a_large_state_and_many_sums_fit_a_small_stack():
 
 def test_a_function_that_cannot_fit_is_refused():
     array = _tvm.new_buffer((2**20,), "float64", "array", "local")
-    function = tir.PrimFunc([], _tvm.allocate([array], _tvm.sequence([]), for_llvm=True))
+    function = tir.PrimFunc([], _tvm.allocate([array], _tvm.sequence([]), [], for_llvm=True))
     with pytest.raises(ValueError, match="8388608 bytes of stack"):
         limits.within_limits(function, tvm.target.Target("llvm"))
     threads = tir.AttrStmt(tvm.te.thread_axis("threadIdx.x"), "thread_extent", 2048, _tvm.sequence([]))
