@@ -160,7 +160,7 @@ def test_a_run_time_k_must_fit_its_axis():
 def test_an_empty_axis_has_nothing_to_gather():
     ours, _ = both([node("Gather", "x i")], {"x": ("n",), "i": ("m",)}, {"x": X[0, 0], "i": [0]})
     assert ours(x=[], i=[])[0].shape == (0,)
-    with pytest.raises((IndexError, ValueError)):
+    with pytest.raises(IndexError if HAS_RELAY else RuntimeError):  # Relax checks the sizes before any kernel runs.
         ours(x=[])
 
 
