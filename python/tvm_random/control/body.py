@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -120,6 +120,15 @@ class Loop:
         """The next state and the outputs, in terms of these."""
         parameters, results = unpacked(self.body).fields
         return substituted(list(results.fields), dict(zip(parameters.fields, [key, *state, *outside], strict=True)))
+
+
+def operator_names(nodes: Iterable[Graph]) -> Iterator[str]:
+    """The name of each node's operator, and for a loop those of all the operators in its body too."""
+    for node in nodes:
+        yield graphs.op_name(node)
+        if parsed := host.loops.parse(node):
+            _, results = unpacked(Loop.of(*parsed).body).fields
+            yield from operator_names(postorder(list(results.fields), graphs.operands, hash))
 
 
 def traced(

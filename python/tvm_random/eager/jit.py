@@ -22,6 +22,7 @@ from ..array import Array, Weak, asarray, wrap
 from ..array.core import operand
 from ..compiler import as_target, warn_of_reuse
 from ..control import call
+from ..control.body import operator_names
 from ..control.slices import with_sliced_draws
 from ..control.trees import Rebuild, flatten, tuple_like
 from ..control.work import work_of
@@ -173,7 +174,7 @@ def _with_constants_as_arguments(mod: tvm.IRModule) -> tuple[tvm.IRModule, list[
     constants = host.constant_arrays(mod)
     if not constants:
         return mod, []
-    operators = " ".join(host.graphs.op_name(call) for _, call, _ in host.calls_of(mod)[1])
+    operators = " ".join(operator_names(call for _, call, _ in host.calls_of(mod)[1]))
     has_weights = max(wrap(x).size for x in constants) >= _LEAST_WEIGHT and re.search("matmul|dense|conv", operators)
     return (mod, []) if has_weights or "qnn." in operators else (host.with_parameters(mod, constants), constants)
 
