@@ -14,7 +14,7 @@ from tiers import ci, full, only
 
 pytestmark = relax_only
 if not HAS_RELAY:
-    import torch
+    torch = pytest.importorskip("torch")
 
     from torch_laws import COVARIANCE, LAWS, ROW, as_module
     from tvm_random.frontend.torch.ops import CONVERTERS
