@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from graphs import HAS_RELAY, relax_only
-from tiers import ci, full_on_relay, only, quick
+from tiers import ci, full, full_on_relay, only, quick
 
 ROOT = Path(__file__).parents[2]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
@@ -55,13 +55,14 @@ def test_quickstart(tmp_path):
         "01_keys",
         "02_porting_seeds",
         "03_training",
-        pytest.param("04_text_generation", marks=relax_only),
+        pytest.param("04_text_generation", marks=[relax_only, full]),
         pytest.param("05_imported_models", marks=relax_only),
         "06_monte_carlo",
-        pytest.param("07_speech", marks=relax_only),
+        pytest.param("07_speech", marks=[relax_only, full]),
     ],
 )
 def test_notebook(name, tmp_path):
+    """The notebooks that fetch public models are in the full tier."""
     nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
     notebook = nbformat.read(ROOT / f"tutorials/{name}.ipynb", as_version=4)
     nbclient.execute(notebook, cwd=tmp_path, timeout=600)
