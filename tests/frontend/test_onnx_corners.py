@@ -51,6 +51,15 @@ def test_the_loss_of_a_class_whose_probability_underflows():
     assert built(tr.frontend.from_onnx(proto))(KEY, np.float32([[0, 200]]))[0] == 200
 
 
+def test_a_negative_power_of_an_integer_is_onnxruntimes():
+    onnxruntime = pytest.importorskip("onnxruntime")
+    x, y = np.meshgrid([-2, -1, 1, 3], [-3, -2, -1, 0, 2])
+    proto = model([node("Pow", "x z")], [value("x", x.shape, "int64"), value("z", y.shape, "int64")])
+    proto.graph.output[0].CopyFrom(value("y", x.shape, "int64"))
+    [wanted] = onnxruntime.InferenceSession(proto.SerializeToString()).run(None, {"x": x, "z": y})
+    np.testing.assert_array_equal(built(tr.frontend.from_onnx(proto))(KEY, x, y)[0], wanted, strict=True)
+
+
 def test_a_type_that_tvm_lacks_is_named():
     with pytest.raises(NotImplementedError, match=r"Cast node 'y'.*'to', of the type int4"):
         tr.frontend.from_onnx(model([node("Cast", "x", to=22)], [value("x", [2])]))

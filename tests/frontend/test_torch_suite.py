@@ -101,3 +101,16 @@ def all_outcomes(info):
 def test_each_sample_is_right_or_listed(operator):
     importlib.import_module("tvm_random.frontend.torch.graph")
     suites.judge("torch", operator, all_outcomes(OPERATORS[operator]))
+
+
+@relax_only
+@pytest.mark.parametrize("dtype", ["int8", "int64"])
+def test_a_negative_power_of_an_integer_is_torchs(dtype):
+    class Model(torch.nn.Module):
+        def forward(self, x, y):
+            return x**y, 2**y, (-1) ** y, x**3
+
+    arrays = [np.array(x, dtype) for x in np.meshgrid([-128, -2, -1, 0, 1, 3], [-128, -3, -2, -1, 0, 1, 2, 5])]
+    inputs = tuple(map(torch.tensor, arrays))
+    program, wanted = torch.export.export(Model(), inputs), [x.numpy() for x in Model()(*inputs)]
+    assert suites.outcome(lambda: tr.frontend.from_exported_program(program), arrays, wanted, []) == "right"

@@ -19,6 +19,7 @@ from ...array.core import Array, known
 from ...array.elementwise import is_float
 from ...core.arrays import NARROW_FLOATS
 from .. import indices
+from ..arithmetic import power
 from ..indices import constant
 from ..stream import widened
 from .indices import reduction_of
@@ -51,11 +52,9 @@ def _cast(node: Node) -> Array | None:
 
 def _power(node: Node) -> Array | None:
     x, y = node.inputs
-    return (
-        None
-        if is_float(x) and x.dtype == y.dtype
-        else np.power(x, y.astype(x.dtype) if is_float(x) else y).astype(x.dtype)
-    )
+    if is_float(x):
+        return None if x.dtype == y.dtype else np.power(x, y.astype(x.dtype))
+    return power(x, y).astype(x.dtype)
 
 
 def _clip(node: Node) -> Array | None:

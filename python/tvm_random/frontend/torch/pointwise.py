@@ -14,6 +14,7 @@ from topi_kernels.lang.floats import carrier
 
 from ...array.core import Array, asarray, known, stock, wrap
 from ...hosts import host
+from ..arithmetic import power
 from .use import Use, dtype_name
 
 _AS_THEY_ARE = ("condition", "decimals", "approximate", "rounding_mode")
@@ -50,7 +51,7 @@ def _divide(a: Array, b: Array, rounding: str | None = None) -> Array:
 def _power(x: Array, y: Array) -> Array:
     exponent = known(y) if y.ndim == 0 and x.dtype.kind == "f" else None
     shortcuts = {3: lambda: x * x * x, -2: lambda: 1 / (x * x), -0.5: lambda: 1 / np.sqrt(x)}
-    return shortcuts.get(None if exponent is None else exponent.item(), lambda: np.power(x, y))()
+    return shortcuts.get(None if exponent is None else exponent.item(), lambda: power(x, y))()
 
 
 def _gelu(x: Array, approximate: str) -> Array:
