@@ -147,8 +147,7 @@ def test_quantize_beside_drawn_weights(monkeypatch):
     with op.quantize.qconfig(global_scale=8.0, skip_conv_layers=[1]):
         quantized = op.quantize.quantize(mod)
     assert "int8" in str(quantized)
-    # For a CPU with VNNI, this TVM's own int8 convolution aborts in LLVM 22.
-    np.testing.assert_allclose(built(quantized, "llvm")(KEY, X)[0], built(mod)(KEY, X)[0], atol=0.1)
+    np.testing.assert_allclose(built(quantized)(KEY, X)[0], built(mod)(KEY, X)[0], atol=0.1)
 
 
 @relax_only

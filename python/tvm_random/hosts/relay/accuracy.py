@@ -25,7 +25,7 @@ from topi_kernels.interrupts import Running, for_python
 from ...core.op import FLOATS, Graph
 from ...core.running import running_call
 from ..accuracy import AVERAGE_POOLS, CONVOLUTIONS, MOMENTS, is_extreme, wide_dtype
-from . import operators, ops
+from . import byte_products, operators, ops
 from .exprs import constant, from_relay
 from .fusion import mark_products
 from .registry import make
@@ -242,7 +242,9 @@ def following_ieee(target: Any, running: Running | None, *disabled: str) -> Any:
     @tir.transform.prim_func_pass(opt_level=0, name="tvm_random.FollowIEEE")
     def strict(function: Any, *_: Any) -> Any:
         body = ieee.strict(ieee.from_infinity(function.body))
-        return function.with_body(_tvm.rewrite_calls(body, _exact_tanh) if target.kind.name == "llvm" else body)
+        if target.kind.name == "llvm":
+            body = _tvm.rewrite_calls(body, lambda call: byte_products.corrected(_exact_tanh(call)))
+        return function.with_body(body)
 
     @tir.transform.prim_func_pass(opt_level=0, name="tvm_random.KeepWithinLimits")
     def within_limits(function: Any, *_: Any) -> Any:
