@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from graphs import HAS_RELAY, relax_only
-from tiers import ci, full, full_on_relay, only, quick
+from processes import run_script
+from tiers import ci, full_on_relay, only, quick
 
 ROOT = Path(__file__).parents[2]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
@@ -24,7 +25,7 @@ def test_examples_in_the_manual(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     blocks = [code for host, code in BLOCK.findall(page.read_text()) if host in ("", "relay" if HAS_RELAY else "relax")]
     Path("example.py").write_text("\n".join(blocks))  # TVMScript reads its source from a file.
-    subprocess.run([sys.executable, "example.py"], check=True)
+    run_script("example.py")
 
 
 @quick
@@ -55,14 +56,13 @@ def test_quickstart(tmp_path):
         "01_keys",
         "02_porting_seeds",
         "03_training",
-        pytest.param("04_text_generation", marks=[relax_only, full]),
+        pytest.param("04_text_generation", marks=relax_only),
         pytest.param("05_imported_models", marks=relax_only),
         "06_monte_carlo",
-        pytest.param("07_speech", marks=[relax_only, full]),
+        pytest.param("07_speech", marks=relax_only),
     ],
 )
 def test_notebook(name, tmp_path):
-    """The notebooks that fetch public models are in the full tier."""
     nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
     notebook = nbformat.read(ROOT / f"tutorials/{name}.ipynb", as_version=4)
     nbclient.execute(notebook, cwd=tmp_path, timeout=600)

@@ -3,10 +3,7 @@
 import collections
 import dataclasses
 import gc
-import os
 import platform
-import subprocess
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -19,6 +16,7 @@ from tvm.target import codegen
 import oracle
 import tvm_random as tr
 from graphs import KEY, const, op, refused, relax_only, same
+from processes import output_of
 from tiers import full_on_relay, quick
 from tvm_random.eager.snapshot import snapshot
 from tvm_random.hosts import host
@@ -194,7 +192,7 @@ def test_the_cache_is_bounded_and_can_be_off_or_unusable(cache, monkeypatch):
 def test_processes_share_the_cache(cache):
     code = "import tvm_random as tr; tr.jit(lambda key: tr.uniform(key, 5)[1])(tr.key_data(0))"
     with ThreadPoolExecutor() as pool:
-        list(pool.map(subprocess.check_call, [[sys.executable, "-c", code]] * 3))
+        list(pool.map(output_of, [code] * 3))
     check_a_draw()
     assert (len(list(cache[0].iterdir())), cache[1]) == (1, [])
 
@@ -254,8 +252,7 @@ for draws in (0, 1):
 
 
 def test_an_unwritable_cache_is_passed_over_and_forked_children_exit(cache):
-    environment = os.environ | {"TVM_NUM_THREADS": "2", "PYTHONDONTWRITEBYTECODE": "1"}
-    assert subprocess.check_output([sys.executable, "-c", LIMITED], env=environment).split() == [b"0", b"7"]
+    assert output_of(LIMITED, TVM_NUM_THREADS="2", PYTHONDONTWRITEBYTECODE="1") == ["0", "7"]
     assert not list(cache[0].iterdir())
 
 

@@ -122,6 +122,7 @@ def test_numpys_own_tests(threshold):
     tests = Path(np.random.__file__).parent / "tests"
     start = f"""
 import sys, numpy, pytest
+sys.modules["torch"] = None  # TVM would import it.
 from tvm_random import numpy_generator
 numpy_generator.THRESHOLD, numpy.random.Generator = {threshold}, numpy_generator.NumPyGenerator
 sys.exit(pytest.main(["-q", "--tb=line", "-p", "no:cacheprovider", "-c", "/dev/null", *sys.argv[1:]]))

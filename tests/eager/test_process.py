@@ -1,7 +1,5 @@
 """The package leaves its process alone: threads, CPUs, signals, forks and TVM's registries."""
 
-import os
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,15 +8,9 @@ import pytest
 
 import tvm_random as tr
 from graphs import same
+from processes import output_of
 from tiers import full_on_relay, quick
 from tvm_random.compat import torch_cpu
-
-
-def output_of(code, **variables):
-    """In a process without the suite's own settings of TVM's threads."""
-    environment = {name: x for name, x in os.environ.items() if "THREAD" not in name} | variables
-    return subprocess.check_output([sys.executable, "-c", code], env=environment, text=True, timeout=300).split()
-
 
 CPUS = """
 import os, threading

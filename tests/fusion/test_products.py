@@ -1,9 +1,6 @@
 """Draws that are made inside the matrix product that they feed."""
 
-import os
 import re
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -111,12 +108,10 @@ def test_a_deep_sum_is_rounded_once():
 
 
 @full_on_relay
-def test_the_number_of_threads_changes_nothing():
-    script = (
-        "import numpy as np, tvm_random as tr; x = np.random.default_rng(0).random((41411, 9), 'float32');"
-        "print(tr.jit(lambda key, x: tr.normal(key, (203, 41411))[1] @ x)(tr.key_data(0), x).tobytes().hex())"
-    )
-    one, three = (
-        subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"TVM_NUM_THREADS": n}) for n in "13"
-    )
-    assert one == three
+def test_the_number_of_threads_changes_nothing(monkeypatch):
+    def product(threads):
+        monkeypatch.setenv("TVM_NUM_THREADS", str(threads))
+        return tr.jit(lambda key, x: tr.normal(key, (203, 41411))[1] @ x)(KEY, x).tobytes()
+
+    x = np.random.default_rng(0).random((41411, 9), "float32")
+    assert product(1) == product(3)

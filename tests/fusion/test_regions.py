@@ -1,10 +1,7 @@
 """Draws that fuse into reductions, into several outputs, and with the C library's functions."""
 
-import os
 import re
 import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -220,17 +217,10 @@ def test_the_draws_that_topi_had():
         same(on_arrays(topi_kernels.prim_func([key, p], stage[1], target), target)(KEY, weights, 0 * want), want)
 
 
-THREADS = """
-import tvm_random as tr
-from graphs import KEY, op
-print(tr.jit(lambda key: op.sum(tr.normal(key, (3001, 999), "float64")[1]))(KEY).tobytes())
-"""
-
-
 @full_on_relay
-def test_a_sum_is_the_same_for_any_number_of_threads():
+def test_a_sum_is_the_same_for_any_number_of_threads(monkeypatch):
     def total(threads):
-        environment = os.environ | {"TVM_NUM_THREADS": str(threads)}
-        return subprocess.check_output([sys.executable, "-c", THREADS], env=environment, cwd=Path(__file__).parents[1])
+        monkeypatch.setenv("TVM_NUM_THREADS", str(threads))
+        return tr.jit(lambda key: op.sum(tr.normal(key, (3001, 999), "float64")[1]))(KEY).tobytes()
 
     assert total(1) == total(3)

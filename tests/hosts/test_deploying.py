@@ -3,7 +3,6 @@
 import os
 import re
 import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +12,7 @@ import tvm
 import oracle
 import tvm_random as tr
 from graphs import HAS_RELAY, KEY, like, module, op, refused, relay_only, runner, same
+from processes import output_of
 from tiers import quick
 
 X = np.arange(8, dtype="float32")
@@ -41,8 +41,8 @@ def test_a_function_with_a_loop_a_gradient_and_a_constant_exports(tmp_path, step
 def test_the_manuals_programs_run_without_this_package(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1], names := {})
-    without = "import sys; sys.modules['tvm_random'] = sys.modules['topi_kernels'] = None; import numpy as np\n"
-    subprocess.run([sys.executable, "-c", without + block("python")], check=True)
+    without = "sys.modules['tvm_random'] = sys.modules['topi_kernels'] = None; import numpy as np\n"
+    output_of(without + block("python"))
     Path("main.cc").write_text(block("cpp"))
     folders = {"TVM": tvm.__path__[0], "FFI": f"{tvm.__path__[0]}_ffi"}
     output = subprocess.check_output(block("sh") + "./main", shell=True, env=os.environ | folders)

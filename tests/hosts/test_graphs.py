@@ -13,6 +13,7 @@ import tvm
 import oracle
 import tvm_random as tr
 from graphs import HAS_RELAY, KEY, built, const, like, module, op, relax_only, relay_only, same, stock, symbol, var
+from processes import output_of
 from tiers import cuda_in_ci, full, quick
 from tvm_random.core.op import OPS
 
@@ -287,7 +288,7 @@ with multiprocessing.get_context("fork").Pool(2) as pool:
 
 
 def test_jit_in_a_forked_child():
-    subprocess.run([sys.executable, "-c", FORK], check=True, env=os.environ | {"TVM_NUM_THREADS": "2"})
+    output_of(FORK, TVM_NUM_THREADS="2")
 
 
 @relax_only

@@ -1,14 +1,12 @@
 """Bad input is refused as the graph is built, in words that name the operator and the argument."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 import tvm
 
 import tvm_random as tr
 from graphs import KEY, built, const, module, op, refused, relay_only, symbol, var
+from processes import output_of
 from tiers import cuda_in_ci, full_on_relay, quick
 from tvm_random.compat import cinn, jax, tensorflow, torch_cuda, xla2018
 
@@ -169,7 +167,7 @@ assert (own < 0).all() and (ours > 0).all() and (tr.default_rng(0).rayleigh(size
 with pytest.raises(ValueError, match="already declared"):
     declare("rayleigh", negative)
 """
-    subprocess.run([sys.executable, "-c", program], check=True)
+    output_of(program)
 
 
 def test_a_saved_draw_of_a_users_own_does_not_become_one_of_our_later_laws():

@@ -3,25 +3,16 @@
 Each runs in a process of its own, with a time limit that only a hang would reach.
 """
 
-import multiprocessing
-
 import numpy as np
 import pytest
 
 import oracle
 import tvm_random as tr
 from graphs import KEY, const, module, op, relax_only, run, same, transpose, var
+from processes import in_a_process
 from tiers import full_on_relay
 
 MOST = 2**31 - 1
-
-
-def finishes(function):
-    child = multiprocessing.get_context("spawn").Process(target=function)
-    child.start()
-    child.join(100)
-    child.kill()
-    assert child.exitcode == 0
 
 
 def largest_draws():
@@ -76,4 +67,4 @@ def a_chain_that_is_read_out_of_order():
     ],
 )
 def test_it_finishes(job):
-    finishes(job)
+    in_a_process(job, seconds=100)

@@ -12,6 +12,8 @@ from topi_kernels import extents
 from topi_kernels._tvm import register_intrinsic, sequence, unaligned
 from topi_kernels.interrupts import Running, for_python
 
+from .rewriting import op_name
+
 _LEAST_FOR_HUGE_PAGES = 1 << 22  # Bytes.
 
 
@@ -27,7 +29,7 @@ def copy_shared_results(mod: Any, _: Any) -> Any:
         if isinstance(value, relax.TupleGetItem):
             whole = values.get(origin(value.tuple_value))
             return origin(whole.fields[value.index]) if isinstance(whole, relax.Tuple) else x
-        if _op_name(value) == "relax.reshape":
+        if op_name(value) == "reshape":
             return origin(value.args[0])
         return origin(value) if isinstance(value, relax.Var) else x
 
@@ -37,7 +39,7 @@ def copy_shared_results(mod: Any, _: Any) -> Any:
             x, value = (origin(value.tuple_value), value.index), values.get(origin(value.tuple_value))
         is_new = x not in seen
         seen.add(x)
-        return is_new and _op_name(value) == "relax.call_tir"
+        return is_new and op_name(value) == "call_tir"
 
     result = values.get(origin(main.body.body), main.body.body)
     shared = (
@@ -57,10 +59,6 @@ def copy_shared_results(mod: Any, _: Any) -> Any:
         builder.normalize(relax.Function(main.params, body, main.ret_ty, main.is_pure, main.attrs)),
     )
     return builder.get()
-
-
-def _op_name(value: Any) -> str:
-    return getattr(getattr(value, "op", None), "name", "")
 
 
 def _madvise(call: Any) -> Any:
@@ -95,7 +93,7 @@ def suit_to_python(running: Running) -> Any:
             binding.value.args[0]: len(getattr(binding.var.ty, "fields", [binding.var]))
             for block in mod["main"].body.blocks
             for binding in block.bindings
-            if _op_name(binding.value) == "relax.call_tir" and hasattr(mmap, "MADV_HUGEPAGE")
+            if op_name(binding.value) == "call_tir" and hasattr(mmap, "MADV_HUGEPAGE")
         }
         mod = mod.clone()
         for name, function in mod.functions_items():

@@ -20,7 +20,7 @@ from . import cuda
 from .binding import TraceBuilder, closing_on_error
 from .exprs import known_type
 from .pipeline import pipeline
-from .rewriting import bindings_of, op_name
+from .rewriting import bindings_of, functions_of, nodes_of, op_name
 
 
 def module(parameters: Sequence[Graph], results: Any) -> Any:
@@ -35,7 +35,7 @@ def module(parameters: Sequence[Graph], results: Any) -> Any:
 
 def _entry(mod: Any) -> Any:
     """The name of `main`, or else of the one public function, such as the `forward` of an exported `nn.Module`."""
-    names = [name for name, f in mod.functions_items() if isinstance(f, relax.Function) and "global_symbol" in f.attrs]
+    names = [name for name, function in functions_of(mod).items() if "global_symbol" in function.attrs]
     names = [name for name in mod.get_global_vars() if name.name_hint == "main"] or names
     if len(names) != 1:
         listed = ", ".join(name.name_hint for name in names) or "none"
@@ -85,10 +85,7 @@ def load(path: Path) -> Any:
 
 
 def constant_arrays(mod: Any) -> list[Graph]:
-    nodes: list[Graph] = []
-    for function in mod.functions.values():
-        if isinstance(function, relax.Function):
-            relax.analysis.post_order_visit(function, nodes.append)
+    nodes = (node for function in functions_of(mod).values() for node in nodes_of(function))
     constants = (x for x in nodes if isinstance(x, tvm.ir.GenericConst) and isinstance(x.ty, relax.TensorType))
     return list(dict.fromkeys(x for x in constants if x.ty.ndim and 0 not in x.value.shape))
 

@@ -14,7 +14,7 @@ from topi_kernels import extents
 from ...core.op import Graph
 from .accuracy import strictly
 from .exprs import constant, constant_value
-from .rewriting import bindings_of, op_name, rewrite_calls
+from .rewriting import bindings_of, functions_of, mutated, op_name, rewrite_calls
 
 
 def _definition(builder: Any, x: Graph) -> Graph:
@@ -56,11 +56,10 @@ def fold_constants(mod: Any, _: Any) -> Any:
 def _called_on_constants(mod: Any) -> set[Any]:
     """The functions that some `call_tir` gives no tensor that depends on a parameter."""
     found, fixed = set[Any](), set[Graph]()
-    for function in mod.functions.values():
-        for binding in bindings_of(function) if isinstance(function, relax.Function) else ():
-            if fixed.issuperset(relax.analysis.free_vars(binding.value)):
-                fixed.add(binding.var)
-                found |= {binding.value.args[0]} if op_name(binding.value) == "call_tir" else set()
+    for binding in bindings_of(*functions_of(mod).values()):
+        if fixed.issuperset(relax.analysis.free_vars(binding.value)):
+            fixed.add(binding.var)
+            found |= {binding.value.args[0]} if op_name(binding.value) == "call_tir" else set()
     return found
 
 
@@ -75,8 +74,4 @@ class _EmptyConstants(relax.PyExprMutator):
 @tvm.transform.module_pass(opt_level=0, name="tvm_random.ComputeEmptyConstants")
 def compute_empty_constants(mod: Any, _: Any) -> Any:
     """TVM cannot load a library that holds one."""
-    mutator = _EmptyConstants(mod)
-    for name, function in mod.functions_items():
-        if isinstance(function, relax.Function):
-            mutator.builder_.update_func(name, mutator.visit_expr(function))
-    return mutator.builder_.get()
+    return mutated(mod, _EmptyConstants(mod))

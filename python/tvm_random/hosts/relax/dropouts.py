@@ -14,7 +14,7 @@ from ...core.op import Graph
 from ...core.options import decode, unpacked
 from . import loops
 from .binding import operands_of
-from .rewriting import bindings_of, op_name, rewrite_calls
+from .rewriting import bindings_of, functions_of, op_name, rewrite_calls
 
 _NAME = "nn.dropout"
 
@@ -34,7 +34,7 @@ def inlined(mod: Any) -> tuple[Any, list[str], list[str]]:
     mod = relax.transform.Normalize()(mod)
     if any(_has_dropout(f) and "global_symbol" not in f.attrs for _, f in mod.functions_items()):
         mod = relax.transform.InlinePrivateFunctions()(mod)
-    functions = {name: f for name, f in mod.functions_items() if isinstance(f, relax.Function)}
+    functions = functions_of(mod)
     found = [name for name, function in functions.items() if _has_dropout(function)]
 
     def repeats(function: Any) -> bool:

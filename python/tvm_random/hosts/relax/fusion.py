@@ -23,7 +23,7 @@ from .calls import parse
 from .exprs import known_type
 from .formulas import Formula, Product
 from .kernels import Kernel
-from .rewriting import op_name
+from .rewriting import mutated, nodes_of, op_name
 from .webgpu import most_buffers
 
 _NOT_IN_SHADERS = ("bool", "int8", "uint8", "int16", "uint16", "int64", "uint64")
@@ -32,9 +32,7 @@ _NEVER_FORMULAS = ("relax.nn.conv", "relax.nn.attention", "relax.reshape", "rela
 
 def _may_write(value: Graph) -> bool:
     """Whether this overwrites a tensor in place, which Relax counts as pure, or calls a function that might."""
-    nodes: list[Graph] = []
-    relax.analysis.post_order_visit(value, nodes.append)
-    callees = (node.op for node in nodes if isinstance(node, relax.Call))
+    callees = (node.op for node in nodes_of(value) if isinstance(node, relax.Call))
     return any(not isinstance(callee, tvm.ir.Op) or "inplace" in callee.name for callee in callees)
 
 
@@ -84,7 +82,7 @@ class _Fuser(relax.PyExprMutator):
             scratch, legalize, declared = relax.BlockBuilder(), op.get_attr("FLegalize"), value.ty.dtype
             scratch._begin_dataflow_block()
             value = scratch.normalize(legalize(scratch, value)) if legalize else value
-            if scratch._end_block().bindings or getattr(getattr(value, "op", None), "name", "") != "relax.call_tir":
+            if scratch._end_block().bindings or op_name(value) != "call_tir":
                 return None
             if value.ty.dtype != declared:  # As for an integer divided by a size.
                 return None
@@ -187,19 +185,12 @@ class _Fuser(relax.PyExprMutator):
         self.builder_.emit_normalized(relax.VarBinding(binding.var, self.builder_.normalize(self._fused[binding.var])))
 
 
-def _has_our_calls(function: Any) -> bool:
-    nodes: list[Graph] = []
-    relax.analysis.post_order_visit(function, nodes.append)
-    return any(parse(node) or _divides_integers(node) for node in nodes)
-
-
 def fuse_draws(target: Any) -> Any:
+    def may_need_our_kernels(function: Graph) -> bool:
+        return lacks_int64(target) or any(parse(node) or _divides_integers(node) for node in nodes_of(function))
+
     @tvm.transform.module_pass(opt_level=0, name="tvm_random.FuseRegions")
     def run(mod: Any, _: Any) -> Any:
-        fuser = _Fuser(mod, target)
-        for name, function in mod.functions_items():
-            if isinstance(function, relax.Function) and (lacks_int64(target) or _has_our_calls(function)):
-                fuser.builder_.update_func(name, fuser.visit_expr(function))
-        return fuser.builder_.get()
+        return mutated(mod, _Fuser(mod, target), may_need_our_kernels)
 
     return run

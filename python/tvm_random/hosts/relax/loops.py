@@ -15,23 +15,23 @@ from topi_kernels import _tvm, extents
 from ...core.op import Graph, Type
 from ...core.options import decode
 from .binding import TraceBuilder, bound
-from .calls import PREFIX
 from .exprs import constant_value, is_graph, to_relax, unwrap
 from .graphs import added, as_current
 from .kernels import OPAQUE
-from .rewriting import bindings_of, op_name, rewrite_calls
+from .rewriting import called_operators, op_name, rewrite_calls
 
-_NAME = PREFIX + "repeat"
+_NAME = "tvm_random.repeat"
+_FULL_NAME = f"relax.{_NAME}"
 _expand: Callable[..., list[Graph] | None]
 gradient: Callable[..., list[Any]]
 
 
 def parse(node: Graph) -> tuple[str, list[Graph]] | None:
-    return (node.args[-1].value, list(node.args[:-1])) if f"relax.{op_name(node)}" == _NAME else None
+    return (node.args[-1].value, list(node.args[:-1])) if op_name(node) == _NAME else None
 
 
 def _call(*arguments: Any) -> Graph:
-    return relax.Call(_NAME, [*arguments[:-1], tvm.ir.StringImm(getattr(arguments[-1], "value", arguments[-1]))])
+    return relax.Call(_FULL_NAME, [*arguments[:-1], tvm.ir.StringImm(getattr(arguments[-1], "value", arguments[-1]))])
 
 
 def call(text: str, tensors: Sequence[Graph]) -> list[Graph]:
@@ -73,10 +73,10 @@ def _legalize(builder: Any, call: Graph) -> Graph:
 def register(expand: Callable[..., list[Graph] | None], by_operands: Callable[..., list[Any]]) -> None:
     global _expand, gradient
     _expand, gradient = expand, by_operands
-    tvm_ffi.get_global_func("ir.RegisterOp")(_NAME, "")
+    tvm_ffi.get_global_func("ir.RegisterOp")(_FULL_NAME, "")
     attributes = {"FPurity": True, "FInferType": _type, "FLegalize": _legalize, "FPrimalGradient": _gradient}
     for name, value in {**attributes, "TMixedPrecisionPolicy": -1, "RequiresArgumentShapes": False}.items():
-        tvm.ir.register_op_attr(_NAME, name, value, level=11)
+        tvm.ir.register_op_attr(_FULL_NAME, name, value, level=11)
     parser.tvm_random.repeat = _call
 
 
@@ -90,11 +90,9 @@ def expanded(mod: Any, target: Any, **options: Any) -> Any:
         return results and relax.Tuple([bound(builder, unwrap(x)) for x in results])
 
     changes = [True]
-    while any(changes) and any(
-        parse(b.value) for f in mod.functions.values() if isinstance(f, relax.Function) for b in bindings_of(f)
-    ):
+    while any(changes) and _NAME in called_operators(mod):
         changes.clear()
-        mod = rewrite_calls("ExpandLoops", {_NAME.removeprefix("relax."): rule})(mod)
+        mod = rewrite_calls("ExpandLoops", {_NAME: rule})(mod)
     return mod
 
 

@@ -1,4 +1,4 @@
-"""A pass that replaces calls of stock operators, by name."""
+"""Walks the functions of a module, and replaces their calls of stock operators by name."""
 
 from __future__ import annotations
 
@@ -19,12 +19,34 @@ def op_name(value: Graph) -> str:
     return value.op.name.removeprefix("relax.") if is_operator else ""
 
 
-def bindings_of(function: Graph) -> list[Any]:
-    """Those in its branches too, which come after those around them."""
+def nodes_of(expr: Graph) -> list[Graph]:
+    """All the nodes of an expression, with operands before their users."""
     nodes: list[Graph] = []
-    relax.analysis.post_order_visit(function, nodes.append)
-    sequences = [node for node in reversed(nodes) if isinstance(node, relax.SeqExpr)]
+    relax.analysis.post_order_visit(expr, nodes.append)
+    return nodes
+
+
+def functions_of(mod: Any) -> dict[Any, Graph]:
+    """A module's Relax functions by their global variables, without its kernels."""
+    return {name: function for name, function in mod.functions_items() if isinstance(function, relax.Function)}
+
+
+def bindings_of(*functions: Graph) -> list[Any]:
+    """The bindings of functions. Those in a branch come after those around it."""
+    sequences = [node for f in functions for node in reversed(nodes_of(f)) if isinstance(node, relax.SeqExpr)]
     return [binding for sequence in sequences for block in sequence.blocks for binding in block.bindings]
+
+
+def called_operators(mod: Any) -> set[str]:
+    return {op_name(binding.value) for binding in bindings_of(*functions_of(mod).values())}
+
+
+def mutated(mod: Any, mutator: Any, is_wanted: Callable[[Graph], bool] = lambda function: True) -> Any:
+    """The module after the mutator has visited each wanted function."""
+    for name, function in functions_of(mod).items():
+        if is_wanted(function):
+            mutator.builder_.update_func(name, mutator.visit_expr(function))
+    return mutator.builder_.get()
 
 
 @relax.expr_functor.mutator
@@ -46,11 +68,7 @@ def rewrite_calls(name: str, rules: Mapping[str, Rule]) -> Any:
 
     @tvm.transform.module_pass(opt_level=0, name=f"tvm_random.{name}")
     def run(mod: Any, _: Any) -> Any:
-        rewriter = _Rewriter(mod, rules)
-        for variable, function in mod.functions_items():
-            if isinstance(function, relax.Function) and not {"Codegen", "Composite"} & set(function.attrs.keys()):
-                rewriter.builder_.update_func(variable, rewriter.visit_expr(function))
-        return rewriter.builder_.get()
+        return mutated(mod, _Rewriter(mod, rules), lambda f: {"Codegen", "Composite"}.isdisjoint(f.attrs.keys()))
 
     return run
 
@@ -66,7 +84,6 @@ def replace_slices(mod: Any, rule: Callable[[Graph, int, slice], Graph | None]) 
         axis, *bounds = map(int, numbers)
         return rule(source, axis % x.ty.ndim, slice(*bounds))
 
-    values = (b.value for f in mod.functions.values() if isinstance(f, relax.Function) for b in bindings_of(f))
-    if not any(op_name(value) == "strided_slice" for value in values):
+    if "strided_slice" not in called_operators(mod):
         return mod
     return rewrite_calls("ReplaceSlices", {"strided_slice": on_a_slice})(mod)

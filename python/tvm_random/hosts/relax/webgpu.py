@@ -11,6 +11,7 @@ import tvm
 from tvm import relax
 
 from .exprs import constant_value
+from .rewriting import functions_of, mutated
 
 _WEB_BUFFERS = 8  # WebGPU's default maxStorageBuffersPerShaderStage. TVM's web runtime asks for 10.
 _BINARY = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "minimum", "maximum", "add")
@@ -67,11 +68,7 @@ class _Rewriter(relax.PyExprMutator):
 
 @tvm.transform.module_pass(opt_level=0, name="tvm_random.RewriteForTheWeb")
 def rewrite_for_the_web(mod: Any, _: Any) -> Any:
-    rewriter = _Rewriter(mod)
-    for name, function in mod.functions_items():
-        if isinstance(function, relax.Function):
-            rewriter.builder_.update_func(name, rewriter.visit_expr(function))
-    return rewriter.builder_.get()
+    return mutated(mod, _Rewriter(mod))
 
 
 @tvm.transform.module_pass(opt_level=0, name="tvm_random.FuseWithinBuffers")
@@ -80,7 +77,7 @@ def fuse_within_buffers(mod: Any, context: Any) -> Any:
     for depth in (256, 16, 8, 4, 2, 1):
         with tvm.transform.PassContext(context.opt_level, config={"relax.FuseOps.max_depth": depth}):
             fused = relax.transform.FuseOps()(mod)
-        groups = [f for f in fused.functions.values() if isinstance(f, relax.Function) and "Primitive" in f.attrs]
+        groups = [function for function in functions_of(fused).values() if "Primitive" in function.attrs]
         if all(sum(map(_tensors_in, (f.ret_ty, *(p.ty for p in f.params)))) <= _WEB_BUFFERS for f in groups):
             break
     return fused

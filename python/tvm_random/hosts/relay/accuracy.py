@@ -29,7 +29,7 @@ from . import byte_products, operators, ops
 from .exprs import constant, from_relay
 from .fusion import mark_products
 from .registry import make
-from .rewriting import Rule, each_function, nodes_of, op_name, retyped, rewritten
+from .rewriting import Rule, each_function, nodes_in, op_name, retyped, rewritten
 
 _NORMS = tuple(f"nn.{name}" for name in ("layer_norm", "group_norm", "instance_norm", "l2_normalize"))
 _SOFTMAXES = ("nn.softmax", "nn.log_softmax", "nn.fast_softmax")
@@ -191,9 +191,9 @@ def _erf(call: Graph, rebuilt: Graph) -> Graph | None:
 
 def _applied(mod: Any, rules: Mapping[str, Rule]) -> Any:
     """Takes and gives a module whose types have been inferred."""
-    functions, changes = [f for f in mod.functions.values() if isinstance(f, relay.Function)], []
-    if not any(op_name(node) in rules for function in functions for node in nodes_of(function)):
+    if not any(op_name(node) in rules for node in nodes_in(mod)):
         return mod
+    changes = []
 
     def rule(call: Graph, rebuilt: Graph) -> Graph | None:
         changes.append(rules[op_name(call)](call, rebuilt) if op_name(call) in rules else None)
@@ -211,9 +211,7 @@ def rewrite_for_accuracy(mod: Any, target: Any, *, tuned: bool) -> Any:
         mod = retyped(mod, mark_products)
     mod = mod if on_gpu else _applied(mod, {"nn.dense": _dense_of_run_time_size})
     mod = _applied(mod, dict.fromkeys(adding, partial(_widened, on_gpu)))
-    if any(
-        op_name(node) in _NORMS for f in mod.functions.values() if isinstance(f, relay.Function) for node in nodes_of(f)
-    ):
+    if any(op_name(node) in _NORMS for node in nodes_in(mod)):
         mod = relay.transform.InferType()(relay.transform.SimplifyInference()(mod))
     rules: dict[str, Rule] = {
         **dict.fromkeys((*_OTHER_SUMS, *CONVOLUTIONS), partial(_long_sum, has_float64)),

@@ -22,7 +22,16 @@ from .exprs import from_relay
 from .fusion import fuse_regions
 from .loops import expanded
 from .patches import refusing_tests_of_conditions, shape_functions
-from .rewriting import each_function, is_finished, nodes_of, op_name, replaced, retyped, without_empty_constants
+from .rewriting import (
+    each_function,
+    is_finished,
+    nodes_in,
+    nodes_of,
+    op_name,
+    replaced,
+    retyped,
+    without_empty_constants,
+)
 from .running import Runner
 
 
@@ -49,22 +58,14 @@ class _Executable(Executable):
         return self.mod.export_library(*arguments, **options)
 
 
-def _needs_vm(mod: Any) -> bool:
-    found = []
-
-    def visit(node: Graph) -> None:
-        is_call = isinstance(node, relay.Call)
-        is_typed = is_call or isinstance(node, relay.Var)
-        if (
-            isinstance(node, (relay.If, relay.Match, relay.RefCreate))
-            or (is_call and not isinstance(node.op, tvm.ir.Op) and not is_finished(node.op))
-            or (is_typed and relay.ty.is_dynamic(node.checked_type))
-            or (is_typed and "float8" in getattr(node.checked_type, "dtype", ""))  # A graph's JSON has no name for it.
-        ):
-            found.append(node)
-
-    relay.analysis.post_order_visit(mod["main"], visit)
-    return bool(found)
+def _needs_vm(node: Graph) -> bool:
+    """Whether the graph executor cannot run this typed node."""
+    if isinstance(node, relay.Call) and not isinstance(node.op, tvm.ir.Op) and not is_finished(node.op):
+        return True
+    if isinstance(node, (relay.Call, relay.Var)):
+        is_float8 = "float8" in getattr(node.checked_type, "dtype", "")  # A graph's JSON has no name for it.
+        return is_float8 or bool(relay.ty.is_dynamic(node.checked_type))
+    return isinstance(node, (relay.If, relay.Match, relay.RefCreate))
 
 
 def compile(code: Any, target: Any, database: Any = None, *, running: Running | None = None, **backend: Any) -> Any:
@@ -88,7 +89,7 @@ def _evaluated(constants: list[Graph]) -> list[np.ndarray]:
 def _built(mod: Any, target: Any, running: Running | None, *disabled_passes: str, **backend: Any) -> Any:
     mod = rewrite_for_accuracy(mod, target, tuned=is_tuning())
     mod = retyped(mod, without_empty_constants)
-    needs_vm = _needs_vm(mod)
+    needs_vm = any(map(_needs_vm, nodes_of(mod["main"])))
     if needs_vm and backend:
         raise ValueError(
             f"compile: {next(iter(backend))} cannot be chosen, since the model has control flow or run-time sizes "
@@ -113,8 +114,7 @@ def is_tuning() -> bool:
 
 
 def constant_arrays(mod: Any) -> list[Graph]:
-    nodes = (node for function in mod.functions.values() for node in nodes_of(function))
-    constants = (node for node in nodes if isinstance(node, relay.Constant) and node.data.shape)
+    constants = (node for node in nodes_in(mod) if isinstance(node, relay.Constant) and node.data.shape)
     return list(dict.fromkeys(x for x in constants if 0 not in x.data.shape))
 
 

@@ -13,6 +13,7 @@ from topi_kernels import extents
 from topi_kernels._tvm import own_dtype, plain_dtype
 
 from ...core.op import Graph, Type
+from .rewriting import nodes_of
 
 SYMBOLIC = "For a run-time size, pass an integer tensor, or use a _like form."
 Tuple = relay.Tuple
@@ -151,9 +152,7 @@ def _stands_alone(expr: Graph) -> bool:
             stack.append(node.tuple_value)
         elif isinstance(node, (relay.Let, relay.If, relay.Function)):
             stack += relay.analysis.free_vars(node)
-            nodes: list[Graph] = []
-            relay.analysis.post_order_visit(node, nodes.append)
-            stack += [inner for inner in nodes if isinstance(inner, relay.GlobalVar)]
+            stack += [inner for inner in nodes_of(node) if isinstance(inner, relay.GlobalVar)]
         elif getattr(node, "type_annotation", None) is None:
             return False
     return True

@@ -20,7 +20,7 @@ from ...core.options import decode
 from .exprs import constant_value, inferred, to_relay, unwrap
 from .graphs import variable_like
 from .registry import PREFIX, declare, implement, make
-from .rewriting import each_function, nodes_of, op_name, rewritten
+from .rewriting import each_function, nodes_in, op_name, rewritten
 
 _expand: Callable[..., list[Graph] | None]
 gradient: Callable[..., list[Any]]
@@ -123,13 +123,9 @@ def expanded(mod: Any, target: Any, **options: Any) -> Any:
         changes.append(result is not None)
         return result
 
-    def has_loops() -> bool:
-        functions = (f for f in mod.functions.values() if isinstance(f, relay.Function))
-        return any(op_name(node) == PREFIX + "repeat" for function in functions for node in nodes_of(function))
-
     changes = [True]
     vars(_KERNELS).clear()
-    while any(changes) and has_loops():
+    while any(changes) and any(map(parse, nodes_in(mod))):
         changes.clear()
         mod = each_function(relay.transform.InferType()(mod), partial(rewritten, rule=rule))
     return mod

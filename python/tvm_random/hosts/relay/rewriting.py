@@ -24,6 +24,11 @@ def nodes_of(expr: Graph) -> list[Graph]:
     return nodes
 
 
+def nodes_in(mod: Any) -> list[Graph]:
+    """The nodes of all the module's Relay functions."""
+    return [node for f in mod.functions.values() if isinstance(f, relay.Function) for node in nodes_of(f)]
+
+
 def is_finished(function: Any) -> bool:
     """Whether this is a function that is fused already, or is meant for another compiler."""
     attrs = function.attrs if isinstance(function, relay.Function) else None
@@ -91,7 +96,7 @@ def replace_slices(mod: Any, rule: Callable[[Graph, int, slice], Graph | None]) 
                 return None
         return x
 
-    nodes = (node for f in mod.functions.values() if isinstance(f, relay.Function) for node in nodes_of(f))
-    if not any(op_name(node) == "strided_slice" and op_name(node.args[0]).startswith("tvm_random.") for node in nodes):
+    sliced = (node.args[0] for node in nodes_in(mod) if op_name(node) == "strided_slice")
+    if not any(op_name(x).startswith("tvm_random.") for x in sliced):
         return mod
     return each_function(relay.transform.InferType()(mod), lambda function: rewritten(function, on_a_slice))
