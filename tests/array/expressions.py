@@ -162,6 +162,8 @@ def applied(form, operands, dtype):
     texts = {name: operand.text for name, operand in operands.items()} | {"d": repr(dtype)}
     values = {name: operand.value for name, operand in operands.items()}
     result = eval(form, {"np": np, "d": dtype, **values})
+    if form == "np.where(z, x, y)":  # Beside a Python float, it widens bfloat16, against NumPy's own rule of promotion.
+        result = result.astype(np.result_type(values["x"], values["y"]))
     is_defined = where_defined(form, result, **values)
     for operand in operands.values():
         is_defined = is_defined & operand.is_defined
