@@ -30,7 +30,6 @@ from tvm_random.cli.verify import SHIPPED
 from tvm_random.compat import torch_cuda
 from tvm_random.compiler import as_target
 from tvm_random.hosts import host
-from tvm_random.hosts.relax.cuda import prepare
 from tvm_random.verification import cases
 from tvm_random.verification.executor import Executor
 from tvm_random.verification.streams import STREAMS, stream_of
@@ -193,7 +192,6 @@ def main():
     parser.add_argument("--size", type=int, default=2**28, help="elements in a timed draw")
     args = parser.parse_args()
 
-    prepare()
     gpu, devices = tvm.cuda(0), {torch_cuda.Device(*args.device)} if args.device else set(torch_cuda.DEVICES.values())
     if not gpu.exist and not (args.arch and args.pack):
         parser.error("there is no GPU here. Use --pack with --arch, and take the archive to one.")
