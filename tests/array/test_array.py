@@ -287,3 +287,12 @@ def test_it_fuses_as_the_hosts_operators_do():
         return np.maximum(spot * np.exp(vol * z - vol**2 / 2) - 100, 0).mean()
 
     assert len(kernels(module(price, *like(KEY, np.float32(1), np.float32(1))))) == 1
+
+
+def test_a_size_of_zero_in_a_new_shape_is_no_copy_of_an_old_axis():
+    def shapes(x, y):
+        return [x[None], x.reshape(2, 0), y.reshape(3, 0), y.reshape(0, 0), y.T.ravel(), y.T[:, None].argmax(0)]
+
+    x, y = np.zeros(0, "float32"), np.zeros((0, 3), "float32")
+    for got, want in zip(run(shapes, x, y), shapes(x, y), strict=True):
+        assert got.shape == want.shape

@@ -41,12 +41,12 @@ def _reshape(node: Node) -> Array | None:
                 new[n] = _if_equal(size, 0, own, size)
     if not depends_on_data(*new):
         rest = quotient(old, [size for size in new if not extents.is_exactly(size, -1)])
-        return stock("reshape", node.inputs[0], [rest if extents.is_exactly(size, -1) else size for size in new])
+        return node.inputs[0].reshape([rest if extents.is_exactly(size, -1) else size for size in new])
     total = extents.product(old)
     rest = total // extents.larger(extents.product(_if_equal(size, -1, 1, size) for size in new), 1)
     new = [_if_equal(size, -1, rest, size) for size in new]
     wrong = _if_equal(extents.product(extents.larger(size, 0) for size in new), total, 0, 1)
-    return stock("reshape", node.inputs[0], symbols.settled(new, [wrong]))
+    return node.inputs[0].reshape(symbols.settled(new, [wrong]))
 
 
 def _stretched(x: Array, shape: list[Extent]) -> Array:

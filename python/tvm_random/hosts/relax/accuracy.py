@@ -72,7 +72,7 @@ def _running(builder: Any, call: Graph) -> Graph | None:
     if _dtype(call) == "bool" or not known_type(call.ty):
         return None
     x = _cast(call.args[0], _dtype(call))
-    x = builder.emit(op.reshape(x, call.ty.shape) if call.attrs.axis is None else x)
+    x = builder.emit(operators.reshape(x, extents.shape_of(call.ty)) if call.attrs.axis is None else x)
     return ops.call(running_call(op_name(call), call.attrs, call.ty.ndim), {"x": x}, None)
 
 
@@ -83,7 +83,7 @@ def _causal_attention(builder: Any, call: Graph) -> Graph | None:
     query, key, value, *bias = call.args
     queries, keys = (x.ty.shape.ty.values[1] for x in (query, key))
     offset = tirx.abs(keys - queries) if call.attrs.causal_mask == "BottomRight" else 0
-    last_seen = op.reshape(op.arange(offset, queries + offset, dtype="int64"), [1, 1, queries, 1])
+    last_seen = operators.reshape(op.arange(offset, queries + offset, dtype="int64"), [1, 1, queries, 1])
     zero, hidden = (relax.const(x, _dtype(query)) for x in (0, -math.inf))
     mask = op.where(op.less_equal(op.arange(keys, dtype="int64"), last_seen), zero, hidden)
     return op.nn.attention(query, key, value, op.add(bias[0], mask) if bias else mask, call.attrs.scale)
@@ -97,9 +97,9 @@ def _first_extreme(builder: Any, call: Graph) -> Graph | None:
     length = extents.shape_of(x.ty)[along]
     is_candidate = is_extreme(operators, op_name(call), x, found.dtype, along)
     dtype = "int32" if extents.known(length) and length < 2**31 else "int64"
-    places = op.reshape(op.arange(extents.expr(length), dtype=dtype), [length, *[1] * (x.ty.ndim - along - 1)])
+    places = operators.reshape(op.arange(extents.expr(length), dtype=dtype), [length, *[1] * (x.ty.ndim - along - 1)])
     first = op.min(op.where(is_candidate, places, relax.const(tirx.max_value(dtype).value, dtype)), along)
-    return op.astype(op.reshape(first, call.ty.shape), _dtype(call))
+    return op.astype(operators.reshape(first, extents.shape_of(call.ty)), _dtype(call))
 
 
 def _with_opaque_zeros(builder: Any, call: Graph) -> Graph | None:

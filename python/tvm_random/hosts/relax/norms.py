@@ -15,6 +15,7 @@ from topi_kernels._tvm import Expr, Tensor
 
 from ...core.op import Graph
 from .exprs import known_type
+from .operators import reshape
 
 _BROADCAST = {"op_pattern": 1}
 
@@ -66,7 +67,7 @@ def group_norm(builder: Any, call: Graph) -> Graph | None:
         return None
     channel, *axes = (int(axis) % x.ty.ndim for axis in (call.attrs.channel_axis, *call.attrs.axes))
     each = found.shape[channel] // groups
-    grouped = builder.emit(relax.op.reshape(x, [*found.shape[:channel], groups, each, *found.shape[channel + 1 :]]))
+    grouped = builder.emit(reshape(x, [*found.shape[:channel], groups, each, *found.shape[channel + 1 :]]))
     reduced = sorted([channel + 1, *(axis + (axis > channel) for axis in axes)])
 
     def place(*at: Expr) -> list[Expr]:

@@ -25,7 +25,10 @@ def size(x: Graph, axis: int) -> Any:
 
 
 def reshape(x: Graph, sizes: Sequence[Any]) -> Graph:
-    return op.reshape(x, [extents.expr(size) for size in sizes] or _shape(()))
+    """Relax's own function reads a size of 0 as "keep this axis", so it is used only to work out a size of -1."""
+    if any(extents.is_exactly(extents.extent(size), -1) for size in sizes):
+        return op.reshape(x, [extents.expr(size) for size in sizes])
+    return relax.Call("relax.reshape", [x, _shape(sizes)])
 
 
 def broadcast_to(x: Graph, sizes: Sequence[Any]) -> Graph:

@@ -6,13 +6,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from tvm import relax
-
 from topi_kernels import extents
 from topi_kernels.targets.registers import Registers
 
 from ....core.op import Graph
 from ..exprs import known_type
+from ..operators import reshape
 from ..rewriting import rewrite_calls
 from .convolution import convolution
 from .matmul import matmul
@@ -23,7 +22,7 @@ def _as_view(_: Any, call: Graph) -> Graph | None:
     before, after = known_type(call.args[0].ty), known_type(call.ty)
     if before is None or after is None or not extents.same(*(extents.product(t.shape) for t in (before, after))):
         return None
-    return relax.op.reshape(call.args[0], call.ty.shape)
+    return reshape(call.args[0], after.shape)
 
 
 def _in_tiles(form: Callable[..., Graph | None], registers: Registers, builder: Any, call: Graph) -> Graph | None:
