@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 import numbers
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -79,7 +80,10 @@ class NumPyRng:
         x = asarray(x)
         if axis is None:
             return self.permutation(x.ravel()).reshape(x.shape)
-        return np.take_along_axis(x, np.argsort(self._rng.bits(x.shape, "uint64"), axis), axis)
+        rows = np.moveaxis(x, axis, -1)
+        count = math.prod(rows.shape[:-1])
+        by_row = self._rng._beside(split_many(self._rng._take_key(), count))
+        return np.moveaxis(by_row.shuffle(rows.reshape(count, rows.shape[-1]), 1).reshape(rows.shape), -1, axis)
 
     def multivariate_normal(self, mean: Any, cov: Any, size: Any = None, *_: Any, **__: Any) -> Array:
         """NumPy's settings for checking and factoring the covariance have no effect."""
