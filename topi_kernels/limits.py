@@ -1,4 +1,4 @@
-"""Keeps every function, ours or TVM's, within the stack of a CPU's thread and within a GPU's grid."""
+"""Keeps every function, ours or TVM's, within its target's limits: a thread's stack, a GPU's grid and the types."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ import math
 import operator
 from dataclasses import dataclass
 from typing import Any
+
+from tvm.target.codegen import target_has_features
 
 from . import _tvm
 from ._tvm import Expr, Stmt, Target, tir
@@ -120,8 +122,20 @@ def _stack_bytes(code: Stmt) -> int:
     return sum(size for size in sizes if size > LARGEST_VARIABLE) - sum(tasks) + max(tasks)
 
 
+def check_float16(code: Stmt, target: Target) -> None:
+    """RISC-V passes a float16 in a float register, but TVM's own routines that convert one read an integer register."""
+    if not str(target.attrs.get("mtriple", "")).startswith("riscv") or target_has_features("zfhmin", target):
+        return
+    if any(_tvm.is_expr(node) and _tvm.dtype_of(node).startswith("float16") for node in _tvm.nodes_of(code)):
+        raise ValueError(
+            "compile: TVM gets float16 wrong on a RISC-V CPU that has no instructions for it. "
+            "Add +zfhmin to the target's mattr, or use float32."
+        )
+
+
 def within_limits(function: Any, target: Target) -> Any:
     """The scheduled PrimFunc, with its launches reshaped where they must be. It refuses one that cannot fit."""
+    check_float16(function.body, target)
     if target.kind.name == "cuda":
         function = function.with_body(_with_flat_grids(function.body, _MOST_BLOCKS))
         _check_launches(function.body)

@@ -35,15 +35,21 @@ class Cpu:
         return as_target({"kind": "llvm", "mtriple": self.triple, "mattr": self.features.split(), **abi})
 
 
+# Node's fast calls into WASI crash once a program's memory has grown large.
+_NODE = ("node", "--no-turbo-fast-api-calls", str(HERE / "wasi.mjs"))
 CPUS = {
     "aarch64": Cpu("aarch64-linux-gnu", "+neon +aes", "aarch64-linux-gnu-gcc -static", ("qemu-aarch64",)),
     "armv7": Cpu(
         "armv7a-linux-gnueabihf", "+neon", "arm-linux-gnueabihf-gcc -static", ("qemu-arm",), "mfloat-abi=hard"
     ),
     "riscv64": Cpu(
-        "riscv64-linux-gnu", "+m +a +f +d +c", "riscv64-linux-gnu-gcc -static", ("qemu-riscv64",), "mabi=lp64d"
+        "riscv64-linux-gnu",
+        "+m +a +f +d +c +zfhmin",
+        "riscv64-linux-gnu-gcc -static",
+        ("qemu-riscv64", "-cpu", "rv64,Zfhmin=true"),
+        "mabi=lp64d",
     ),
-    "wasm32": Cpu("wasm32-unknown-wasi", "+simd128", "clang --target=wasm32-wasi", ("node", str(HERE / "wasi.mjs"))),
+    "wasm32": Cpu("wasm32-unknown-wasi", "+simd128", "clang --target=wasm32-wasi", _NODE),
 }
 
 
@@ -120,11 +126,15 @@ def stand_in(monkeypatch, name):
         is_module = isinstance(code, tvm.IRModule)
         return tr.transform.Schedule(target)(tr.transform.Lower(target)(code)) if is_module else code
 
+    def runner(mod, _, constants):
+        run, hidden = _runner(mod, cpu), list(map(host.constant_value, constants))
+        return lambda *arrays: run(*arrays, *hidden)
+
     def kernel_runner(function, _):
         program = _program(function, cpu)
         return lambda *arrays: np.copyto(arrays[-1], _last(program, *arrays))
 
     monkeypatch.setattr(host, "compile", lowered)
-    monkeypatch.setattr(host, "runner", lambda mod, *_: _runner(mod, cpu))
+    monkeypatch.setattr(host, "runner", runner)
     monkeypatch.setattr(host, "kernel_runner", kernel_runner)
     return cpu.target

@@ -85,6 +85,12 @@ def test_webgpu_shaders_pass_chromes_compiler(webgpu, graph, count):
     assert "u64" in output_of(command, json.dumps([shaders[0].replace("u32", "u64")]))
 
 
+def test_webgpu_rounds_float16_to_the_nearest(webgpu):
+    cases = [case for case in cases_of("torch_cuda") if case["op"] == "rand" and "'float16'" in str(case)]
+    assert len(cases) > 1
+    assert failures(cases, webgpu) == []
+
+
 def test_webgpu_takes_symbolic_sizes(webgpu):
     def draws(key, x):
         rng = tr.Rng(key)
@@ -186,6 +192,13 @@ def test_opencl_is_clean_under_oclgrind(opencl, tmp_path, monkeypatch):
 @pytest.mark.parametrize("cpu", other_cpus.CPUS)
 def test_vectors_on_other_cpus(cpu, name, monkeypatch):
     assert failures(vectors_of(name), other_cpus.stand_in(monkeypatch, cpu)) == []
+
+
+@pytest.mark.parametrize("graph", [lambda key, x: tr.uniform_like(key, x)[1], lambda key, x: x * x])
+def test_float16_is_refused_on_risc_v_without_its_instructions(graph):
+    target = {"kind": "llvm", "mtriple": "riscv64-linux-gnu", "mattr": ["+m", "+f", "+d"], "mabi": "lp64d"}
+    with pytest.raises(ValueError, match="zfhmin"):
+        tr.compile(module(graph, tr.key_input(), var("x", (9,), "float16")), target)
 
 
 @pytest.mark.parametrize("job", only(ci, list(neon.JOBS)[:1], neon.JOBS))

@@ -14,6 +14,7 @@ from ..kernel import Kernel
 from ..lang import Memory
 from ..lang.builder import building
 from ..launch.machine import MissingType
+from ..limits import check_float16
 from ..targets import machine_for
 from .fill import fill, fill_region
 from .graph import Node, identity, inputs_of, node_of, postorder
@@ -156,6 +157,7 @@ def _body(outputs: Sequence[Bound], inputs: Sequence[Bound], target: Target, che
         names, (kind, dtype) = ", ".join(dict.fromkeys(node.name for node in nodes)), error.args
         remedy = "Give it float32 operands and a float32 result, or draw on another target."
         raise ValueError(f"{names}: {kind} lacks {dtype}, which this computes in. {remedy}") from None
+    check_float16(body, target)
     if guards:
         body = tir.IfThenElse(tir.all(*guards), body, variant(assume_equal_dims=False)[0])
     own = [check for node in nodes for check in node.checks]

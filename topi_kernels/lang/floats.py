@@ -23,12 +23,6 @@ def carrier(dtype: str) -> str:
     return "float32" if dtype in NARROW or "float8" in dtype else dtype
 
 
-def through(x: Value, dtype: str) -> Value:
-    """`x` converted to `dtype` and back."""
-    there, back = vector_type(dtype, x.lanes), vector_type(x.dtype, x.lanes)
-    return combine(lambda expr: tir.Cast(back, tir.Cast(there, expr)), x.dtype, x)
-
-
 def round_nearest(x: Value, dtype: str) -> Value:
     """The nearest value of `dtype`, ties to even. Other types than floats are only converted."""
     x = x.to(carrier(dtype))
@@ -37,13 +31,20 @@ def round_nearest(x: Value, dtype: str) -> Value:
         nearest = (bits + ((bits >> 16) & 1) + 0x7FFF) & 0xFFFF0000
         return select(is_nan(x), math.nan, nearest.view("float32"))
     if "float8" in dtype:
-        return _nearest_float8(
+        return nearest_in_format(
             x, *FLOAT8["float8_e4m3fn" if "e4m3" in dtype else "float8_e5m2"], math.nan if "e4m3" in dtype else math.inf
         )
-    return through(x, dtype) if dtype == "float16" else x
+    return nearest_float16(x) if dtype == "float16" else x
 
 
-def _nearest_float8(x: Value, fraction_bits: int, smallest_normal: float, largest: float, overflow: float) -> Value:
+@replaceable
+def nearest_float16(x: Value) -> Value:
+    there, back = vector_type("float16", x.lanes), vector_type(x.dtype, x.lanes)
+    return combine(lambda expr: tir.Cast(back, tir.Cast(there, expr)), x.dtype, x)
+
+
+def nearest_in_format(x: Value, fraction_bits: int, smallest_normal: float, largest: float, overflow: float) -> Value:
+    """Rounds a float32 to a narrower format by arithmetic alone. A value past `largest` is multiplied by `overflow`."""
     binade = (x.view("uint32") & 0x7F800000).view("float32")
     step = select(binade > smallest_normal, binade, smallest_normal) * 2.0**-fraction_bits
     near = round_even(x / step) * step
