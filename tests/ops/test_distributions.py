@@ -8,7 +8,7 @@ from scipy import special, stats
 import oracle
 import tvm_random as tr
 from fit import fits
-from graphs import FLOATS, KEY, built, module, run, same, symbol, values, var
+from graphs import FLOATS, KEY, built, like, module, relay_only, run, same, stock, symbol, values, var
 from tiers import ci, full, full_on_relay, marked, only
 
 N = 400_000
@@ -164,6 +164,19 @@ def test_cuda_and_any_schedule_give_the_cpus_values(cuda, name):
         for key, row in zip(keys, got, strict=True):
             whole = sampler(name, dtype, None)(key, **{n: np.float64(v) for n, v in right.items()})
             np.testing.assert_allclose(row[:, n], whole[n :: len(regimes)][3:203], rtol=2e-5, atol=2e-5)
+
+
+@relay_only
+@pytest.mark.parametrize("name", only(ci, ["hypergeometric"], LAWS))
+def test_relays_own_build_takes_run_time_parameters(name):
+    parameters = {n: np.float64(x) for n, x in LAWS[name][1][-1][0].items()}
+
+    def draw(key, *tensors):
+        return getattr(tr, name)(key, 99, **dict(zip(parameters, tensors, strict=True)))[1]
+
+    mod = module(draw, *like(KEY, *parameters.values()))
+    found = stock(mod)(tr.key_data(0), *parameters.values())[0]
+    np.testing.assert_allclose(found, getattr(tr.Generator(0), name)(99, **parameters), rtol=1e-5, atol=1e-6)
 
 
 @pytest.mark.parametrize("name", [name for name in LAWS if name not in ("uniform", "normal")])

@@ -14,6 +14,7 @@ import shader_device
 import tvm_random as tr
 from graphs import KEY, built, cast, const, module, op, run, same, symbol, var
 from models_for_targets import core, everything, without_float64
+from processes import in_a_process
 from tiers import ci, full, marked, only
 from toolchain import output_of
 from vectors import FILES, cases_of, failures, one_of_each_kind_of_kernel
@@ -192,6 +193,19 @@ def test_opencl_is_clean_under_oclgrind(opencl, tmp_path, monkeypatch):
 @pytest.mark.parametrize("cpu", other_cpus.CPUS)
 def test_vectors_on_other_cpus(cpu, name, monkeypatch):
     assert failures(vectors_of(name), other_cpus.stand_in(monkeypatch, cpu)) == []
+
+
+def write_float16_for_wasm(path):
+    def draw(key):
+        return tr.compat.jax.uniform(key, (2, 2), "float16", -1.5, 2.5)
+
+    tr.compile(module(draw, tr.compat.jax.key_input()), other_cpus.CPUS["wasm32"].target).mod.imports[0].write_to_file(
+        path
+    )
+
+
+def test_float16_compiles_for_wasm(tmp_path):
+    in_a_process(write_float16_for_wasm, str(tmp_path / "kernel.o"), seconds=100)
 
 
 @pytest.mark.parametrize("graph", [lambda key, x: tr.uniform_like(key, x)[1], lambda key, x: x * x])

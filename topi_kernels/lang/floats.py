@@ -31,7 +31,7 @@ def round_nearest(x: Value, dtype: str) -> Value:
         nearest = (bits + ((bits >> 16) & 1) + 0x7FFF) & 0xFFFF0000
         return select(is_nan(x), math.nan, nearest.view("float32"))
     if "float8" in dtype:
-        return nearest_in_format(
+        return _nearest_in_format(
             x, *FLOAT8["float8_e4m3fn" if "e4m3" in dtype else "float8_e5m2"], math.nan if "e4m3" in dtype else math.inf
         )
     return nearest_float16(x) if dtype == "float16" else x
@@ -43,7 +43,11 @@ def nearest_float16(x: Value) -> Value:
     return combine(lambda expr: tir.Cast(back, tir.Cast(there, expr)), x.dtype, x)
 
 
-def nearest_in_format(x: Value, fraction_bits: int, smallest_normal: float, largest: float, overflow: float) -> Value:
+def nearest_float16_by_arithmetic(x: Value) -> Value:
+    return _nearest_in_format(x, FRACTION_BITS["float16"], SMALLEST_NORMAL["float16"], LARGEST["float16"], math.inf)
+
+
+def _nearest_in_format(x: Value, fraction_bits: int, smallest_normal: float, largest: float, overflow: float) -> Value:
     """Rounds a float32 to a narrower format by arithmetic alone. A value past `largest` is multiplied by `overflow`."""
     binade = (x.view("uint32") & 0x7F800000).view("float32")
     step = select(binade > smallest_normal, binade, smallest_normal) * 2.0**-fraction_bits

@@ -130,6 +130,9 @@ class Value:
             if isinstance(self.expr, tir.IntImm):
                 return const(self.expr.value, dtype)
             source = self.stored()
+        elif "int" in self.dtype and "float" in dtype and not self.loads and not isinstance(self.expr, tir.IntImm):
+            # TVM 0.19 names a repeated float that reads no variable, and LLVM rejects its debug record for that name.
+            source = self.stored()
         own = current().backend.overrides.get((self.dtype, dtype))
         return combine(own or (lambda x: tir.Cast(vector_type(dtype, self.lanes), x)), dtype, source)
 

@@ -34,7 +34,7 @@ from ..lang import (
     when,
 )
 from ..lang.control import lane_numbers, lanes_of, shuffle
-from ..lang.floats import absolute, unfused
+from ..lang.floats import absolute, nearest_float16, nearest_float16_by_arithmetic, unfused
 from ..lang.memory import prefetch
 from ..lang.value import combine, vector_type
 from ..launch.machine import Machine, Worker
@@ -142,6 +142,9 @@ class Cpu(Machine):
             self.intrinsics[quotient] = _quotient
         if target and target_has_features("sse2", target) and not target_has_features("avx512dq", target):
             self.intrinsics |= {unit: _unit, signed_float: _signed_float}
+        # WebAssembly converts float16 by a call for each lane, and LLVM never finishes compiling some of those.
+        if target and str(target.attrs.get("mtriple", "")).startswith("wasm"):
+            self.intrinsics[nearest_float16] = nearest_float16_by_arithmetic
         if target:
             self.intrinsics |= hardware_ars(target)
         if target and (triple := full_triple(target)):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from types import MappingProxyType
@@ -11,7 +10,7 @@ from .. import _tvm, extents
 from .._tvm import Buffer, Expr, Stmt, tir
 from ..extents import Extent
 from ..lang import Memory, Value, const, current, index, minimum, select, when
-from ..lang.floats import FRACTION_BITS, LARGEST, SMALLEST_NORMAL, is_finite, is_nan, nearest_float16, nearest_in_format
+from ..lang.floats import is_finite, is_nan, nearest_float16, nearest_float16_by_arithmetic
 from ..lang.memory import stored_as
 from ..lang.narrowing import Narrowing, is_small
 from ..lang.value import bits_of
@@ -26,11 +25,6 @@ def _size_bits(x: Value) -> Value:
     return x.view("uint32") & 0x7FFFFFFF
 
 
-def _nearest_float16(x: Value) -> Value:
-    """A shader may round a conversion in either direction, and may drop one that is converted back."""
-    return nearest_in_format(x, FRACTION_BITS["float16"], SMALLEST_NORMAL["float16"], LARGEST["float16"], math.inf)
-
-
 class Vulkan(Gpu):
     lacks, has_short_vectors = ("float64",), False
     most_reductions = 1  # Only 16 KB of shared memory are promised.
@@ -39,7 +33,8 @@ class Vulkan(Gpu):
             **Gpu.intrinsics,
             is_nan: lambda x: _size_bits(x) > _INFINITY,
             is_finite: lambda x: _size_bits(x) < _INFINITY,
-            nearest_float16: _nearest_float16,
+            # A shader may round a conversion in either direction, and may drop one that is converted back.
+            nearest_float16: nearest_float16_by_arithmetic,
         }
     )
 
