@@ -83,7 +83,8 @@ class NumPyRng:
         rows = np.moveaxis(x, axis, -1)
         count = math.prod(rows.shape[:-1])
         by_row = self._rng._beside(split_many(self._rng._take_key(), count))
-        return np.moveaxis(by_row.shuffle(rows.reshape(count, rows.shape[-1]), 1).reshape(rows.shape), -1, axis)
+        shuffled = asarray(by_row.shuffle(rows.reshape(count, rows.shape[-1]), 1))
+        return np.moveaxis(shuffled.reshape(rows.shape), -1, axis)
 
     def multivariate_normal(self, mean: Any, cov: Any, size: Any = None, *_: Any, **__: Any) -> Array:
         """NumPy's settings for checking and factoring the covariance have no effect."""

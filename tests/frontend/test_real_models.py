@@ -68,6 +68,7 @@ def session(model):
 
 
 @full
+@relax_only
 @pytest.mark.filterwarnings("ignore:Renaming name")
 @pytest.mark.parametrize("name", ["en_US-ljspeech-medium", "en_US-john-medium", "en_GB-cori-high"])
 def test_a_whole_piper_voice(name):

@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Mapping
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -28,12 +28,12 @@ from ..accuracy import AVERAGE_POOLS, CONVOLUTIONS, MOMENTS, is_extreme, wide_dt
 from . import byte_products, operators, ops
 from .exprs import constant, from_relay
 from .fusion import mark_products
+from .products import MATRIX_PRODUCTS, REWRITES
 from .registry import make
-from .rewriting import Rule, each_function, nodes_in, op_name, retyped, rewritten
+from .rewriting import Rule, each_function, nodes_in, op_name, retyped, rewritten, with_attributes
 
 _NORMS = tuple(f"nn.{name}" for name in ("layer_norm", "group_norm", "instance_norm", "l2_normalize"))
 _SOFTMAXES = ("nn.softmax", "nn.log_softmax", "nn.fast_softmax")
-_MATRIX_PRODUCTS = ("nn.dense", "nn.matmul", "nn.batch_matmul")
 _OTHER_SUMS = (
     *("prod", "cumsum", "cumprod", "collapse_sum_like", "collapse_sum_to", "einsum"),
     *(f"nn.{name}" for name in ("global_avg_pool2d", "nll_loss", "cross_entropy", "cross_entropy_with_logits")),
@@ -65,8 +65,7 @@ def _computed_in(dtype: str, call: Graph, rebuilt: Graph, *, operands_too: bool 
         return None
     attrs = call.attrs
     if attrs is not None and (typed := {"out_dtype", "dtype"} & set(attrs.keys())):
-        fields = {str(name): attrs[name] for name in attrs.keys()} | dict.fromkeys(typed, dtype)  # noqa: SIM118
-        attrs = tvm.ir.make_node(f"relay.attrs.{type(attrs).__name__}", **fields)
+        attrs = with_attributes(attrs, **dict.fromkeys(typed, dtype))
     result = relay.Call(call.op, list(map(wide, call.args, rebuilt.args)), attrs)
     if op_name(call) == "einsum":  # Its schedule for a GPU gives threads only to the last stage of a kernel.
         result = relay.annotation.stop_fusion(result)
@@ -74,7 +73,7 @@ def _computed_in(dtype: str, call: Graph, rebuilt: Graph, *, operands_too: bool 
 
 
 def _widened(on_gpu: bool, call: Graph, rebuilt: Graph) -> Graph | None:
-    is_product = op_name(call) in (*_MATRIX_PRODUCTS, *CONVOLUTIONS)
+    is_product = op_name(call) in (*MATRIX_PRODUCTS, *CONVOLUTIONS)
     wide = wide_dtype(op_name(call), _dtype(call))
     return _computed_in(wide, call, rebuilt, operands_too=not (on_gpu and is_product))
 
@@ -206,16 +205,17 @@ def _applied(mod: Any, rules: Mapping[str, Rule]) -> Any:
 def rewrite_for_accuracy(mod: Any, target: Any, *, tuned: bool) -> Any:
     """A product that is tuned, or is on a GPU, keeps its shape."""
     on_gpu, has_float64 = "gpu" in target.keys, accuracy.has_float64(target)
-    adding = ("sum", *MOMENTS, *_NORMS, *_SOFTMAXES, *_MATRIX_PRODUCTS, *CONVOLUTIONS, *_OTHER_SUMS)
+    adding = ("sum", *MOMENTS, *_NORMS, *_SOFTMAXES, *MATRIX_PRODUCTS, *CONVOLUTIONS, *_OTHER_SUMS)
     if target.kind.name == "llvm" and not tuned:
         mod = retyped(mod, mark_products)
     mod = mod if on_gpu else _applied(mod, {"nn.dense": _dense_of_run_time_size})
+    mod = reduce(_applied, REWRITES, mod)
     mod = _applied(mod, dict.fromkeys(adding, partial(_widened, on_gpu)))
     if any(op_name(node) in _NORMS for node in nodes_in(mod)):
         mod = relay.transform.InferType()(relay.transform.SimplifyInference()(mod))
     rules: dict[str, Rule] = {
         **dict.fromkeys((*_OTHER_SUMS, *CONVOLUTIONS), partial(_long_sum, has_float64)),
-        **dict.fromkeys(_MATRIX_PRODUCTS, partial(_deep_product, has_float64, not on_gpu and not tuned)),
+        **dict.fromkeys(MATRIX_PRODUCTS, partial(_deep_product, has_float64, not on_gpu and not tuned)),
         **dict.fromkeys(_SOFTMAXES, _softmax),
         **dict.fromkeys(("argmax", "argmin"), _first_extreme),
         **dict.fromkeys(("cast", "cast_like"), _cast),

@@ -30,7 +30,7 @@ from .rewriting import (
     op_name,
     replaced,
     retyped,
-    without_empty_constants,
+    without_empty_tensors,
 )
 from .running import Runner
 
@@ -88,7 +88,7 @@ def _evaluated(constants: list[Graph]) -> list[np.ndarray]:
 
 def _built(mod: Any, target: Any, running: Running | None, *disabled_passes: str, **backend: Any) -> Any:
     mod = rewrite_for_accuracy(mod, target, tuned=is_tuning())
-    mod = retyped(mod, without_empty_constants)
+    mod = retyped(mod, without_empty_tensors)
     needs_vm = any(map(_needs_vm, nodes_of(mod["main"])))
     if needs_vm and backend:
         raise ValueError(

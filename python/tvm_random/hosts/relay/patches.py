@@ -44,7 +44,7 @@ def refusing_tests_of_conditions() -> Iterator[None]:
 def shape_functions() -> Iterator[None]:
     """Without one, an operator cannot take a tensor of run-time size."""
     with _LOCK:
-        operators = map(tvm.ir.Op.get, (*_UNARY.split(), "isnan", "isfinite", "isinf", "bitwise_not"))
+        operators = map(tvm.ir.Op.get, (*_UNARY.split(), "isnan", "isfinite", "isinf", "bitwise_not", "nn.log_softmax"))
         lacking = [op for op in operators if op.get_attr("FShapeFunc") is None]
         for op in lacking:
             relay.op.op.register_shape_func(op.name, False, elemwise_shape_func)

@@ -29,6 +29,12 @@ def nodes_in(mod: Any) -> list[Graph]:
     return [node for f in mod.functions.values() if isinstance(f, relay.Function) for node in nodes_of(f)]
 
 
+def with_attributes(attrs: Any, **changes: Any) -> Any:
+    """A copy of a call's attributes, with these changed."""
+    fields = {str(name): attrs[name] for name in attrs.keys()}  # noqa: SIM118
+    return tvm.ir.make_node(f"relay.attrs.{type(attrs).__name__}", **fields | changes)
+
+
 def is_finished(function: Any) -> bool:
     """Whether this is a function that is fused already, or is meant for another compiler."""
     attrs = function.attrs if isinstance(function, relay.Function) else None
@@ -62,14 +68,17 @@ def replaced(function: Any, replacements: dict[Graph, Graph]) -> Any:
     return [rewriter.visit(node) for node in nodes_of(function)][-1]
 
 
-def without_empty_constants(function: Any) -> Any:
-    """TVM cannot load a library that holds one, unless its first size is the 0. It does not fold `zeros`."""
+def without_empty_tensors(function: Any) -> Any:
+    """Puts `zeros`, which Relay does not fold, in place of each constant or stock call that has an empty inner axis.
+
+    TVM cannot load a library that holds such a constant, and its schedules divide by the size of that axis.
+    """
     empty = {}
     for node in nodes_of(function):
-        found = node.checked_type if isinstance(node, relay.Constant) or op_name(node) else None
-        is_fixed = isinstance(found, relay.TensorType) and not relay.ty.is_dynamic(found)
-        if is_fixed and 0 in node.checked_type.concrete_shape[1:] and not relay.analysis.free_vars(node):
-            empty[node] = relay.zeros(node.checked_type.concrete_shape, node.checked_type.dtype)
+        is_stock = op_name(node) and not op_name(node).startswith("tvm_random.")
+        found = node.checked_type if isinstance(node, relay.Constant) or is_stock else None
+        if isinstance(found, relay.TensorType) and not relay.ty.is_dynamic(found) and 0 in found.concrete_shape[1:]:
+            empty[node] = relay.zeros(found.concrete_shape, found.dtype)
     return replaced(function, empty)
 
 
