@@ -20,7 +20,7 @@ def in_a_process(function, *arguments, seconds=600):
 
 
 def run_script(path):
-    in_a_process(runpy.run_path, str(path), None, "__main__")
+    in_a_process(runpy.run_path, os.path.abspath(path), None, "__main__")
 
 
 def output_of(code, **variables):

@@ -162,8 +162,9 @@ def applied(form, operands, dtype):
     texts = {name: operand.text for name, operand in operands.items()} | {"d": repr(dtype)}
     values = {name: operand.value for name, operand in operands.items()}
     result = eval(form, {"np": np, "d": dtype, **values})
-    if form == "np.where(z, x, y)":  # Beside a Python float, it widens bfloat16, against NumPy's own rule of promotion.
-        result = result.astype(np.result_type(values["x"], values["y"]))
+    kinds = {str(getattr(values.get(name), "dtype", type(values.get(name)).__name__)) for name in "xy"}
+    if form == "np.where(z, x, y)" and kinds == {"bfloat16", "float"}:
+        result = result.astype("bfloat16")  # NumPy widens it for some Python floats, against its own rule of promotion.
     is_defined = where_defined(form, result, **values)
     for operand in operands.values():
         is_defined = is_defined & operand.is_defined

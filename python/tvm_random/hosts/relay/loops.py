@@ -125,7 +125,7 @@ def expanded(mod: Any, target: Any, **options: Any) -> Any:
 
     changes = [True]
     vars(_KERNELS).clear()
-    while any(changes) and any(map(parse, nodes_in(mod))):
+    while any(changes) and PREFIX + "repeat" in map(op_name, nodes_in(mod)):
         changes.clear()
         mod = each_function(relay.transform.InferType()(mod), partial(rewritten, rule=rule))
     return mod
