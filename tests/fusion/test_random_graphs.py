@@ -10,7 +10,7 @@ from scipy import special
 
 import oracle
 import tvm_random as tr
-from graphs import HAS_RELAY, KEY, built, cast, const, dense, module, op, run, same, symbol, var
+from graphs import HAS_RELAY, KEY, built, cast, const, dense, module, op, relay_only, run, same, symbol, var
 from tiers import full
 
 nn = op.nn
@@ -270,3 +270,16 @@ def test_log_softmax_takes_a_symbolic_batch():
     x = np.random.default_rng(0).random((3, 5), "float32")
     found = built(module(nn.log_softmax, var("x", (symbol(), 5), "float32")))(x)[0]
     np.testing.assert_allclose(found, special.log_softmax(x, -1), rtol=1e-5)
+
+
+@relay_only
+def test_an_empty_axis_beside_symbolic_ones():
+    def graph(x):
+        x = op.expand_dims(x, 0)
+        x = x - op.strided_slice(x, [0], [1], [1], axes=[1])
+        x = op.expand_dims(op.where(x < x, x, x), 0)
+        both = op.concatenate([x, x], 0)
+        return op.where(both < both, both, both)
+
+    mod = module(graph, var("x", (symbol(), symbol(), 0), "float64"))
+    same(built(mod)(np.zeros((4, 5, 0)))[0], np.zeros((2, 1, 4, 5, 0)))

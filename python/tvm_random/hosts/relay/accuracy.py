@@ -234,6 +234,11 @@ def _exact_tanh(call: Expr) -> Expr:
     return tir.call_pure_extern(call.dtype, name, *call.args) if name and _tvm.called(call) == "tanh" else call
 
 
+def _unless_empty(loop: Any) -> Any:
+    """TVM fails as it vectorizes a loop that has no steps."""
+    return tir.Evaluate(0) if extents.is_exactly(extents.extent(loop.extent), 0) else loop
+
+
 def following_ieee(target: Any, running: Running | None, *disabled: str) -> Any:
     """The current PassContext, with a pass that meets each of Relay's kernels before any simplifier does."""
 
@@ -242,6 +247,7 @@ def following_ieee(target: Any, running: Running | None, *disabled: str) -> Any:
         body = ieee.strict(ieee.from_infinity(function.body))
         if target.kind.name == "llvm":
             body = _tvm.rewrite_calls(body, lambda call: byte_products.corrected(_exact_tanh(call)))
+            body = _tvm.rewrite_nodes(body, {tir.For: _unless_empty})
         return function.with_body(body)
 
     @tir.transform.prim_func_pass(opt_level=0, name="tvm_random.KeepWithinLimits")
