@@ -49,20 +49,24 @@ _INDEX_TYPES = ("int32", "int64")
 
 def _from_bits(call: Expr) -> Expr:
     """By way of a variable, since WGSL refuses a constant expression that is not finite."""
-    bits, word = int(np.array(call.args[0].value, "float32").view("uint32")), tir.Var("bits", "uint32")
-    number = tir.call_intrin("float32", f"{_tvm.PREFIX}.reinterpret", word)
-    return tir.Let(word, tir.const(bits, "uint32"), tir.Cast(_tvm.dtype_of(call), number))
+    dtype = _tvm.dtype_of(call)
+    unsigned = dtype.replace("float", "uint")
+    bits, word = int(np.array(call.args[0].value, dtype).view(unsigned)), tir.Var("bits", unsigned)
+    return tir.Let(word, tir.const(bits, unsigned), tir.call_intrin(dtype, f"{_tvm.PREFIX}.reinterpret", word))
 
 
-# TVM prints infinity and NaN as names that some of its source languages lack.
-_NOT_FINITE = _tvm.vector_intrinsic("not_finite", _from_bits, lambda call: call.args[0])
+_AS_BITS = _tvm.vector_intrinsic("as_bits", _from_bits, lambda call: call.args[0])
+# How TVM prints a literal in source code: to 7 digits, or for cuda a float64 to 15 places after the point.
+_PRINTED_AS = {"float32": [".6e"], "float64": [".6e", ".15f"]}
 
 
 def _printable(x: Expr) -> Expr:
-    dtype = _tvm.dtype_of(x)
-    if math.isfinite(x.value) or dtype not in LARGEST:
-        return x
-    return tir.Cast(dtype, _NOT_FINITE("float32", tir.FloatImm("float32", x.value)))
+    """The literal, or its bits if TVM would lose digits of it, or print a name that some source languages lack."""
+    dtype, value = _tvm.dtype_of(x), x.value
+    if dtype in LARGEST and not math.isfinite(value):
+        return tir.Cast(dtype, _AS_BITS("float32", tir.FloatImm("float32", value)))
+    printed = [float(format(value, form)) for form in _PRINTED_AS.get(dtype, ())]
+    return _AS_BITS(dtype, x) if printed and (np.array(printed, dtype) != np.array(value, dtype)).any() else x
 
 
 def _opaque(x: Expr) -> Expr:

@@ -6,6 +6,7 @@ import tvm
 
 import tvm_random as tr
 from graphs import KEY, module, op, relay_only, run, same, var
+from literals import check_literals
 from tiers import full, full_on_relay, marked
 from vectors import FILES, failures, one_of_each_kind, one_of_each_kind_of_kernel
 
@@ -17,6 +18,10 @@ def test_vectors(name):
     for case, fault in failures(one_of_each_kind(name) if name else one_of_each_kind_of_kernel(), "c"):
         assert "c lacks float16" in fault
         assert "float16" in str(case)
+
+
+def test_literals_keep_every_digit():
+    check_literals("c")
 
 
 @relay_only

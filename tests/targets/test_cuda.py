@@ -15,6 +15,7 @@ import scipy.special
 import oracle
 import tvm_random as tr
 from graphs import HAS_RELAY, KEY, module, relax_only, relay_only, run, same, var
+from literals import check_literals
 from models_for_targets import everything, model
 from tiers import full, full_on_relay
 from toolchain import shared_library
@@ -91,6 +92,10 @@ def test_subnormal_results_are_kept(cuda):
     want, got = (run(lambda key: tr.gamma(key, 4000, alpha=0.01)[1], KEY, target=target) for target in (None, cuda))
     assert np.count_nonzero((want > 0) & (want < 2.0**-126)) > 100
     assert np.mean((got == 0) != (want == 0)) < 0.002
+
+
+def test_literals_keep_every_digit(cuda):
+    check_literals(cuda)
 
 
 @relax_only

@@ -13,6 +13,7 @@ import other_cpus
 import shader_device
 import tvm_random as tr
 from graphs import KEY, built, cast, const, module, op, run, same, symbol, var
+from literals import check_literals
 from models_for_targets import core, everything, without_float64
 from processes import in_a_process
 from tiers import ci, full, marked, only
@@ -90,6 +91,11 @@ def test_webgpu_rounds_float16_to_the_nearest(webgpu):
     cases = [case for case in cases_of("torch_cuda") if case["op"] == "rand" and "'float16'" in str(case)]
     assert len(cases) > 1
     assert failures(cases, webgpu) == []
+
+
+def test_literals_keep_every_digit(webgpu, opencl):
+    check_literals(webgpu, ["float32"])
+    check_literals(opencl)
 
 
 def test_webgpu_takes_symbolic_sizes(webgpu):

@@ -146,6 +146,8 @@ class Narrowing(Rewriter):
                 return Value(tir.Cast(dtype, const(2**31, "uint32").stored().expr), dtype)
             number = expr.value if kind == "intimm" else expr.args[1].value << 32 | expr.args[0].value
             return Pair.of(number, dtype == "int64") if _is_wide(dtype) else const(number, _word_type(dtype))
+        if kind == "asbits":  # Its operand is the literal.
+            return self._translated(expr.args[0])
         if kind == "floatimm" and dtype == "float32":  # TVM would print seven digits of it.
             return self._value(const(expr.value, dtype).expr)
         if kind == "var" and _is_wide(dtype):
