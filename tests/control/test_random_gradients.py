@@ -62,6 +62,13 @@ def is_tame(texts, a, b):
     return all((abs(eval(text, {"np": np, "a": x, "b": y})) < 100).all() for text in texts for x, y in points)
 
 
+def test_smooth_functions_of_singular_parts():
+    def loss(a, b, c):
+        return (0.0 % a) ** 0.5 + np.copysign(-b, b) + np.arctan2(0 * c, 0.0)
+
+    assert tr.jit(tr.value_and_grad(loss, (0, 1, 2)))(2.0, 0.0, 1.0)[1] == (0, 1, 0)
+
+
 @pytest.mark.parametrize("seed", [pytest.param(n, marks=quick if not n else ci if n < 8 else full) for n in range(160)])
 def test_against_finite_differences(seed):
     chooser, (a, b), chosen = random.Random(seed), arguments(seed), []

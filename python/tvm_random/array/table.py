@@ -64,12 +64,17 @@ def _of_a_power(g: Array, z: Array, x: Array, y: Array) -> list[Any]:
 
 
 def _of_a_remainder(g: Array, z: Array, x: Array, y: Array) -> list[Any]:
-    return [g, g * np.rint((z - x) / y)]
+    times = np.rint((z - x) / y)
+    return [g, np.where(times == 0, 0, g * times)]  # Even if g is infinite.
 
 
 def _of_arctan2(g: Array, z: Array, x: Array, y: Array) -> list[Any]:
     radius = np.hypot(x, y)
-    return [g * (y / radius) / radius, -g * (x / radius) / radius]
+    return [np.where(radius == 0, 0, g * (leg / radius) / radius) for leg in (y, -x)]
+
+
+def _of_copysign(g: Array, z: Array, x: Array, y: Array) -> list[Any]:
+    return [np.where(np.signbit(x) == np.signbit(z), g, -g), None]
 
 
 def _of_logaddexp(g: Array, z: Array, x: Array, y: Array) -> list[Any]:
@@ -114,7 +119,7 @@ _ENTRIES = [
     Entry(np.power, _of_a_power, stock="power", formula=ufuncs.integer_power),
     Entry(np.sign, stock="sign", formula=ufuncs.sign),
     Entry(np.signbit, formula=ufuncs.signbit),
-    Entry(np.copysign, lambda g, z, x, y: [g * np.sign(x) * np.sign(z), None], formula=ufuncs.copysign),
+    Entry(np.copysign, _of_copysign, formula=ufuncs.copysign),
     Entry(np.floor, stock="floor"),
     Entry(np.ceil, stock="ceil"),
     Entry(np.trunc, stock="trunc"),
