@@ -33,7 +33,7 @@ from tvm_random.hosts import host
 from tvm_random.verification import cases
 from tvm_random.verification.executor import Executor
 from tvm_random.verification.streams import STREAMS, stream_of
-from tvm_random_cuda import finding_headers, load_library
+from tvm_random_cuda import compiler_settings, load_library
 
 HERE = Path(__file__).parent
 TIMED = [
@@ -55,7 +55,7 @@ class Packer(Executor):
         self.libraries, self.calls = {}, []
 
     def _keep(self, source, _):
-        with finding_headers():
+        with compiler_settings(exact=True):
             kernels = nvcc.compile_cuda(str(source), self.kernel_format, self.arch)
         (self.folder / f"{_digest(source)}.kernel").write_bytes(kernels)
         return source

@@ -14,7 +14,7 @@ from tvm.support import nvcc
 
 import gpu_jobs
 import tvm_random as tr
-from tvm_random_cuda import finding_headers
+from tvm_random_cuda import compiler_settings
 
 N = 2**28
 GOALS = {"uniform, threefry": 52, "uniform, philox": 22, "dropout, philox": 30}
@@ -42,9 +42,9 @@ def cuda_source(mod, arch):
 
 
 def disassembled(source, arch):
-    """The SASS that NVRTC makes with TVM's own flags."""
+    """The SASS that NVRTC makes with the flags of `tr.compile`."""
     [nvdisasm] = (file for file in importlib.metadata.files("nvidia-cuda-nvdisasm") if file.name == "nvdisasm")
-    with finding_headers(), tempfile.NamedTemporaryFile(suffix=".cubin") as cubin:
+    with compiler_settings(exact=True), tempfile.NamedTemporaryFile(suffix=".cubin") as cubin:
         Path(cubin.name).write_bytes(nvcc.compile_cuda(source, "cubin", arch))
         return subprocess.check_output([nvdisasm.locate(), "-c", cubin.name], text=True)
 

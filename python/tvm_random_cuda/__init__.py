@@ -19,6 +19,8 @@ from pathlib import Path
 
 REMEDY = "Install the cuda extra, as in pip install '.[cuda]', which has CUDA 13's runtime, NVRTC and their headers."
 _OPTIONS = "TVM_CUDA_NVRTC_EXTRA_OPTS"
+# These undo what TVM's --use_fast_math does to subnormal numbers, quotients and roots.
+_EXACT = {_OPTIONS: "--ftz=false --prec-div=true --prec-sqrt=true", "TVM_CUDA_NVCC_NO_FAST_MATH": "1"}
 _LOCK = threading.RLock()
 
 
@@ -75,16 +77,17 @@ def _find_compiler() -> dict[str, str]:
     runtime, standard = map(find_nvidia_header_directory, ("cudart", "cccl"))
     if runtime is None or standard is None:
         raise RuntimeError(f"compile: NVRTC needs CUDA's headers, which are missing. {REMEDY}")
-    options = f"{os.environ.get(_OPTIONS, '')} {shlex.quote(f'-I{standard}')}"
-    return {"CUDA_PATH": os.environ.get("CUDA_PATH", str(Path(runtime).parent)), _OPTIONS: options.strip()}
+    return {"CUDA_PATH": os.environ.get("CUDA_PATH", str(Path(runtime).parent)), _OPTIONS: shlex.quote(f"-I{standard}")}
 
 
 @contextmanager
-def finding_headers() -> Iterator[None]:
-    """TVM learns where the headers are only from the environment, so this sets that for one compilation."""
+def compiler_settings(*, exact: bool) -> Iterator[None]:
+    """TVM takes the headers' place and its flags only from the environment, so this sets that for one compilation."""
     with _LOCK:
         uses_nvrtc = os.environ.get("TVM_CUDA_COMPILE_MODE", "nvrtc").lower() == "nvrtc"
-        variables = _find_compiler() if uses_nvrtc else {}
+        parts = [_find_compiler() if uses_nvrtc else {}, _EXACT if exact else {}]
+        options = " ".join(part[_OPTIONS] for part in (*parts, os.environ) if _OPTIONS in part)
+        variables = {**parts[0], **parts[1], _OPTIONS: options}
         before = {name: os.environ[name] for name in variables if name in os.environ}
         os.environ.update(variables)
         try:
@@ -100,9 +103,10 @@ def _wrap_compiler() -> None:
     import tvm_ffi
     from tvm.support import nvcc
 
-    tvm_ffi.register_global_func(
-        "tvm_callback_cuda_compile", finding_headers()(nvcc.tvm_callback_cuda_compile), override=True
-    )
+    @tvm_ffi.register_global_func("tvm_callback_cuda_compile", override=True)
+    def compile_cuda(code: str) -> bytes:
+        with compiler_settings(exact="tvm_random" in code):  # Source that is not ours keeps TVM's own flags.
+            return nvcc.tvm_callback_cuda_compile(code)
 
 
 def autoload() -> None:

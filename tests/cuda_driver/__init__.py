@@ -12,7 +12,7 @@ import tvm
 from tvm.support import nvcc
 
 from toolchain import shared_library
-from tvm_random_cuda import finding_headers, load_runtime
+from tvm_random_cuda import compiler_settings, load_runtime
 
 HERE = Path(__file__).parent
 
@@ -31,7 +31,8 @@ def install():
         return False
     ctypes.CDLL(library(), ctypes.RTLD_GLOBAL)
     load_runtime()
-    to_ptx = finding_headers()(lambda code: nvcc.compile_cuda(code, "ptx"))  # The stand-in cannot read machine code.
+    # The stand-in cannot read machine code.
+    to_ptx = compiler_settings(exact=False)(lambda code: nvcc.compile_cuda(code, "ptx"))
     tvm.register_global_func("tvm_callback_cuda_compile", to_ptx, override=True)
     return True
 

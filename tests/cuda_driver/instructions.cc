@@ -1,5 +1,6 @@
 // What each PTX instruction does. `.ftz` flushes, and an approximate result is as far off as the PTX manual allows.
 #include <bit>
+#include <cfenv>
 #include <cmath>
 #include <limits>
 
@@ -57,7 +58,22 @@ float off_by_an_ulp(double exact) {
   return near == exact || !std::isnormal(near) ? near : std::nextafter(near, bit_cast<uint32_t>(near) & 2 ? 0 : near * 2);
 }
 
+// The machine code scales both operands up if the divisor is subnormal.
+float rough_quotient(float x, float divisor) {
+  float scale = std::fpclassify(divisor) == FP_SUBNORMAL ? 0x1p24f : 1;
+  return x * scale * flushed(off_by_an_ulp(1.0 / (divisor * scale)));
+}
+
 float off_as_a_sine(double exact) { return exact + (bit_cast<uint32_t>(float(exact)) & 2 ? 5e-7 : -5e-7); }
+
+// The variables are volatile so that the compiler cannot move the operation out from between the changes of mode.
+float fma_rounded(int mode, float first, float y, float z) {
+  volatile float x = first;
+  std::fesetround(mode);
+  volatile float result = std::fma(x, y, z);
+  std::fesetround(FE_TONEAREST);
+  return result;
+}
 
 template <class T> constexpr Word kBits = 8 * sizeof(T);
 
@@ -101,7 +117,7 @@ Run float_instruction(const string& kind, const string& type) {
   FLOAT("min", std::fmin(a, b));
   FLOAT("max", std::fmax(a, b));
   FLOAT("copysign", std::copysign(b, a));
-  FLOAT("div", self.approximate ? a * flushed(off_by_an_ulp(1.0 / b)) : a / b);
+  FLOAT("div", self.approximate ? rough_quotient(a, b) : a / b);
   FLOAT("rcp", (self.approximate && !is_same_v<T, double> ? off_by_an_ulp(1.0 / a) : 1 / a));
   FLOAT("sqrt", self.approximate ? off_by_an_ulp(std::sqrt(double(a))) : std::sqrt(a));
   FLOAT("rsqrt", (is_same_v<T, double> ? 1 / std::sqrt(a) : off_by_an_ulp(1 / std::sqrt(double(a)))));
@@ -246,6 +262,8 @@ Run chosen(const Name& name, Instruction& made) {
   if (kind == "st") return with_type(type, []<class T>(T) -> Run { return access<T, true>; });
   if (kind == "atom") return name.has("exch") && type == "b32" ? exchange : nullptr;
   if (kind == "setp" || (kind == "set" && name.has("s32"))) return comparison(name, type, made);
+  if (kind == "fma" && name.has("rz")) return RESULT((is_same_v<T, float>), fma_rounded(FE_TOWARDZERO, a, b, c));
+  if (kind == "fma" && name.has("rm")) return RESULT((is_same_v<T, float>), fma_rounded(FE_DOWNWARD, a, b, c));
   if (name.has("rz") || name.has("rm") || name.has("rp") || name.has("cc")) return nullptr;
   if (kind == "cvt") return conversion(name, made);
   return type.find('f') != string::npos ? float_instruction(kind, type) : integer_instruction(name, kind, type);

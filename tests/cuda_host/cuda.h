@@ -122,7 +122,7 @@ LIBM(atan2, TWO) LIBM(hypot, TWO) LIBM(fma, THREE)
 inline float rsqrtf(float x) { return 1 / sqrt(x); }
 inline float __frcp_rn(float x) { return 1 / x; }
 inline double rsqrt(double x) { return 1 / sqrt(x); }
-inline float __expf(float x) { return expf(x); }
+inline float __expf(float x) { return exp2f(x * 1.442695f); }  // As rough as on a GPU.
 inline float __exp10f(float x) { return exp10f(x); }
 inline float __logf(float x) { return logf(x); }
 inline float __log2f(float x) { return log2f(x); }

@@ -72,7 +72,10 @@ def _quotient(x: Value, divisor: Value) -> Value | None:
 
 def _quick_sqrt(x: Value) -> Value | None:
     """Avoids the correctly rounded root, which has a branch."""
-    return x * extern("rsqrtf", maximum(x, 2.0**-126)) if x.bits == 32 else None
+    if x.bits != 32:
+        return None
+    normal = maximum(x, 2.0**-126)  # So the instruction that flushes will do, and saves a test for subnormal numbers.
+    return x * (extern("rsqrtf", normal) if HAS_RELAY else combine(_ptx("rsqrt.approx.ftz.f32", 1), x.dtype, normal))
 
 
 def _polar(radius: Value, turn: Value) -> tuple[Value, Value] | None:

@@ -12,6 +12,7 @@ from tvm.relax import op
 from topi_kernels import _tvm, accuracy, extents, ieee
 from topi_kernels._tvm import Expr
 from topi_kernels.lang.floats import carrier
+from topi_kernels.targets.cuda_math import with_accurate_math
 
 from ...core.op import Graph
 from ...core.regions import DIVISIONS
@@ -185,7 +186,12 @@ def strictly(function: Any) -> Any:
 def follow_ieee(target: Any) -> list[Any]:
     """For scheduled functions. A GPU's reduction across threads must be lowered while TVM still recognizes it."""
     across = [s_tir.transform.CanonicalizeLoop(), s_tir.transform.LowerCrossThreadReduction()]
-    strict = tirx.transform.prim_func_pass(lambda function, *_: strictly(function), 0, "tvm_random.FollowIEEE")
+
+    @tirx.transform.prim_func_pass(opt_level=0, name="tvm_random.FollowIEEE")
+    def strict(function: Any, *_: Any) -> Any:
+        function = strictly(function)
+        return function.with_body(with_accurate_math(function.body)) if target.kind.name == "cuda" else function
+
     # WebGPU has no 64-bit integers, and TVM cannot narrow the indices inside an opaque operation.
     narrow = [tirx.transform.ForceNarrowIndexToInt32()] if target.kind.name == "webgpu" else []
     return [*(across if "gpu" in target.keys else []), *narrow, strict]

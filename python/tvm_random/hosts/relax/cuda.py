@@ -7,12 +7,12 @@ from typing import Any
 
 import tvm
 
-from tvm_random_cuda import REMEDY, finding_headers, load_runtime
+from tvm_random_cuda import REMEDY, compiler_settings, load_runtime
 
 
 def compiler_for(target: Any) -> AbstractContextManager[None]:
     """Where there is no driver, TVM keeps the source, to be compiled as the module is loaded."""
-    return finding_headers() if target.kind.name == "cuda" and load_runtime() else nullcontext()
+    return compiler_settings(exact=True) if target.kind.name == "cuda" and load_runtime() else nullcontext()
 
 
 def require_device() -> None:
