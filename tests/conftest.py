@@ -1,3 +1,4 @@
+import functools
 import gc
 import importlib
 import os
@@ -59,6 +60,9 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    if HAS_RELAY:  # Relay reads all of its own build options for each axis of each call, a tenth of a compilation.
+        compiler = importlib.import_module("tvm.relay.backend.te_compiler")
+        compiler.libinfo = functools.cache(compiler.libinfo)
     if cpu := config.getoption("--cpu"):
         this_cpu.description = lambda: {"kind": "llvm", "mcpu": cpu}
 

@@ -1,6 +1,6 @@
 """Puts CUDA's accurate functions in place of the rough ones that TVM would call.
 
-TVM 0.19 calls `__sinf` and its kin by name, and current TVM gets them from `--use_fast_math`, which no later flag undoes.
+TVM 0.19 calls `__sinf` and its kin by name, and current TVM gets them from `--use_fast_math`, which no flag undoes.
 They lose all their digits for a large angle or for a logarithm near 1, and give NaN for any power of a negative number.
 """
 
