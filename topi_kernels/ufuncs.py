@@ -11,7 +11,7 @@ from typing import Any
 from . import elementary
 from ._tvm import tir
 from .elementary import polynomial, sqrt
-from .lang import Value, const, fold, maximum, minimum, select, widest
+from .lang import Value, const, fold, maximum, minimum, replaceable, select, widest
 from .lang.control import lanewise
 from .lang.floats import SMALLEST_NORMAL, absolute, floor, is_nan
 from .lang.value import combine
@@ -67,10 +67,13 @@ def fmin(x: Value, y: Value) -> Value:
     return select((x <= y) | is_nan(y), x, y) if _is_float(x) else minimum(x, y)
 
 
+@replaceable
+def float_fmod(x: Value, y: Value) -> Value:
+    return lanewise(lambda _, a, b: tir.Mod(a, b), x.dtype, [x, y], widest(x, y), "serial")
+
+
 def fmod(x: Value, y: Value) -> Value:
-    if _is_float(x):
-        return lanewise(lambda _, a, b: tir.Mod(a, b), x.dtype, [x, y], widest(x, y), "serial")
-    return _on_integers(tir.Mod, x, y)
+    return float_fmod(x, y) if _is_float(x) else _on_integers(tir.Mod, x, y)
 
 
 def _has_other_sign(rest: Value, y: Value) -> Value:

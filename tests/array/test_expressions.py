@@ -1,10 +1,10 @@
-"""Thousands of random expressions of array code against NumPy, many in each module. See expressions.py."""
+"""Thousands of random expressions of array code against NumPy, many in each module. See tests/expressions.py."""
 
 import numpy as np
 import pytest
-from expressions import DTYPES, INTEGERS, ROUNDED, Expression, Grammar, applied, arguments_for, difference, expressions
 
 import tvm_random as tr
+from expressions import DTYPES, INTEGERS, Grammar, arguments_for, difference, expressions
 from graphs import KEY, built, const, like, module, op, relax_only, run, same, symbol, var
 from tiers import ci, full, only, quick
 
@@ -55,16 +55,6 @@ def test_against_numpy(dtype, seed):
 def test_on_cuda(cuda, dtype):
     arguments = {name: x[::37].copy() if np.ndim(x) else x for name, x in arguments_for(dtype, 0).items()}
     chosen = [x for x in expressions(arguments, 0, 24) if x.is_exact and "float16" not in x.text]
-    found = tr.jit(lambda **given: evaluated(chosen, given), cuda)(**arguments)
-    assert wrong_among(found, chosen, arguments) == {}
-
-
-@pytest.mark.parametrize("dtype", only(ci, ["float32"], ["float16", "float32"]))
-def test_cuda_takes_no_rough_function(cuda, dtype):
-    arguments = {name: arguments_for(dtype, 0)[name][::5].copy() for name in "ab"}
-    operands = {operand: Expression(name, arguments[name]) for operand, name in ("xa", "yb")}
-    forms = [*ROUNDED, "x + y", "x * y", "x / y", "x % y", "np.sqrt(x)", "np.ceil(x)"]
-    chosen = [applied(form, operands, dtype) for form in forms]
     found = tr.jit(lambda **given: evaluated(chosen, given), cuda)(**arguments)
     assert wrong_among(found, chosen, arguments) == {}
 

@@ -6,7 +6,7 @@ import tvm
 
 import tvm_random as tr
 from graphs import KEY, module, op, relay_only, run, same, var
-from literals import check_literals
+from source_targets import check_functions, check_literals
 from tiers import full, full_on_relay, marked
 from vectors import FILES, failures, one_of_each_kind, one_of_each_kind_of_kernel
 
@@ -22,6 +22,12 @@ def test_vectors(name):
 
 def test_literals_keep_every_digit():
     check_literals("c")
+
+
+@pytest.mark.parametrize("dtype", ["float32", *marked(full, "float64")])
+@full_on_relay
+def test_every_function(dtype):
+    check_functions("c", dtype)
 
 
 @relay_only

@@ -15,9 +15,9 @@ import scipy.special
 import oracle
 import tvm_random as tr
 from graphs import HAS_RELAY, KEY, module, relax_only, relay_only, run, same, var
-from literals import check_literals
 from models_for_targets import everything, model
-from tiers import full, full_on_relay
+from source_targets import check_functions, check_literals
+from tiers import full, full_on_relay, marked
 from toolchain import shared_library
 from tvm_random import compat
 from tvm_random.cli.verify import SHIPPED
@@ -96,6 +96,11 @@ def test_subnormal_results_are_kept(cuda):
 
 def test_literals_keep_every_digit(cuda):
     check_literals(cuda)
+
+
+@pytest.mark.parametrize("dtype", ["float32", *marked(full, "float16")])
+def test_every_function_is_accurate(cuda, dtype):
+    check_functions(cuda, dtype)
 
 
 @relax_only

@@ -13,9 +13,9 @@ import other_cpus
 import shader_device
 import tvm_random as tr
 from graphs import KEY, built, cast, const, module, op, run, same, symbol, var
-from literals import check_literals
 from models_for_targets import core, everything, without_float64
 from processes import in_a_process
+from source_targets import check_functions, check_literals, every_function
 from tiers import ci, full, marked, only
 from toolchain import output_of
 from vectors import FILES, cases_of, failures, one_of_each_kind_of_kernel
@@ -96,6 +96,19 @@ def test_webgpu_rounds_float16_to_the_nearest(webgpu):
 def test_literals_keep_every_digit(webgpu, opencl):
     check_literals(webgpu, ["float32"])
     check_literals(opencl)
+
+
+@pytest.mark.parametrize("dtype", ["float32", *marked(full, "float64")])
+def test_opencl_has_every_function(opencl, dtype):
+    check_functions(opencl, dtype)
+
+
+def test_webgpu_has_every_function(webgpu):
+    """A shader's functions are rough, and need not make infinities or NaN."""
+    a, b = (x.ravel() for x in np.meshgrid(*[np.array([0, 1e-3, -0.3, 0.5, 1.25, -2, 3, -7, 30], "float32")] * 2))
+    for x, got in every_function(webgpu, a, b):
+        is_finite = np.isfinite(x.value) & x.is_defined
+        np.testing.assert_allclose(got[is_finite], x.value[is_finite], 1e-5, 1e-6, err_msg=x.text, strict=True)
 
 
 def test_webgpu_takes_symbolic_sizes(webgpu):

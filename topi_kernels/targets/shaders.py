@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from types import MappingProxyType
@@ -9,12 +10,14 @@ from types import MappingProxyType
 from .. import _tvm, extents
 from .._tvm import Buffer, Expr, Stmt, tir
 from ..extents import Extent
-from ..lang import Memory, Value, const, current, index, minimum, select, when
-from ..lang.floats import is_finite, is_nan, nearest_float16, nearest_float16_by_arithmetic
+from ..lang import Cell, Memory, Value, const, current, index, minimum, repeat_while, select, when
+from ..lang.floats import absolute, is_finite, is_nan, nearest_float16, nearest_float16_by_arithmetic
 from ..lang.memory import stored_as
 from ..lang.narrowing import Narrowing, is_small
 from ..lang.value import bits_of
 from ..launch.thread_group import ThreadGroup
+from ..ufuncs import float_fmod
+from ..vector_math import with_sign_of
 from .gpu import Gpu
 
 _INFINITY = 0x7F800000
@@ -25,6 +28,19 @@ def _size_bits(x: Value) -> Value:
     return x.view("uint32") & 0x7FFFFFFF
 
 
+def _fmod(x: Value, y: Value) -> Value:
+    """By long division, whose every step is exact. A shader's own remainder is x - y * trunc(x / y), which is not."""
+    divisor = absolute(y).stored()
+    is_defined = (is_finite(x) & (divisor > 0)).stored()
+    rest = Cell(select(is_defined, absolute(x), math.nan))
+    with repeat_while(lambda: is_defined & (rest.get() >= divisor)):
+        multiple = Cell(divisor)
+        with repeat_while(lambda: rest.get() - multiple.get() >= multiple.get()):
+            multiple.set(multiple.get() * 2)
+        rest.set(rest.get() - multiple.get())
+    return with_sign_of(x, rest.get())
+
+
 class Vulkan(Gpu):
     lacks, has_short_vectors = ("float64",), False
     most_reductions = 1  # Only 16 KB of shared memory are promised.
@@ -33,6 +49,7 @@ class Vulkan(Gpu):
             **Gpu.intrinsics,
             is_nan: lambda x: _size_bits(x) > _INFINITY,
             is_finite: lambda x: _size_bits(x) < _INFINITY,
+            float_fmod: _fmod,
             # A shader may round a conversion in either direction, and may drop one that is converted back.
             nearest_float16: nearest_float16_by_arithmetic,
         }

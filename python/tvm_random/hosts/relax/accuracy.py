@@ -12,7 +12,7 @@ from tvm.relax import op
 from topi_kernels import _tvm, accuracy, extents, ieee
 from topi_kernels._tvm import Expr
 from topi_kernels.lang.floats import carrier
-from topi_kernels.targets.cuda_math import with_accurate_math
+from topi_kernels.targets.libraries import with_library_functions
 
 from ...core.op import Graph
 from ...core.regions import DIVISIONS
@@ -189,8 +189,7 @@ def follow_ieee(target: Any) -> list[Any]:
 
     @tirx.transform.prim_func_pass(opt_level=0, name="tvm_random.FollowIEEE")
     def strict(function: Any, *_: Any) -> Any:
-        function = strictly(function)
-        return function.with_body(with_accurate_math(function.body)) if target.kind.name == "cuda" else function
+        return strictly(function.with_body(with_library_functions(function.body, target)))
 
     # WebGPU has no 64-bit integers, and TVM cannot narrow the indices inside an opaque operation.
     narrow = [tirx.transform.ForceNarrowIndexToInt32()] if target.kind.name == "webgpu" else []

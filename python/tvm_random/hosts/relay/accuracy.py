@@ -21,7 +21,7 @@ from topi_kernels import _tvm, accuracy, extents, ieee, limits
 from topi_kernels._tvm import Expr, own_dtype, plain_dtype
 from topi_kernels.extents import Extent
 from topi_kernels.interrupts import Running, for_python
-from topi_kernels.targets.cuda_math import with_accurate_math
+from topi_kernels.targets.libraries import with_library_functions
 
 from ...core.op import FLOATS, Graph
 from ...core.running import running_call
@@ -245,11 +245,11 @@ def following_ieee(target: Any, running: Running | None, *disabled: str) -> Any:
 
     @tir.transform.prim_func_pass(opt_level=0, name="tvm_random.FollowIEEE")
     def strict(function: Any, *_: Any) -> Any:
-        body = ieee.strict(ieee.from_infinity(function.body))
+        body = ieee.strict(ieee.from_infinity(with_library_functions(function.body, target)))
         if target.kind.name == "llvm":
             body = _tvm.rewrite_calls(body, lambda call: byte_products.corrected(_exact_tanh(call)))
             body = _tvm.rewrite_nodes(body, {tir.For: _unless_empty})
-        return function.with_body(with_accurate_math(body) if target.kind.name == "cuda" else body)
+        return function.with_body(body)
 
     @tir.transform.prim_func_pass(opt_level=0, name="tvm_random.KeepWithinLimits")
     def within_limits(function: Any, *_: Any) -> Any:

@@ -1,0 +1,80 @@
+"""Calls the right function of a target's mathematical library, where TVM would call a rough one or none at all."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+from .. import _tvm
+from .._tvm import HAS_RELAY, Expr, Stmt, Target, tir
+
+
+def _as_in_c(name: str, *operands: Expr) -> Expr:
+    dtype = _tvm.dtype_of(operands[0])
+    return tir.call_pure_extern(dtype, name if dtype == "float64" else f"{name}f", *operands)
+
+
+def _overloaded(name: str, *operands: Expr) -> Expr:
+    """A shading language has one name for a function of any type."""
+    return tir.call_pure_extern(_tvm.dtype_of(operands[0]), name, *operands)
+
+
+def _of_libdevice(name: str, *operands: Expr) -> Expr:
+    """Current TVM passes --use_fast_math, which renames CUDA's functions, but not those of libdevice beneath them."""
+    names = [f"x{n}" for n in range(len(operands))]
+    parameters = ", ".join(f"float {x}" for x in names)
+    code = f"""
+extern "C" __device__ float __nv_{name}f({parameters});
+__forceinline__ __device__ float tvm_random_{name}({parameters}) {{
+  return __nv_{name}f({", ".join(names)});
+}}
+"""
+    return tir.call_intrin("float32", "tirx.cuda.func_call", f"tvm_random_{name}", *operands, code)
+
+
+def _on_cuda(name: str, *operands: Expr) -> Expr:
+    """TVM would take `__sinf` and its kin, which lose all digits at a large angle, and give NaN for (-2) ** 3."""
+    dtype = _tvm.dtype_of(operands[0])
+    if dtype == "float64":
+        return _as_in_c(name, *operands)
+    return (_as_in_c if HAS_RELAY else _of_libdevice)(name, *(x.astype("float32") for x in operands)).astype(dtype)
+
+
+def _signed_power(x: Expr, y: Expr) -> Expr:
+    """WGSL's `pow` is exp2(y * log2(x)), which is NaN for a negative x and for 0 ** 0."""
+    size = _overloaded("pow", tir.Select(tir.EQ(tir.floor(y), y), tir.abs(x), x), y)
+    one = tir.const(1, _tvm.dtype_of(x))
+    sign = tir.Select(tir.And(x < 0, tir.floor(y / 2) < y / 2), -one, one)
+    return tir.Select(tir.EQ(y, one - one), one, sign * size)
+
+
+def _each(make: Callable[..., Expr], names: str) -> dict[str, Callable[..., Expr]]:
+    return {name: partial(make, name) for name in names.split()}
+
+
+# By the kind of target, and then by the name of TVM's intrinsic.
+_FUNCTIONS: dict[str, dict[str, Callable[..., Expr]]] = {
+    "c": _each(_as_in_c, "fabs trunc exp2 fmod"),
+    "cuda": {
+        **_each(_on_cuda, "exp exp10 log log2 log10 pow sin cos tan tanh"),
+        "sigmoid": lambda x: 1 / (1 + _on_cuda("exp", -x)),
+    },
+    "opencl": _each(_overloaded, "tan asin acos atan atan2 asinh acosh atanh hypot log1p"),
+    "metal": _each(_overloaded, "tan asin acos atan atan2 asinh acosh atanh"),
+    "webgpu": {
+        **_each(_overloaded, "atanh"),
+        "pow": _signed_power,
+        "log10": lambda x: _overloaded("log2", x) * math.log10(2),
+    },
+}
+
+
+def with_library_functions(code: Stmt, target: Target) -> Stmt:
+    functions = _FUNCTIONS.get(target.kind.name, {})
+
+    def replaced(call: Expr) -> Expr:
+        function = functions.get(_tvm.called(call) or "")
+        return function(*call.args) if function else call
+
+    return _tvm.rewrite_nodes(code, {_tvm.Call: replaced}, in_externs=True) if functions else code
