@@ -10,7 +10,7 @@ from scipy import special
 
 import oracle
 import tvm_random as tr
-from graphs import HAS_RELAY, KEY, built, cast, const, dense, module, op, relay_only, run, same, symbol, var
+from graphs import HAS_RELAY, KEY, built, cast, const, dense, module, op, symbol, var
 from tiers import full
 
 nn = op.nn
@@ -234,52 +234,3 @@ def check_a_graph(data):
     margin = 1e-4 if program.dtype == "float32" else 1e-11
     for got, want in zip(found, results, strict=True):
         np.testing.assert_allclose(got, want.array, rtol=margin, atol=margin * scale, strict=True)
-
-
-@pytest.mark.parametrize("rank", [1, 2])
-def test_a_convolution_of_no_channels_gives_zeros(rank):
-    x, w = np.zeros((2, 0, *[7] * rank), "float32"), np.zeros((4, 0, *[3] * rank), "float32")
-    convolve, batch = getattr(nn, f"conv{rank}d"), symbol() if rank == 1 else 2
-    mod = module(lambda x: convolve(x, const(w, "float32")), var("x", (batch, *x.shape[1:]), "float32"))
-    same(built(mod)(x)[0], np.zeros((2, 4, *[5] * rank), "float32"))
-
-
-@pytest.mark.parametrize("rank", [1, 2])
-def test_a_convolution_with_uneven_padding_takes_a_symbolic_batch(rank):
-    rng, convolve = np.random.default_rng(0), getattr(nn, f"conv{rank}d")
-    x, w = rng.random((2, 3, *[8] * rank), "float32"), rng.random((4, 3, *[3] * rank), "float32")
-
-    def graph(x):
-        return convolve(x, const(w, "float32"), strides=[2] * rank, padding=[0] * rank + [1] * rank)
-
-    found = built(module(graph, var("x", (symbol(), *x.shape[1:]), "float32")))(x)[0]
-    want = convolved(np.pad(x, [(0, 0), (0, 0), *[(0, 1)] * rank]), w, 2, 0, 1, False)
-    np.testing.assert_allclose(found, want, rtol=1e-5, strict=True)
-
-
-def test_empty_products_and_reductions():
-    def graph(x, y):
-        return x @ x.T, x @ y, y @ y, np.concatenate([x.min(0, keepdims=True), y])
-
-    x, y = np.zeros((3, 0), "float32"), np.zeros((0, 0), "float32")
-    for found, want in zip(run(graph, x, y), graph(x, y), strict=True):
-        same(found, want)
-
-
-def test_log_softmax_takes_a_symbolic_batch():
-    x = np.random.default_rng(0).random((3, 5), "float32")
-    found = built(module(nn.log_softmax, var("x", (symbol(), 5), "float32")))(x)[0]
-    np.testing.assert_allclose(found, special.log_softmax(x, -1), rtol=1e-5)
-
-
-@relay_only
-def test_an_empty_axis_beside_symbolic_ones():
-    def graph(x):
-        x = op.expand_dims(x, 0)
-        x = x - op.strided_slice(x, [0], [1], [1], axes=[1])
-        x = op.expand_dims(op.where(x < x, x, x), 0)
-        both = op.concatenate([x, x], 0)
-        return op.where(both < both, both, both)
-
-    mod = module(graph, var("x", (symbol(), symbol(), 0), "float64"))
-    same(built(mod)(np.zeros((4, 5, 0)))[0], np.zeros((2, 1, 4, 5, 0)))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from .. import _tvm
 from .._tvm import HAS_RELAY, Expr, Stmt, Target, tir
@@ -41,6 +42,10 @@ def _on_cuda(name: str, *operands: Expr) -> Expr:
     return (_as_in_c if HAS_RELAY else _of_libdevice)(name, *(x.astype("float32") for x in operands)).astype(dtype)
 
 
+def _sigmoid_on_cuda(x: Expr) -> Expr:
+    return 1 / (1 + _on_cuda("exp", -x))
+
+
 def _signed_power(x: Expr, y: Expr) -> Expr:
     """WGSL's `pow` is exp2(y * log2(x)), which is NaN for a negative x and for 0 ** 0."""
     size = _overloaded("pow", tir.Select(tir.EQ(tir.floor(y), y), tir.abs(x), x), y)
@@ -49,24 +54,24 @@ def _signed_power(x: Expr, y: Expr) -> Expr:
     return tir.Select(tir.EQ(y, one - one), one, sign * size)
 
 
+def _decimal_logarithm(x: Expr) -> Expr:
+    return _overloaded("log2", x) * math.log10(2)
+
+
 def _each(make: Callable[..., Expr], names: str) -> dict[str, Callable[..., Expr]]:
     return {name: partial(make, name) for name in names.split()}
 
 
 # By the kind of target, and then by the name of TVM's intrinsic.
-_FUNCTIONS: dict[str, dict[str, Callable[..., Expr]]] = {
+_FUNCTIONS: dict[str, dict[str, Any]] = {
     "c": _each(_as_in_c, "fabs trunc exp2 fmod"),
     "cuda": {
         **_each(_on_cuda, "exp exp10 log log2 log10 pow sin cos tan tanh"),
-        "sigmoid": lambda x: 1 / (1 + _on_cuda("exp", -x)),
+        "sigmoid": _sigmoid_on_cuda,
     },
     "opencl": _each(_overloaded, "tan asin acos atan atan2 asinh acosh atanh hypot log1p"),
     "metal": _each(_overloaded, "tan asin acos atan atan2 asinh acosh atanh"),
-    "webgpu": {
-        **_each(_overloaded, "atanh"),
-        "pow": _signed_power,
-        "log10": lambda x: _overloaded("log2", x) * math.log10(2),
-    },
+    "webgpu": {"atanh": partial(_overloaded, "atanh"), "log10": _decimal_logarithm, "pow": _signed_power},
 }
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Mapping
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,7 @@ from ..accuracy import AVERAGE_POOLS, CONVOLUTIONS, MOMENTS, is_extreme, wide_dt
 from . import byte_products, operators, ops
 from .exprs import constant, from_relay
 from .fusion import mark_products
-from .products import MATRIX_PRODUCTS, REWRITES
+from .products import MATRIX_PRODUCTS, without_empty_axes
 from .registry import make
 from .rewriting import Rule, each_function, nodes_in, op_name, retyped, rewritten, with_attributes
 
@@ -65,7 +65,7 @@ def _computed_in(dtype: str, call: Graph, rebuilt: Graph, *, operands_too: bool 
     if dtype == _dtype(call):
         return None
     attrs = call.attrs
-    if attrs is not None and (typed := {"out_dtype", "dtype"} & set(attrs.keys())):
+    if typed := [name for name in ("out_dtype", "dtype") if hasattr(attrs, name)]:
         attrs = with_attributes(attrs, **dict.fromkeys(typed, dtype))
     result = relay.Call(call.op, list(map(wide, call.args, rebuilt.args)), attrs)
     if op_name(call) == "einsum":  # Its schedule for a GPU gives threads only to the last stage of a kernel.
@@ -210,7 +210,7 @@ def rewrite_for_accuracy(mod: Any, target: Any, *, tuned: bool) -> Any:
     if target.kind.name == "llvm" and not tuned:
         mod = retyped(mod, mark_products)
     mod = mod if on_gpu else _applied(mod, {"nn.dense": _dense_of_run_time_size})
-    mod = reduce(_applied, REWRITES, mod)
+    mod = _applied(mod, dict.fromkeys((*MATRIX_PRODUCTS, *CONVOLUTIONS), without_empty_axes))
     mod = _applied(mod, dict.fromkeys(adding, partial(_widened, on_gpu)))
     if any(op_name(node) in _NORMS for node in nodes_in(mod)):
         mod = relay.transform.InferType()(relay.transform.SimplifyInference()(mod))
@@ -235,9 +235,14 @@ def _exact_tanh(call: Expr) -> Expr:
     return tir.call_pure_extern(call.dtype, name, *call.args) if name and _tvm.called(call) == "tanh" else call
 
 
-def _unless_empty(loop: Any) -> Any:
-    """TVM fails as it vectorizes a loop that has no steps."""
-    return tir.Evaluate(0) if extents.is_exactly(extents.extent(loop.extent), 0) else loop
+def _vectorizable(loop: Any) -> Any:
+    """TVM fails as it vectorizes a loop that has no steps, or whose number of steps is known only at run time."""
+    if loop.kind != tir.ForKind.VECTORIZED:
+        return loop
+    steps = _tvm.Analyzer().simplify(loop.extent)
+    if isinstance(steps, tir.IntImm) and steps.value:
+        return loop
+    return tir.For(loop.loop_var, loop.min, loop.extent, tir.ForKind.SERIAL, loop.body)
 
 
 def following_ieee(target: Any, running: Running | None, *disabled: str) -> Any:
@@ -248,7 +253,7 @@ def following_ieee(target: Any, running: Running | None, *disabled: str) -> Any:
         body = ieee.strict(ieee.from_infinity(with_library_functions(function.body, target)))
         if target.kind.name == "llvm":
             body = _tvm.rewrite_calls(body, lambda call: byte_products.corrected(_exact_tanh(call)))
-            body = _tvm.rewrite_nodes(body, {tir.For: _unless_empty})
+            body = _tvm.rewrite_nodes(body, {tir.For: _vectorizable})
         return function.with_body(body)
 
     @tir.transform.prim_func_pass(opt_level=0, name="tvm_random.KeepWithinLimits")

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import tvm
 from tvm import relay
-from tvm.relay.op._tensor import elemwise_shape_func
 
 from ...core.op import TRACING
 from .rewriting import op_name
+from .shape_functions import SHAPE_FUNCTIONS
 
 _CONDITIONS = re.compile("(not_)?equal|(less|greater)(_equal)?|logical_.*|any|all|is(nan|inf|finite)")
-_UNARY = "abs sign trunc sin cos tan sinh cosh asin acos atan asinh acosh atanh erf rsqrt log2 log10 round"
 _LOCK = threading.RLock()  # One thread must not undo a change that another still needs.
 
 
@@ -40,17 +39,22 @@ def refusing_tests_of_conditions() -> Iterator[None]:
             del relay.Call.__bool__
 
 
+def _set_shape_functions(functions: Mapping[str, Any]) -> None:
+    """None leaves an operator without one."""
+    for name, function in functions.items():
+        for attribute in ("FShapeFunc", "TShapeDataDependent"):
+            tvm.ir.Op.get(name).reset_attr(attribute)
+        if function is not None:
+            relay.op.op.register_shape_func(name, False, function)
+
+
 @contextmanager
 def shape_functions() -> Iterator[None]:
     """Without one, an operator cannot take a tensor of run-time size."""
     with _LOCK:
-        operators = map(tvm.ir.Op.get, (*_UNARY.split(), "isnan", "isfinite", "isinf", "bitwise_not", "nn.log_softmax"))
-        lacking = [op for op in operators if op.get_attr("FShapeFunc") is None]
-        for op in lacking:
-            relay.op.op.register_shape_func(op.name, False, elemwise_shape_func)
+        before = {name: tvm.ir.Op.get(name).get_attr("FShapeFunc") for name in SHAPE_FUNCTIONS}
+        _set_shape_functions(SHAPE_FUNCTIONS)
         try:
             yield
         finally:
-            for op in lacking:
-                op.reset_attr("FShapeFunc")
-                op.reset_attr("TShapeDataDependent")
+            _set_shape_functions(before)

@@ -98,14 +98,16 @@ def define(
     full = PREFIX + name
     registry.register_mixed_precision_conversion(full, _keep_precision)
     implement(name, lambda *given: [compute(*given)], topi_kernels.schedule)
-    registry.register_shape_func(full, name == "shaped", lambda attrs, ins, _: [_vector(shapes(attrs.mode, list(ins)))])
+    registry.register_shape_func(
+        full, name == "shaped", lambda attrs, ins, _: [shape_vector(shapes(attrs.mode, list(ins)))]
+    )
 
 
 def make(name: str, arguments: Sequence[Graph], text: str = "") -> Graph:
     return relay.Call(registry.get(PREFIX + name), list(arguments), tvm.ir.make_node(_ATTRS, mode=text))
 
 
-def _vector(shape: Shape) -> Tensor:
+def shape_vector(shape: Shape) -> Tensor:
     def element(i: Any) -> Any:
         result = extents.expr(0)
         for axis, size in enumerate(shape):
