@@ -86,8 +86,8 @@ def _on_floats(node: Expr) -> Expr:
         return _UNEQUAL(dtype, node.a, node.b)
     if kind in wrapping.COMPARISONS:
         return _opaque(kind(node.a, _opaque(node.b)))
-    a = _opaque(node.a) if _is_zero(node.a) else node.a
-    return kind(a, _opaque(node.b) if kind in (tir.Sub, tir.Div) or _is_zero(node.b) else node.b)
+    a, b = (_opaque(x) if _is_zero(x) else x for x in (node.a, node.b))
+    return kind(a, _opaque(b) if kind in (tir.Sub, tir.Div) else b)  # A zero is hidden twice, or x + 0 - 0 would be x.
 
 
 def _float8_byte(x: Expr, dtype: str) -> Expr:
