@@ -7,6 +7,7 @@ from collections import Counter
 os.environ["TOPHUB_LOCATION"] = "NONE"
 # Test processes share the cores, so TVM's threads must neither spin nor claim one.
 os.environ |= {"TVM_BIND_THREADS": "0", "TVM_THREAD_POOL_SPIN_COUNT": "0"}
+os.environ |= {"OPENBLAS_NUM_THREADS": "1", "OMP_WAIT_POLICY": "PASSIVE"}  # Nor must those of BLAS and torch.
 os.environ["TVM_RANDOM_CACHE_MB"] = "0"
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 

@@ -6,6 +6,7 @@ What ptxas does to the PTX afterwards, such as contracting a product with a sum,
 
 import ctypes.util
 import functools
+import re
 from pathlib import Path
 
 import tvm
@@ -23,6 +24,12 @@ def library():
     return shared_library("", [*files, "-O1", "-ffp-contract=off", "-Wl,-soname,libcuda.so.1"], HERE)
 
 
+@compiler_settings(exact=False)
+def _to_ptx(code):
+    """The stand-in cannot read machine code. TVM's type traits, which no kernel uses, would take most of the time."""
+    return nvcc.compile_cuda(re.sub(r"(?s)#include <cuda/std/type_traits>.*?}", "", code, count=1), "ptx")
+
+
 @functools.cache
 def install():
     """True if it stands in, and False if there is a real driver."""
@@ -31,9 +38,7 @@ def install():
         return False
     ctypes.CDLL(library(), ctypes.RTLD_GLOBAL)
     load_runtime()
-    # The stand-in cannot read machine code.
-    to_ptx = compiler_settings(exact=False)(lambda code: nvcc.compile_cuda(code, "ptx"))
-    tvm.register_global_func("tvm_callback_cuda_compile", to_ptx, override=True)
+    tvm.register_global_func("tvm_callback_cuda_compile", _to_ptx, override=True)
     return True
 
 

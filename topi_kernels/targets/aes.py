@@ -7,13 +7,12 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
 
-from tvm.target.codegen import target_has_features
-
 from .._tvm import Target, llvm_call, tir
 from ..lang import Cell, Memory, Value, const, current, index, select, when
 from ..lang.control import lane_numbers, lanes_of, shuffle
 from ..lang.value import vector_type
 from ..streams.ars import WEYL, ars, ars_words
+from .registers import has_feature
 
 Encrypt = Callable[[Value, list[Value], range], Value]  # A register of blocks through some rounds, under these keys.
 
@@ -137,10 +136,7 @@ def _ars(
 
 def hardware_ars(target: Target) -> dict[Callable[..., Any], Callable[..., Any]]:
     """The target's own versions of the functions of `streams.ars`."""
-
-    def has(feature: str) -> bool:
-        return bool(target_has_features(feature, target))
-
+    has = partial(has_feature, target)
     if not has("aes") or has("vfp2"):  # 32-bit Arm has other intrinsics.
         return {}
     encrypt, width = (_on_x86, 1 if not has("vaes") else 4 if has("avx512f") else 2) if has("sse2") else (_on_arm, 1)

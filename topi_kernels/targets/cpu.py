@@ -9,8 +9,6 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from tvm.target.codegen import target_has_features
-
 from .. import extents
 from .._tvm import PREFIX, Expr, Target, dtype_of, llvm_call, tir
 from ..distributions.basics import unit
@@ -42,6 +40,7 @@ from ..launch.span import Span, unravel
 from ..launch.thread_group import Column, Reducer, Term, ThreadGroup, Weight, accumulate, across_lanes, adding
 from ..streams.blocks import permuted_halves
 from .aes import hardware_ars
+from .registers import has_feature
 
 # Elements in a task: some microseconds of work, beside which deriving its key again costs nothing.
 _TASK = 1 << 14
@@ -130,7 +129,7 @@ class Cpu(Machine):
     gpu, llvm, chunk_limits, task_loop = False, True, (4096, 256, 512), "parallel"
 
     def __init__(self, target: Target | None) -> None:
-        found = (widths for feature, widths in _WIDTHS.items() if target and target_has_features(feature, target))
+        found = (widths for feature, widths in _WIDTHS.items() if target and has_feature(target, feature))
         self.lanes, register_words, self._wide, self._narrow = next(found, _OTHER_WIDTHS)
         self.intrinsics: dict[Callable[..., Any], Callable[..., Any]] = {
             unfused: _fenced,
@@ -138,9 +137,9 @@ class Cpu(Machine):
             permuted_halves: partial(_permuted_halves, register_words),
         }
         # AMD's divider keeps up with the hash, and there this is slower.
-        if target and target_has_features("fma", target) and not target_has_features("sse4a", target):
+        if target and has_feature(target, "fma") and not has_feature(target, "sse4a"):
             self.intrinsics[quotient] = _quotient
-        if target and target_has_features("sse2", target) and not target_has_features("avx512dq", target):
+        if target and has_feature(target, "sse2") and not has_feature(target, "avx512dq"):
             self.intrinsics |= {unit: _unit, signed_float: _signed_float}
         # WebAssembly converts float16 by a call for each lane, and LLVM never finishes compiling some of those.
         if target and str(target.attrs.get("mtriple", "")).startswith("wasm"):

@@ -16,6 +16,16 @@ _LATENCY = 4  # Of a multiply-add, in cycles. Two start in each cycle, as do two
 _TYPICAL = 1000  # What a symbolic size is taken for.
 
 
+_FEATURES: dict[tuple[str, str], bool] = {}  # By the target's text and the feature's name.
+
+
+def has_feature(target: Any, name: str) -> bool:
+    """Whether the CPU has this instruction set. TVM would set up LLVM anew for each question, so answers are kept."""
+    if (key := (str(target), name)) not in _FEATURES:
+        _FEATURES[key] = bool(target_has_features(name, target))
+    return _FEATURES[key]
+
+
 @dataclass(frozen=True)
 class Registers:
     bits: int
@@ -23,7 +33,7 @@ class Registers:
 
     @classmethod
     def of(cls, target: Any) -> Registers:
-        return cls(*next((file for name, file in _FILES.items() if target_has_features(name, target)), (128, 16)))
+        return cls(*next((file for name, file in _FILES.items() if has_feature(target, name)), (128, 16)))
 
     def lanes(self, dtype: Any) -> int:
         return self.bits // max(tvm.DataType(str(dtype)).bits, 32)
