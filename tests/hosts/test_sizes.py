@@ -5,6 +5,7 @@ import pytest
 import tvm
 from scipy import special
 
+import tvm_random as tr
 from graphs import built, const, like, module, op, relay_only, run, same, stock, symbol, var
 from tiers import ci, only
 
@@ -63,6 +64,14 @@ def test_empty_products_and_reductions():
     x, y = np.zeros((3, 0), "float32"), np.zeros((0, 0), "float32")
     for found, want in zip(run(graph, x, y), graph(x, y), strict=True):
         same(found, want)
+
+
+def test_an_empty_array_takes_a_shape_with_a_run_time_size():
+    def graph(x, empty):
+        return tr.asarray(empty).reshape(tr.asarray(x).shape[0], 0)
+
+    mod = module(graph, var("x", (symbol(),), "float32"), var("empty", (0, 2), "float32"))
+    same(built(mod)(np.ones(3, "float32"), np.ones((0, 2), "float32"))[0], np.ones((3, 0), "float32"))
 
 
 def test_log_softmax_takes_a_symbolic_batch():

@@ -45,6 +45,13 @@ def arrays_in(arguments: Any) -> list[Array]:
     return [arguments] if isinstance(arguments, Array) else []
 
 
+def _has_a_run_time_size(x: Any) -> bool:
+    """Whether this argument is an array with one, or a shape with one."""
+    if isinstance(x, (tuple, list)):
+        return any(isinstance(part, Weak) or _has_a_run_time_size(part) for part in x)
+    return not extents.known(*x.type.shape) if isinstance(x, Array) else is_expr(x)
+
+
 def _zeros_for(x: Any) -> Any:
     if isinstance(x, (tuple, list)):
         return type(x)(map(_zeros_for, x))
@@ -66,8 +73,8 @@ def dispatch(name: str, key: Any, original: Callable[..., Any], *args: Any, **kw
     except TypeError as error:
         raise TypeError(f"{name}: its version for a tr.Array {error}. It takes {_parameters(key)}.") from None
     # TVM's operators often fail on empty tensors. But then the values are known, or there are none.
-    arrays = arrays_in([args, list(kwargs.values())])
-    if all(extents.known(*x.type.shape) for x in arrays) and any(empty := [x.size == 0 for x in arrays]):
+    given = [*args, *kwargs.values()]
+    if not any(map(_has_a_run_time_size, given)) and any(empty := [x.size == 0 for x in arrays_in(given)]):
         with np.errstate(all="ignore"):
             result = original(*_zeros_for(args), **{option: _zeros_for(x) for option, x in kwargs.items()})
         if isinstance(result, (np.ndarray, np.generic)) and (all(empty) or not result.size):

@@ -56,6 +56,8 @@ def _reshape(a: Array, shape: Any, order: str = "C") -> Array:
         sizes = list(_stand_in(a).reshape(sizes).shape)
         if tuple(sizes) == a.shape:
             return asarray(a)
+    elif all(any(extents.is_exactly(n, 0) for n in each) for each in (a.type.shape, sizes)):  # Relay would divide by 0.
+        return np.broadcast_to(asarray(np.zeros((), a.dtype)), sizes)
     return wrap(host.operators.reshape(a, list(map(host.unwrap, sizes))))
 
 
