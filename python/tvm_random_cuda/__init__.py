@@ -82,7 +82,7 @@ def _find_compiler() -> dict[str, str]:
 
 @contextmanager
 def compiler_settings(*, exact: bool) -> Iterator[None]:
-    """TVM takes the headers' place and its flags only from the environment, so this sets that for one compilation."""
+    """Only the environment can give TVM the path of the headers and more flags, so this sets it for one compilation."""
     with _LOCK:
         uses_nvrtc = os.environ.get("TVM_CUDA_COMPILE_MODE", "nvrtc").lower() == "nvrtc"
         parts = [_find_compiler() if uses_nvrtc else {}, _EXACT if exact else {}]

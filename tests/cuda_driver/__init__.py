@@ -1,4 +1,4 @@
-"""A stand-in for NVIDIA's driver, under TVM's own CUDA runtime. It interprets the PTX that TVM's own flags give.
+"""A stand-in for NVIDIA's driver, under TVM's own CUDA runtime. It interprets the PTX that a real build's flags give.
 
 A launch fails on a race, a divergent barrier, a stray or misaligned address, or a read of memory that nothing wrote.
 What ptxas does to the PTX afterwards, such as contracting a product with a sum, shows only in the SASS.

@@ -160,6 +160,9 @@ nvcc.compile_cuda = lambda code, **_: compile_cuda(code, "ptx")  # The stand-in 
 ENVIRONMENT = """
 import os
 
+for name, division in (("tvm_random_kernel", b"div.rn.f32"), ("not_ours", b"div.approx.ftz.f32")):
+    source = f"__global__ void {name}(float* x) {{ x[0] /= x[1]; }}"
+    assert division in bytes(tvm.get_global_func("tvm_callback_cuda_compile")(source))
 assert "CUDA_PATH" not in os.environ and os.environ["TVM_CUDA_NVRTC_EXTRA_OPTS"] == "-DUSERS_OWN"
 """
 JIT = """

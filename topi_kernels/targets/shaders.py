@@ -11,7 +11,7 @@ from .. import _tvm, extents
 from .._tvm import Buffer, Expr, Stmt, tir
 from ..extents import Extent
 from ..lang import Cell, Memory, Value, const, current, index, minimum, repeat_while, select, when
-from ..lang.floats import absolute, is_finite, is_nan, nearest_float16, nearest_float16_by_arithmetic
+from ..lang.floats import SMALLEST_NORMAL, absolute, is_finite, is_nan, nearest_float16, nearest_float16_by_arithmetic
 from ..lang.memory import stored_as
 from ..lang.narrowing import Narrowing, is_small
 from ..lang.value import bits_of
@@ -31,7 +31,8 @@ def _size_bits(x: Value) -> Value:
 def _fmod(x: Value, y: Value) -> Value:
     """By long division, whose every step is exact. A shader's own remainder is x - y * trunc(x / y), which is not."""
     divisor = absolute(y).stored()
-    is_defined = (is_finite(x) & (divisor > 0)).stored()
+    # A subnormal divisor counts as 0. If the device flushed it, the loops would never end.
+    is_defined = (is_finite(x) & (divisor >= SMALLEST_NORMAL[x.dtype])).stored()
     rest = Cell(select(is_defined, absolute(x), math.nan))
     with repeat_while(lambda: is_defined & (rest.get() >= divisor)):
         multiple = Cell(divisor)
