@@ -69,6 +69,11 @@ def equal(a: Any, b: Any) -> bool:
     return bool((tvm.ir if HAS_RELAY else tvm_ffi).structural_equal(a, b))
 
 
+def structural_hash(node: Any) -> int:
+    """Equal for nodes that differ only in the identity of their free variables."""
+    return 0 if node is None else int((tvm.ir if HAS_RELAY else tvm_ffi).structural_hash(node, map_free_vars=True))
+
+
 def new_buffer(shape: Sequence[Any], dtype: str, name: str, scope: str = "global") -> Buffer:
     extra = {} if HAS_RELAY else {"layout": None}
     return tir.decl_buffer(tuple(shape), own_dtype(dtype), name, scope=scope, **extra)

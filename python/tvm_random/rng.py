@@ -95,6 +95,7 @@ class Rng(RngMethods):
         >>> tr.jit(lambda key: tr.Rng(key).child("encoder").normal(3))(tr.key_data(0)).shape
         (3,)
         """
+        self._check_scope()
         number = name_number("Rng.child", name)
         if name not in self._children:
             self._children[name] = self._beside(fold_in(self._root, number))

@@ -71,7 +71,6 @@ def test_a_symbolic_size():
 def test_errors_name_the_remedy():
     x = tr.asarray(var("x", (3, 4), "int32"))
     for error, message, wrong in [
-        (TypeError, r"x\.at\[i\]\.set", lambda: x.__setitem__(0, 1)),
         (TypeError, "at.add: float64 values", lambda: x.at[0].add(0.5)),
         (ValueError, "at.set.*must broadcast", lambda: x.at[0].set(np.arange(3))),
         (IndexError, "out of bounds", lambda: x.at[3]),

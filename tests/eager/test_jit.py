@@ -115,7 +115,7 @@ def test_trees_and_static_arguments():
     same(result["more"].weight, oracle.uniform(oracle.fold_in(KEY, 1), (2, 3)))
     assert np.mean(f(KEY, [4], params, training=True, unused=None)["y"] == 0) > 0.4
     f(KEY, (2, 3), params)
-    assert traced == [(2, 3), [4]]
+    assert traced == [(2, 3), (2, 3), [4], [4]]  # Each compilation traces twice.
     with refused(match="static names 'size'"):
         tr.jit(lambda shape: shape, static="size")
     with refused(match="static argument 1 must be hashable"):
@@ -127,7 +127,7 @@ def test_a_sequence_of_keys_is_still_a_batch():
     f = tr.jit(lambda keys: traced.append(1) or tr.uniform(keys, 3)[1])
     for keys in ([KEY, KEY], *[(KEY, KEY)] * 3):
         same(f(keys), np.stack([oracle.uniform(KEY, (3,))] * 2))
-    assert len(traced) == 2  # A list is one array, and a tuple is a tree.
+    assert len(traced) == 2 * 2  # A list is one array, and a tuple is a tree. Each is traced twice.
 
 
 def test_bfloat16_from_another_library():

@@ -111,8 +111,6 @@ class _Task(Group):
         assert node is not None
         for reader in readers:
             self.memory(reader)
-        if self.in_memory(tensor):  # A reader needs both the old and the new elements, and so has made a copy.
-            return
         x, places, values = (self.table(node.parameters[name]) for name in ("x", "places", "values"))
         with self._writing(x):
             updates.update_in_place(x, places, values, **node.kernel.constants)
@@ -150,10 +148,12 @@ class _Task(Group):
         return self.memory(tensor)
 
     def element(self, tensor: Tensor, indices: Sequence[Expr]) -> Expr:
-        """All that it reads is checked first, since an exception loses its class inside TVM's rewriting."""
+        """All that it reads is checked and stored first, since an exception loses its class in TVM's rewriting."""
         for read in postorder([tensor], lambda t: inputs_of(t) if is_formula(t) and not self.in_memory(t) else []):
             if self.is_wide(read) and not self._inlined_size(read):  # The element may belong to another task.
                 raise _Unsuitable
+            if not self._inlined_size(read) and identity(read) not in self._filling:
+                self.memory(read)
         return super().element(tensor, indices)
 
     def fill_wide(self, outputs: Sequence[Output]) -> None:
@@ -215,12 +215,20 @@ def _updates_in_place(whole: Loop) -> dict[Hashable, list[Tensor]]:
         is_own_operand = len(users[identity(old)]) > len(others) + 1
         return None if identity(old) in results or is_own_operand else others
 
+    def waits_for(tensor: Tensor) -> list[Tensor]:
+        return [*inputs_of(tensor), *found.get(identity(tensor), ())]
+
     for first, tensor in zip(whole.state, whole.results, strict=False):
-        chain = {}
+        chain = []
         while _is_update(tensor) and (earlier := readers(tensor, inputs_of(tensor)[0])) is not None:
-            chain[identity(tensor)], tensor = earlier, inputs_of(tensor)[0]
-        if identity(tensor) == identity(first):
-            found |= chain
+            chain.append((tensor, earlier))
+            tensor = inputs_of(tensor)[0]
+        if identity(tensor) != identity(first):
+            continue
+        for update, earlier in chain:
+            # A reader that also needs the new elements cannot come first, so that update is made in a copy.
+            if identity(update) not in map(identity, postorder(earlier, waits_for)):
+                found[identity(update)] = earlier
     return found
 
 
@@ -250,7 +258,11 @@ def _step(task: _Task, whole: Loop, state: Sequence[Memory], rows: Sequence[Memo
             task.keep(tensor, room)
         elif node_of(tensor) or is_reduction(tensor):
             task.memory(tensor)
+    _store_results(task, results, state, rows)
 
+
+def _store_results(task: _Task, results: Sequence[Tensor], state: Sequence[Memory], rows: Sequence[Memory]) -> None:
+    """Ends a step. No part of the state is overwritten until every result that reads it has been computed."""
     passes: dict[Hashable, list[Output]] = defaultdict(list)
     wide, later = list[Output](), []
     for n, (tensor, out) in enumerate(zip(results, [*state, *rows], strict=True)):
@@ -258,9 +270,13 @@ def _step(task: _Task, whole: Loop, state: Sequence[Memory], rows: Sequence[Memo
             continue
         if _size(tensor) > task.most:
             wide.append((tensor, out))
+            continue
+        room = task.room_for(tensor)
+        later.append((task.copy if n < len(state) else task.publish, room, out))
+        if task.in_memory(tensor):  # It must not be computed again, since an update may have changed its operands.
+            task.copy(task.memory(tensor), room)
         else:
-            later.append((task.copy if n < len(state) else task.publish, room := task.room_for(tensor), out))
-            passes[n if node_of(tensor) or is_reduction(tensor) else room.shape].append((tensor, room))
+            passes[room.shape].append((tensor, room))
     if len({extents.shape_of(tensor) for tensor, _ in wide} | {task.wide}) > 1:
         raise _Unsuitable
     if wide:

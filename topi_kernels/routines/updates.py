@@ -1,4 +1,7 @@
-"""Indexed updates. `values` has one element for each of the flat `places`, or one for them all."""
+"""Indexed updates. `values` has one element for each of the flat `places`, or one for them all.
+
+The values may have a wider dtype than `x`. They are then merged with its elements in that dtype.
+"""
 
 from __future__ import annotations
 
@@ -31,7 +34,8 @@ def update_in_place(x: Memory, places: Memory, values: Memory, how: str) -> None
     """In order, and in the present thread."""
     with loop(places.size) as n:
         place = places[n]
-        x[place] = _merged(how, x[place], _value(values, n), x.dtype)
+        merged = _merged(how, x[place].to(values.carrier), _value(values, n), values.dtype)
+        x[place] = merged if values.dtype == x.dtype else round_nearest(merged, x.dtype)
 
 
 def update(out: Memory, x: Memory, places: Memory, values: Memory, how: str) -> None:
@@ -48,7 +52,7 @@ def update(out: Memory, x: Memory, places: Memory, values: Memory, how: str) -> 
 def _update_each_place(out: Memory, x: Memory, places: Memory, values: Memory, how: str) -> None:
     """A thread merges all that is sent to its place. It meets those in no set order, so it adds floats widely."""
     lists, machine = Lists((1, places.size), places.__getitem__, out.size), current_machine()
-    wide = machine.accumulator(x.carrier) if "float" in x.dtype else x.dtype
+    wide = machine.accumulator(values.carrier) if "float" in values.dtype else values.dtype
     with machine.each(out.size, 4, lanes=1) as span:
         result, last = Cell(x[span.start].to(wide)), Cell(index(-1))
         with lists.members(index(0), span.start) as n:

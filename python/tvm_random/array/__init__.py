@@ -1,6 +1,6 @@
 """`Array`: an expression of the host, with NumPy's operators and functions. Each module adds some of those."""
 
-from . import elementwise, indexing, linalg, products, reductions, shapes, sorting, updates  # noqa: F401
+from . import assignment, elementwise, indexing, linalg, products, reductions, shapes, sorting, updates  # noqa: F401
 from .core import Array, Weak, arrays_in, asarray, natural, wrap
 from .results import like, pair
 

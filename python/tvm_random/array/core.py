@@ -7,8 +7,9 @@ import math
 import operator
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cached_property
-from typing import Any, NoReturn, TypeVar
+from typing import Any, TypeVar
 
 import ml_dtypes  # noqa: F401 (it teaches NumPy the name bfloat16)
 import numpy as np
@@ -17,13 +18,19 @@ from topi_kernels import extents
 from topi_kernels._tvm import is_expr
 
 from ..core.arrays import NARROW_FLOATS, as_numpy
-from ..core.op import DTYPES, Call, Graph, Op, Type
+from ..core.op import DTYPES, TRACING, Call, Graph, Op, Type
 from ..hosts import host
+from .storage import Storage, View
+from .traces import advise_static, refuse_value
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # By NumPy's function, by a ufunc and the name of its method, or by the name of one of SciPy's ufuncs.
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
+# The keys of the functions whose results may be views. Each calls `view_of`, or is written with functions that do.
+GIVE_VIEWS: set[Any] = set()
+# Where their result has no axes, these give an array, which can change in place. Other functions give a scalar.
+_GIVE_0D_ARRAYS = (np.where, np.copy, np.zeros_like, np.ones_like, np.full_like)
 
 
 def scipy_function(name: str) -> Any:
@@ -31,8 +38,9 @@ def scipy_function(name: str) -> Any:
     return getattr(sys.modules.get("scipy.special"), name, None)
 
 
-def implements(*originals: Any) -> Callable[[Function], Function]:
+def implements(*originals: Any, gives_views: bool = False) -> Callable[[Function], Function]:
     def record(function: Function) -> Function:
+        GIVE_VIEWS.update(originals if gives_views else ())
         FUNCTIONS.update(dict.fromkeys(originals, function))
         return function
 
@@ -57,17 +65,54 @@ def _zeros_for(x: Any) -> Any:
         return type(x)(map(_zeros_for, x))
     if isinstance(x, Weak):
         return x.dtype.type().item()
-    return np.broadcast_to(np.zeros((), x.dtype), x.shape) if isinstance(x, Array) else x
+    return np.ndarray(x.shape, x.dtype, np.zeros(1, x.dtype), strides=[0] * x.ndim) if isinstance(x, Array) else x
 
 
 def dispatch(name: str, key: Any, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Calls our version of a NumPy function. Its results share elements with its operands only where NumPy's do."""
     if key not in FUNCTIONS:
         raise TypeError(
             f"{name} has no version for a tr.Array. Call it outside jit, or write it with the functions "
             "that the manual lists under Array code."
         )
-    if kwargs.pop("out", None) is not None:
-        raise TypeError(f"{name}: out cannot be used, since a tr.Array never changes. Assign the result to a name.")
+    out = kwargs.pop("out", None)
+    result = _compute(name, key, original, *args, **kwargs)
+    if out is not None:
+        return _store(name, result, out[0] if isinstance(out, tuple) else out)
+    if key in GIVE_VIEWS:
+        return result
+    if isinstance(result, tuple):
+        return tuple(x.copy() if isinstance(x, Array) else x for x in result)
+    if isinstance(result, Array) and not isinstance(result, Weak):
+        result = wrap(host.unwrap(result), like=result)
+        result.is_0d_array = key in _GIVE_0D_ARRAYS
+        is_elementwise = isinstance(original, np.ufunc) or key in _GIVE_0D_ARRAYS
+        result.is_row_major = result.ndim < 2 or (is_elementwise and all(map(_keeps_rows_in_order, args)))
+    return result
+
+
+def _keeps_rows_in_order(x: Any) -> bool:
+    """Whether NumPy lays out an elementwise function of this operand by rows."""
+    if isinstance(x, Array):
+        return x.ndim < 2 or x.is_row_major
+    return not isinstance(x, np.ndarray) or x.ndim < 2 or x.flags.c_contiguous
+
+
+def _store(name: str, result: Array, out: Any) -> Array:
+    """Writes a result into `out`, which keeps its shape and its dtype."""
+    if not isinstance(out, Array):
+        raise TypeError(
+            f"{name}: a NumPy array cannot be changed by a tr.Array, as q += x or out=q would do. "
+            "Wrap it first: q = tr.asarray(q)."
+        )
+    sizes = zip(out.type.shape[::-1], result.type.shape[::-1], strict=False)
+    if result.ndim > out.ndim or any(new not in (1, old) for old, new in sizes if extents.known(old, new)):
+        raise ValueError(f"{name}: an update in place cannot turn {out.type} into {result.type}. Write x = x + y.")
+    out[...] = result.astype(out.dtype, casting="same_kind")
+    return out
+
+
+def _compute(name: str, key: Any, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     try:
         inspect.signature(FUNCTIONS[key]).bind(*args, **kwargs)
     except TypeError as error:
@@ -75,7 +120,9 @@ def dispatch(name: str, key: Any, original: Callable[..., Any], *args: Any, **kw
     # TVM's operators often fail on empty tensors. But then the values are known, or there are none.
     given = [*args, *kwargs.values()]
     if not any(map(_has_a_run_time_size, given)) and any(empty := [x.size == 0 for x in arrays_in(given)]):
-        with np.errstate(all="ignore"):
+        result = None
+        # Zeros stand in for the other operands. NumPy refuses those as a matrix to invert, or as weights.
+        with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError, ZeroDivisionError):
             result = original(*_zeros_for(args), **{option: _zeros_for(x) for option, x in kwargs.items()})
         if isinstance(result, (np.ndarray, np.generic)) and (all(empty) or not result.size):
             return asarray(result)
@@ -86,45 +133,58 @@ def _parameters(key: Any) -> str:
     return ", ".join(inspect.signature(FUNCTIONS[key]).parameters)
 
 
+def is_number(x: Any) -> bool:
+    """Whether it is a Python bool, int or float, or stands for one."""
+    return isinstance(x, Weak) or type(x) in (bool, int, float)
+
+
+def _bool_as_int(x: Any) -> Any:
+    if isinstance(x, Weak) and x.dtype == bool:
+        return natural(x.astype("int64"))
+    return int(x) if type(x) is bool else x
+
+
+def _on_numbers(ufunc: Any, *operands: Any) -> Array:
+    """An operator between Python numbers. `~` on a bool stands for `not`, which Python does not let us define."""
+    if ufunc not in (np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert):
+        operands = tuple(map(_bool_as_int, operands))
+    if ufunc is np.power and not _is_natural(operands[1]):
+        operands = (operands[0] * 1.0, operands[1])  # In Python, an int to a negative power is a float.
+    is_square = ufunc is np.power and type(operands[1]) is int and operands[1] == 2
+    result = np.square(operands[0]) if is_square else ufunc(*operands)
+    keeps_sign = ufunc not in (np.subtract, np.negative, np.invert) and all(map(_is_natural, operands))
+    is_natural = result.dtype.kind == "i" and (keeps_sign or ufunc is np.absolute)
+    return natural(result) if is_natural else wrap(result, Weak)
+
+
 def _operator(ufunc: Any, *, swap: bool = False) -> Callable[..., Array]:
     def method(self: Array, *other: Any) -> Array:
         if any(x is None or isinstance(x, str) for x in other):
             return NotImplemented
         operands = (*other, self) if swap else (self, *other)
+        if all(map(is_number, operands)):
+            return _on_numbers(ufunc, *operands)
         # As in NumPy, that gives int8 for an array of bools.
         is_square = (
             ufunc is np.power and type(operands[1]) is int and operands[1] == 2 and (self.ndim or self.dtype != bool)
         )
-        are_numbers = all(isinstance(x, Weak) or type(x) in (int, float) for x in operands)
-        if are_numbers and ufunc is np.power and not _is_natural(operands[1]):
-            operands = (operands[0] * 1.0, operands[1])  # In Python, an int to a negative power is a float.
-        result = np.square(self) if is_square else ufunc(*operands)
-        if not are_numbers or result.dtype == bool:
-            return result
-        keeps_sign = ufunc not in (np.subtract, np.negative, np.invert) and all(map(_is_natural, operands))
-        is_natural = result.dtype.kind == "i" and (keeps_sign or ufunc is np.absolute)
-        return natural(result) if is_natural else wrap(result, Weak)
+        return np.square(self) if is_square else ufunc(*operands)
 
     return method
 
 
-def _in_place(method: Callable[..., Array]) -> Callable[..., Array]:
-    """`x += y` gives a new array. As in NumPy, it keeps the dtype, and the shape of all but a scalar."""
+def _in_place(ufunc: Any) -> Callable[..., Array]:
+    """As in NumPy, `x += y` changes an array, but gives the name of a scalar a new value."""
 
     def assign(self: Array, other: Any) -> Array:
-        result = method(self, other)
-        if isinstance(self, Weak):
-            return result
-        sizes = zip(self.type.shape, result.type.shape, strict=False)
-        if self.ndim and (self.ndim != result.ndim or any(m != n for m, n in sizes if extents.known(m, n))):
-            raise ValueError(f"An update in place cannot turn {self.type} into {result.type}. Write x = x + y.")
-        return result.astype(self.dtype, casting="same_kind")
+        result = _operator(ufunc)(self, other)
+        return result if self.is_scalar or result is NotImplemented else _store(ufunc.__name__, result, self)
 
     return assign
 
 
 def _arithmetic(ufunc: Any) -> tuple[Callable[..., Array], ...]:
-    return _operator(ufunc), _operator(ufunc, swap=True), _in_place(_operator(ufunc))
+    return _operator(ufunc), _operator(ufunc, swap=True), _in_place(ufunc)
 
 
 def _method(function: Callable[..., Any]) -> Callable[..., Array]:
@@ -151,6 +211,21 @@ class Array(host.Wrapper):  # type: ignore[name-defined]
     """
 
     __hash__ = host.Wrapper.__hash__
+
+    made_in: object = None  # The trace in which it was made, and in which alone it may change.
+    path: tuple[View, ...] = ()  # The views that lead from its storage to it.
+    is_0d_array = False  # Whether, if it has no axes, it stands for an array and not for a scalar.
+    is_row_major = True  # Whether NumPy's array would be sure to be C-contiguous, which makes reshaping it a view.
+
+    @cached_property
+    def storage(self) -> Storage:
+        """The elements that it shares with its views."""
+        return Storage(self)
+
+    @property
+    def is_scalar(self) -> bool:
+        """Whether it stands for a NumPy scalar or a Python number, which cannot change in place."""
+        return not self.ndim and not self.is_0d_array
 
     @cached_property
     def type(self) -> Type:
@@ -195,9 +270,42 @@ class Array(host.Wrapper):  # type: ignore[name-defined]
         dtype = _dtype("astype", dtype)
         if not np.can_cast(self.dtype, dtype, casting):
             raise TypeError(f"astype: {self.dtype} cannot become {dtype} by {casting} casting. Write x = x + y.")
-        if dtype != self.dtype and any(extents.is_exactly(n, 0) for n in self.type.shape):
-            return asarray(np.zeros(self.shape, dtype)) if extents.known(*self.shape) else self
-        return wrap(self if dtype == self.dtype else host.operators.cast(self, dtype.name))
+        if dtype == self.dtype and not copy:
+            return wrap(self)
+        if dtype == self.dtype:
+            result = wrap(host.unwrap(self), like=self)
+        elif extents.known(*self.type.shape) and not self.size:
+            result = asarray(np.zeros(self.shape, dtype))
+        else:
+            result = wrap(host.operators.cast(self, dtype.name))
+        result.is_0d_array = self.is_0d_array
+        result.is_row_major = _keeps_rows_in_order(self)
+        return result
+
+    def copy(self, order: str = "C") -> Array:
+        """As `numpy.ndarray.copy`. It adds nothing to the graph."""
+        if self.is_scalar:
+            return self
+        result = self.astype(self.dtype)
+        result.is_row_major = order == "C" or self.ndim < 2
+        return result
+
+    def __copy__(self, _: Any = None) -> Array:
+        return self.copy("C" if self.is_row_major else "K")
+
+    __deepcopy__ = __copy__
+
+    def flatten(self) -> Array:
+        """As `numpy.ndarray.flatten`."""
+        return self.ravel().copy()
+
+    def fill(self, value: Any) -> None:
+        """As `numpy.ndarray.fill`."""
+        self[...] = value
+
+    def sort(self, axis: int = -1, kind: Any = None, *, stable: Any = None) -> None:
+        """As `numpy.ndarray.sort`, which sorts in place."""
+        self[...] = np.sort(self, axis)
 
     def reshape(self, *shape: Any, order: str = "C") -> Array:
         """As `numpy.ndarray.reshape`."""
@@ -212,8 +320,8 @@ class Array(host.Wrapper):  # type: ignore[name-defined]
         return np.clip(self, min, max)
 
     all, any, argmax, argmin, argsort = map(_method, (np.all, np.any, np.argmax, np.argmin, np.argsort))
-    copy, cumprod, cumsum, diagonal, dot = map(_method, (np.copy, np.cumprod, np.cumsum, np.diagonal, np.dot))
-    flatten, max, mean, min, prod = map(_method, (np.ravel, np.max, np.mean, np.min, np.prod))
+    cumprod, cumsum, diagonal, dot = map(_method, (np.cumprod, np.cumsum, np.diagonal, np.dot))
+    max, mean, min, prod = map(_method, (np.max, np.mean, np.min, np.prod))
     ravel, repeat, round, searchsorted = map(_method, (np.ravel, np.repeat, np.round, np.searchsorted))
     squeeze, std, sum, swapaxes = map(_method, (np.squeeze, np.std, np.sum, np.swapaxes))
     take, trace, var = map(_method, (np.take, np.trace, np.var))
@@ -241,8 +349,8 @@ class Array(host.Wrapper):  # type: ignore[name-defined]
     def __getitem__(self, index: Any) -> Array:
         return FUNCTIONS[operator.getitem](self, index)
 
-    def __setitem__(self, index: Any, value: Any) -> NoReturn:
-        raise TypeError("A tr.Array never changes. In place of x[i] = v, write x = x.at[i].set(v).")
+    def __setitem__(self, index: Any, value: Any) -> None:
+        FUNCTIONS[operator.setitem](self, index, value)
 
     @property
     def at(self) -> Any:
@@ -251,21 +359,22 @@ class Array(host.Wrapper):  # type: ignore[name-defined]
 
     def __len__(self) -> int:
         if not self.ndim or not extents.known(self.shape[0]):
-            raise TypeError(f"len: {self.type} has no first axis of a fixed size. Use shape, which may be symbolic.")
+            raise TypeError(
+                f"len: {self.type} has no first axis of a fixed size. Use shape, which may be symbolic."
+                f"{advise_static(self)}"
+            )
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Array]:
         return (self[n] for n in range(len(self)))
 
-    def _has_no_value(self, *_: Any, **__: Any) -> NoReturn:
-        raise NoValueError(
-            "A tr.Array has no value while its graph is built, so Python cannot test, convert or count with it. "
-            "Choose with np.where, join conditions with & and |, join arrays with np.stack, repeat with tr.loop, "
-            "index a NumPy array as tr.asarray(table)[i], or list the argument in jit's static."
-        )
-
-    __bool__ = __float__ = __int__ = __index__ = __complex__ = __contains__ = __array__ = _has_no_value
-    item = tolist = _has_no_value
+    __bool__ = refuse_value("truth")
+    __contains__ = refuse_value("membership")
+    __float__ = __complex__ = refuse_value("float")
+    __int__ = __round__ = __trunc__ = refuse_value("int")
+    __index__ = refuse_value("index")
+    __array__ = refuse_value("array")
+    item = tolist = refuse_value("item")
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
         name = ufunc.__name__
@@ -281,10 +390,6 @@ class Array(host.Wrapper):  # type: ignore[name-defined]
         return f"Array({self.type})"
 
     __str__ = __repr__
-
-
-class NoValueError(TypeError, ValueError):
-    """Python expects the first of a failed conversion, and NumPy gives the second for an array's truth."""
 
 
 class Weak(Array):
@@ -305,8 +410,34 @@ def _is_natural(x: Any) -> bool:
     return x.is_natural if isinstance(x, Weak) else type(x) is int and x >= 0
 
 
-def wrap(expr: Graph, kind: type[Array] = Array) -> Array:
-    return expr if type(expr) is kind else host.wrap(kind, expr)
+def wrap(expr: Graph, kind: type[Array] = Array, *, like: Array | None = None) -> Array:
+    """Makes an Array of an expression, unless it is one. `like` has the same type, which saves inferring that again."""
+    if type(expr) is kind:
+        return expr
+    array = host.wrap(kind, expr)
+    array.made_in = TRACING.get()
+    if like is not None:
+        array.type = like.type
+    return array
+
+
+def stand_in_for(given: Any, expr: Graph) -> Array:
+    """What a traced function gets in place of an argument: a number, a scalar, or its own copy of an array."""
+    array = wrap(host.unwrap(expr), Weak if is_number(given) else Array)
+    array.is_0d_array = not given.is_scalar if isinstance(given, Array) else isinstance(given, np.ndarray)
+    return array
+
+
+def view_of(base: Array, view: View, *, is_row_major: bool = False) -> Array:
+    """The Array that `view` reads from `base`. A change to either of the two changes the other."""
+    result = wrap(host.unwrap(view.read(base)))
+    result.is_0d_array = not base.is_scalar
+    result.is_row_major = is_row_major
+    if not base.is_scalar:
+        result.storage = base.storage
+        result.path = (*base.path, view)
+        base.storage.add(result)
+    return result
 
 
 def _dtype(name: str, dtype: Any) -> np.dtype:
@@ -329,7 +460,7 @@ def asarray(x: Any, dtype: Any = None) -> Array:
     Returns
     -------
     array : Array
-        The same expression.
+        The same expression. An Array that has the dtype is returned itself.
 
     Examples
     --------
@@ -339,8 +470,12 @@ def asarray(x: Any, dtype: Any = None) -> Array:
     """
     x = operand(x)
     if not isinstance(x, Array):
-        return _constant(np.asarray(x, dtype and _dtype("asarray", dtype)))
-    return wrap(x) if dtype is None else x.astype(dtype)
+        x = np.asarray(x, dtype and _dtype("asarray", dtype))
+        constant = _constant(x)
+        constant.is_0d_array = True
+        constant.is_row_major = x.flags.c_contiguous
+        return constant
+    return wrap(x) if dtype is None else x.astype(dtype, copy=False)
 
 
 def _constant(x: np.ndarray) -> Array:

@@ -24,7 +24,7 @@ def is_float(x: Any) -> bool:
 
 def _kind(x: Any) -> Any:
     """A dtype, or `int` or `float` for a Python number."""
-    if isinstance(x, Weak):
+    if isinstance(x, Weak) and x.dtype != bool:
         return float if is_float(x) else int
     return type(x) if type(x) in (int, float) else np.dtype(getattr(x, "dtype", bool))
 
@@ -43,7 +43,7 @@ def _checked_to_fit(x: Weak, dtype: np.dtype) -> Array:
 
 
 def converted(x: Any, dtype: Any) -> Array:
-    if isinstance(x, Weak) and np.dtype(dtype).kind in "iu" and not is_float(x):
+    if isinstance(x, Weak) and np.dtype(dtype).kind in "iu" and x.dtype.kind in "iu":
         x = _checked_to_fit(x, np.dtype(dtype))
     with np.errstate(over="ignore"):
         return asarray(x, dtype)
@@ -159,15 +159,18 @@ def _round(a: Any, decimals: int = 0) -> Array:
     return (np.rint(a * scale) / scale if decimals > 0 else np.rint(a / scale) * scale).astype(a.dtype)
 
 
-@implements(np.nan_to_num)
+@implements(np.nan_to_num, gives_views=True)
 def _nan_to_num(x: Array, copy: bool = True, nan: float = 0.0, posinf: Any = None, neginf: Any = None) -> Array:
-    if not is_float(x):
+    if not copy and not x.is_scalar:
+        x[...] = _nan_to_num(x, True, nan, posinf, neginf)
         return x
+    if not is_float(x):
+        return np.copy(x)[()].copy("K")
     top = float(ml_dtypes.finfo(x.dtype).max)
     finite = where(
         x == math.inf, top if posinf is None else posinf, where(x == -math.inf, -top if neginf is None else neginf, x)
     )
-    return where(np.isnan(x), nan, finite)
+    return np.positive(np.where(np.isnan(x), nan, finite))
 
 
 @implements(np.polyval)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+import numbers
 import operator
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,9 @@ from topi_kernels import extents
 from ..core.op import DTYPES
 from ..hosts import host
 from .bounds import look_up, within
-from .core import Array, arrays_in, asarray, implements, known, operand, stock, wrap
+from .core import Array, arrays_in, asarray, implements, known, operand, stock, view_of, wrap
 from .shapes import along, fixed_size
+from .storage import View
 
 _FAR = 2**31 - 1  # Past the end of any axis whose size is not known.
 
@@ -138,8 +140,32 @@ def _can_be_looked_up(x: Array) -> bool:
     return x.dtype.name in DTYPES and extents.known(*x.type.shape) and x.size > 0
 
 
+def _is_integer(entry: Any) -> bool:
+    return entry.is_scalar if isinstance(entry, Array) else isinstance(entry, numbers.Integral)
+
+
 @implements(operator.getitem)
 def _getitem(x: Array, index: Any) -> Array:
+    """As in NumPy, an index that holds an array gives a copy, that of one element a scalar, and any other a view."""
+    entries = index if isinstance(index, tuple) else (index,)
+    others = [entry for entry in entries if not _is_integer(entry)]
+    is_basic = all(entry is None or entry is Ellipsis or isinstance(entry, slice) for entry in others)
+    if is_basic and (others or len(entries) < x.ndim):
+        view = View(lambda base: _indexed(base, index), index)
+        return view_of(x, view, is_row_major=x.is_row_major and _keeps_whole_rows(entries))
+    result = wrap(host.unwrap(_indexed(x, index)))
+    result.is_row_major = result.ndim < 2
+    return result
+
+
+def _keeps_whole_rows(entries: tuple[Any, ...]) -> bool:
+    """Whether a basic index picks one run of consecutive elements."""
+    first, *rest = [*itertools.dropwhile(_is_integer, entries)] or [Ellipsis]
+    is_one_run = not isinstance(first, slice) or first.step is None
+    return is_one_run and all(entry is None or (isinstance(entry, slice) and entry == slice(None)) for entry in rest)
+
+
+def _indexed(x: Array, index: Any) -> Array:
     x, axis, entries = asarray(x), 0, _entries(x, index)
     picks_elements = not any(entry is None or isinstance(entry, slice) for entry in entries)
     if picks_elements and _can_be_looked_up(x) and any(known(part) is None for part in arrays_in(entries)):
@@ -194,18 +220,10 @@ def _take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Array:
     return x[(*grid[:axis], indices, *grid[axis + 1 :])]
 
 
-def moved_back(grad: Array, shape: tuple[int, ...], move: Callable[[Array], Any]) -> Array:
-    """The gradient of a function that only copies elements, from a tensor of this shape."""
-    size = math.prod(shape)
-    places = asarray(move(asarray(np.arange(size, dtype="int32").reshape(shape))))
-    zeros = np.zeros_like(grad, shape=size)
-    return stock("scatter_elements", zeros, places.ravel(), grad.ravel(), 0, "add").reshape(shape)
-
-
-@implements(np.diagonal)
+@implements(np.diagonal, gives_views=True)
 def _diagonal(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     rows, columns = np.nonzero(np.eye(fixed_size("diagonal", a, axis1), fixed_size("diagonal", a, axis2), offset, bool))
-    return np.moveaxis(a, (axis1, axis2), (-2, -1))[..., rows, columns]
+    return view_of(a, View(lambda x: np.moveaxis(x, (axis1, axis2), (-2, -1))[..., rows, columns], is_read_only=True))
 
 
 @implements(np.trace)
@@ -213,7 +231,7 @@ def _trace(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     return _diagonal(a, offset, axis1, axis2).sum(-1)
 
 
-@implements(np.diag)
+@implements(np.diag, gives_views=True)
 def _diag(v: Array, k: int = 0) -> Array:
     if v.ndim not in (1, 2):
         raise ValueError(f"diag: v must be a vector or a matrix, got {v.type}.")

@@ -24,6 +24,7 @@ def _on_matrices(name: str, operands: str, function: Callable[..., None], deriva
         name,
         tuple(map(roles.tensor, operands.split())),
         key=None,
+        may_raise=True,
         shape_rule=lambda call: call.types[last].shape,
         dtype_rule=lambda call: call.expect(last, FLOATS, rank=2).dtype,
         stages=lambda call, tensors, result: call.stage(Routine(function), tensors, result),
@@ -91,6 +92,9 @@ def _solve(a: Any, b: Any) -> Array:
         return _solve(a, b[:, None]).squeeze(-1)
     if not b.ndim or fixed_size("solve", b, -2) != size:
         raise ValueError(f"solve: b must be a vector of {size} elements, or matrices of {size} rows, got {b.type}.")
-    count, batch = fixed_size("solve", b, -1), broadcast_arrays(a[..., 0, 0], b[..., 0, 0])[0].shape
+    count = fixed_size("solve", b, -1)
+    if not count:
+        return np.zeros_like(b, dtype, shape=(*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), size, 0))
+    batch = broadcast_arrays(a[..., 0, 0], b[..., 0, 0])[0].shape
     a, b = np.broadcast_to(a, (*batch, size, size)), np.broadcast_to(b, (*batch, size, count))
     return called(_SOLVE, a=a.astype(dtype), b=b.astype(dtype))

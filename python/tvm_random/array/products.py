@@ -13,9 +13,10 @@ import numpy as np
 from topi_kernels import extents
 
 from ..hosts import host
-from .core import FUNCTIONS, Array, asarray, implements, wrap
+from .core import FUNCTIONS, Array, asarray, implements, view_of, wrap
 from .elementwise import common_dtype
 from .shapes import broadcast_arrays
+from .storage import View
 
 
 @implements(np.matmul)
@@ -92,13 +93,20 @@ def _arranged(x: Array, labels: list[Any], *groups: list[Any]) -> Array:
     return x.reshape([*(sizes[label] for label in groups[0]), *merged])
 
 
-@implements(np.einsum)
+@implements(np.einsum, gives_views=True)
 def _einsum(subscripts: str, *operands: Any, optimize: Any = False) -> Array:
-    """Contracts the operands from the left."""
+    """As in NumPy, the result is a view if it only rearranges one operand."""
     if not isinstance(subscripts, str):
         raise TypeError("einsum: the subscripts must come first, as a string.")
     arrays = list(map(asarray, operands))
     labels, result = _labels(subscripts, arrays)
+    if len(arrays) == 1 and result and set(labels[0]) == set(result):
+        return view_of(arrays[0], View(lambda x: _contracted([x], labels, result)))
+    return np.copy(_contracted(arrays, labels, result))[()].copy("K")
+
+
+def _contracted(arrays: list[Array], labels: list[list[Any]], result: list[Any]) -> Array:
+    """Contracts the operands from the left."""
     arrays = [x.astype(common_dtype(*arrays)) for x in arrays]
     x, own = _simplified(arrays[0], labels[0], set(result).union(*labels[1:]))
     for n in range(1, len(arrays)):

@@ -13,8 +13,17 @@ from .core import Array, wrap
 class _Arrays(host.Tuple):  # type: ignore[name-defined]
     """A tuple of the graph whose fields are Arrays."""
 
+    def __init__(self, parts: list[Graph]) -> None:
+        super().__init__(parts)
+        self._arrays = list(map(wrap, parts))
+
+    @property
+    def fields(self) -> list[Array]:
+        """The same Arrays each time, so that a change to one lasts."""
+        return self._arrays
+
     def __getitem__(self, index: int) -> Array:
-        return wrap(self.fields[index])
+        return self._arrays[index]
 
     def _is_no_array(self, *_: Any, **__: Any) -> NoReturn:
         raise TypeError("A draw returns (next_key, values): unpack it.")

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
-import numbers
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -15,17 +15,19 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from topi_kernels import extents
 
 from ..hosts import host
-from .core import FUNCTIONS, Array, asarray, implements, operand, stock, wrap
+from .core import FUNCTIONS, GIVE_VIEWS, Array, asarray, implements, operand, stock, view_of, wrap
 from .elementwise import common_dtype
+from .storage import View
 
 FUNCTIONS[np.shape] = lambda a: a.shape
 FUNCTIONS[np.ndim] = lambda a: a.ndim
 FUNCTIONS[np.size] = lambda a, axis=None: a.size if axis is None else a.shape[axis]
 FUNCTIONS[np.copy] = lambda a: asarray(a)
-FUNCTIONS[np.astype] = lambda x, dtype, copy=True: x.astype(dtype)
+FUNCTIONS[np.astype] = lambda x, dtype, copy=True: x.astype(dtype, copy=copy)
 FUNCTIONS[np.result_type] = lambda *arrays: np.result_type(
     *(common_dtype(x) if isinstance(x, Array) else x for x in arrays)
 )
+GIVE_VIEWS.update((np.astype, np.atleast_1d, np.atleast_2d, np.split, np.array_split))
 
 
 def _sizes(shape: Any) -> list[Any]:
@@ -33,7 +35,7 @@ def _sizes(shape: Any) -> list[Any]:
     given = (
         shape if isinstance(shape, (tuple, list)) or np.ndim(shape if isinstance(shape, np.ndarray) else 0) else [shape]
     )
-    return [n if isinstance(n, Array) or host.is_dimension(n) else operator.index(n) for n in given]
+    return [n if host.is_dimension(host.unwrap(n)) else operator.index(n) for n in given]
 
 
 def fixed_size(name: str, x: Array, axis: int) -> int:
@@ -47,63 +49,73 @@ def _stand_in(x: Array) -> np.ndarray:
     return np.broadcast_to(False, x.shape)
 
 
-@implements(np.reshape)
-def _reshape(a: Array, shape: Any, order: str = "C") -> Array:
-    sizes = _sizes(shape)
-    if order != "C":
-        raise ValueError(f"reshape: order must be 'C', got {order!r}. Transpose before and after.")
+def _reshaped(a: Array, sizes: list[Any]) -> Array:
     if extents.known(*a.type.shape, *sizes):
         sizes = list(_stand_in(a).reshape(sizes).shape)
         if tuple(sizes) == a.shape:
-            return asarray(a)
+            return a
     elif all(any(extents.is_exactly(n, 0) for n in each) for each in (a.type.shape, sizes)):  # Relay would divide by 0.
         return np.broadcast_to(asarray(np.zeros((), a.dtype)), sizes)
     return wrap(host.operators.reshape(a, list(map(host.unwrap, sizes))))
 
 
-@implements(np.ravel)
+@implements(np.reshape, gives_views=True)
+def _reshape(a: Array, shape: Any, order: str = "C") -> Array:
+    sizes = _sizes(shape)
+    if order != "C":
+        raise ValueError(f"reshape: order must be 'C', got {order!r}. Transpose before and after.")
+    view = View(lambda x: _reshaped(x, sizes), may_be_a_copy=a.ndim > 1 and not a.is_row_major)
+    return view_of(a, view, is_row_major=a.is_row_major)
+
+
+@implements(np.ravel, gives_views=True)
 def _ravel(a: Array) -> Array:
-    return a if a.ndim == 1 else a.reshape(-1)
+    view = View(lambda x: x if x.ndim == 1 else _reshaped(x, [-1]), may_be_a_copy=not a.is_row_major)
+    return view_of(a, view, is_row_major=True)
 
 
-@implements(np.transpose)
+@implements(np.transpose, gives_views=True)
 def _transpose(a: Array, axes: Any = None) -> Array:
     order = tuple(range(a.ndim))[::-1] if axes is None else normalize_axis_tuple(axes, a.ndim)
     if len(order) != a.ndim:
         raise ValueError(f"transpose: axes must name each of the {a.ndim} axes of the array, got {axes}.")
-    return asarray(a) if order == tuple(range(a.ndim)) else wrap(host.operators.transpose(a, list(order)))
+    if order == tuple(range(a.ndim)):
+        return asarray(a)
+    return view_of(a, View(lambda x: wrap(host.operators.transpose(x, list(order)))))
 
 
-@implements(np.swapaxes)
+@implements(np.swapaxes, gives_views=True)
 def _swapaxes(a: Array, axis1: int, axis2: int) -> Array:
     first, second = (normalize_axis_index(axis, a.ndim) for axis in (axis1, axis2))
     return a.transpose([{first: second, second: first}.get(axis, axis) for axis in range(a.ndim)])
 
 
-@implements(np.moveaxis)
+@implements(np.moveaxis, gives_views=True)
 def _moveaxis(a: Array, source: Any, destination: Any) -> Array:
     return a.transpose(np.moveaxis(np.empty(range(a.ndim)), source, destination).shape)
 
 
-@implements(np.expand_dims)
+@implements(np.expand_dims, gives_views=True)
 def _expand_dims(a: Array, axis: Any) -> Array:
     for place in sorted(normalize_axis_tuple(axis, a.ndim + np.size(axis))):
-        a = stock("expand_dims", a, place)
+        a = view_of(a, View(functools.partial(_with_new_axis, place)), is_row_major=a.is_row_major)
     return a
 
 
-@implements(np.squeeze)
+def _with_new_axis(axis: int, x: Array) -> Array:
+    return stock("expand_dims", x, axis)
+
+
+@implements(np.squeeze, gives_views=True)
 def _squeeze(a: Array, axis: Any = None) -> Array:
     ones = [n for n, size in enumerate(a.type.shape) if extents.is_exactly(size, 1)]
     axes = ones if axis is None else list(normalize_axis_tuple(axis, a.ndim))
     if not set(axes) <= set(ones):
         raise ValueError(f"squeeze: only an axis of size 1 can be removed, but got axis={axis} for {a.type}.")
-    return stock("squeeze", a, axes) if axes else asarray(a)
+    return view_of(a, View(lambda x: stock("squeeze", x, axes)), is_row_major=a.is_row_major) if axes else asarray(a)
 
 
-@implements(np.broadcast_to)
-def _broadcast_to(array: Array, shape: Any) -> Array:
-    sizes = _sizes(shape)
+def _broadcast(array: Array, sizes: list[Any]) -> Array:
     if extents.known(*array.type.shape, *sizes):
         if not np.broadcast_to(_stand_in(array), sizes).size:
             return asarray(np.empty(sizes, array.dtype))
@@ -112,7 +124,13 @@ def _broadcast_to(array: Array, shape: Any) -> Array:
     return wrap(host.operators.broadcast_to(array, list(map(host.unwrap, sizes))))
 
 
-@implements(np.broadcast_arrays)
+@implements(np.broadcast_to, gives_views=True)
+def _broadcast_to(array: Array, shape: Any) -> Array:
+    sizes = _sizes(shape)
+    return view_of(array, View(lambda x: _broadcast(x, sizes), is_read_only=True))
+
+
+@implements(np.broadcast_arrays, gives_views=True)
 def broadcast_arrays(*args: Any) -> tuple[Array, ...]:
     arrays = list(map(asarray, args))
     model = np.broadcast_shapes(*([n if extents.known(n) else 1 for n in x.type.shape] for x in arrays))
@@ -127,7 +145,7 @@ def _full_like(a: Array, fill_value: Any, dtype: Any = None, *, shape: Any = Non
     value = asarray(value if isinstance(value, Array) else np.asarray(value).astype(dtype or a.dtype), dtype or a.dtype)
     if shape is None and not extents.known(*a.type.shape):
         return stock("zeros_like", a).astype(value.dtype) + value  # So Relay keeps the sizes that it knows.
-    return _broadcast_to(value, a.shape if shape is None else shape)
+    return _broadcast(value, _sizes(a.shape if shape is None else shape))
 
 
 FUNCTIONS[np.zeros_like] = lambda a, dtype=None, *, shape=None: _full_like(a, 0, dtype, shape=shape)
@@ -179,26 +197,33 @@ def _splitter(original: Any) -> Any:
 FUNCTIONS.update({function: _splitter(function) for function in (np.split, np.array_split)})
 
 
-@implements(np.flip)
+def _flipped(axis: int, x: Array) -> Array:
+    return wrap(host.operators.flip(x, axis))
+
+
+@implements(np.flip, gives_views=True)
 def _flip(m: Array, axis: Any = None) -> Array:
     for place in range(m.ndim) if axis is None else normalize_axis_tuple(axis, m.ndim):
-        m = wrap(host.operators.flip(m, place))
+        m = view_of(m, View(functools.partial(_flipped, place)))
     return m
 
 
 @implements(np.roll)
-def _roll(a: Array, shift: Any, axis: Any = None) -> Array:
-    """The shift may be an Array."""
+def _roll(a: Any, shift: Any, axis: Any = None) -> Array:
+    """The shifts may be Arrays. They broadcast against the axes, and those of one axis add up."""
+    a = asarray(a)
     if axis is None:
         return _roll(a.ravel(), shift, 0).reshape(a.shape)
-    shifts, axes = (x if isinstance(x, (tuple, list)) else [x] for x in (shift, axis))
-    for n in range(max(len(shifts), len(axes))):
-        step, place = shifts[n % len(shifts)], axes[n % len(axes)]
+    shifts = operand(shift)
+    if np.ndim(shifts) > 1 or np.ndim(axis) > 1:
+        raise ValueError("roll: shift and axis must each be an integer, or a flat sequence of them.")
+    shifts = np.atleast_1d(shifts)
+    for number, place in np.broadcast(np.arange(len(shifts)), axis):
         size = fixed_size("roll", a, place)
-        if isinstance(step, numbers.Integral):
-            a = concatenate(np.split(a, [-int(step) % size], place)[::-1], place)
+        if isinstance(shifts, Array):
+            a = along(a, place, (np.arange(size) - (shifts[number] % np.int64(size)).astype("int64")) % size)
         else:
-            a = along(a, place, (np.arange(size) - asarray(step)) % size)
+            a = concatenate(np.split(a, [-int(shifts[number]) % size], place)[::-1], place)
     return a
 
 
@@ -231,7 +256,7 @@ def _pad(array: Array, pad_width: Any, mode: str = "constant", *, constant_value
     return array
 
 
-@implements(np.diff)
+@implements(np.diff, gives_views=True)
 def _diff(a: Array, n: int = 1, axis: int = -1) -> Array:
     for _ in range(n):
         later, earlier = along(a, axis, slice(1, None)), along(a, axis, slice(-1))

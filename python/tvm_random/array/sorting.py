@@ -164,10 +164,12 @@ def _quantile(a: Array, q: Any, axis: int | None = None, *, keepdims: bool = Fal
     is_selected = 0 < len(ranks) <= _MOST_SELECTED
     ordered = np.moveaxis(_sorted_last("quantile", x, along, ranks if is_selected else ()), -1, 0)
     below, above = (ordered[at] for at in (np.searchsorted(ranks, neighbours) if is_selected else neighbours))
-    weight = (places % 1).reshape((*shares.shape, *[1] * (x.ndim - 1))).astype(common_dtype(x, operand(q)))
+    fraction, dtype = (places % 1).reshape((*shares.shape, *[1] * (x.ndim - 1))), common_dtype(x, operand(q))
+    weight, rest = np.asarray(fraction, dtype), np.asarray(1 - fraction, dtype)
     gap = above - below
-    across_an_infinite_gap = np.where(weight == 0, below, below * (1 - weight) + above * weight)
-    result = np.where(np.isfinite(gap), below + gap * weight, across_an_infinite_gap)
+    from_the_nearer_end = np.where(fraction < 0.5, below + gap * weight, above - gap * rest)
+    across_an_infinite_gap = np.where(fraction == 0, below, below * rest + above * weight)
+    result = np.where(np.isfinite(gap), from_the_nearer_end, across_an_infinite_gap)
     result = np.where(np.isnan(x).any(along), math.nan, result)
     if keepdims:
         axes = range(a.ndim) if axis is None else [axis % a.ndim]

@@ -169,7 +169,7 @@ _ENTRIES = [
         for f in (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
     ),
     Entry(None, lambda g, z, test, x, y: [None, np.where(test, g, 0), np.where(test, 0, g)], stock="where"),
-    Entry(None, lambda g, z, x: [g], stock="cast astype copy broadcast_to"),
+    Entry(None, lambda g, z, x, *shape: [g], stock="cast astype copy broadcast_to dyn.broadcast_to"),
     Entry(None, lambda g, z, x: [g * x * 2], stock="square"),
     Entry(None, lambda g, z, x: [g * z / x * -0.5], stock="rsqrt"),
     Entry(None, lambda g, z, x: [np.where(x > 0, g, 0)], stock="nn.relu"),

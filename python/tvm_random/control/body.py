@@ -21,6 +21,7 @@ from ..core.op import PER_STEP, Graph
 from ..core.options import decode, encode, packed, unpacked
 from ..hosts import host
 from ..ops.apply import apply
+from .noise import refuse_frozen_noise
 
 graphs = host.graphs
 
@@ -47,15 +48,10 @@ def substituted(results: Sequence[Graph], replacements: dict[Graph, Graph]) -> l
     """The results with these nodes replaced. What depends on none of them is shared."""
     new = dict(replacements)
     for node in postorder(results, lambda node: [] if node in new else graphs.operands(node), hash):
-        if node not in new:
-            old = graphs.operands(node)
-            operands = [new[operand] for operand in old]
-            new[node] = (
-                node
-                if all(a.same_as(b) for a, b in zip(old, operands, strict=True))
-                else graphs.with_operands(node, operands)
-            )
-    return [new[result] for result in results]
+        operands = [] if node in new else graphs.operands(node)
+        if any(operand in new for operand in operands):
+            new[node] = graphs.with_operands(node, [new.get(operand, operand) for operand in operands])
+    return [new.get(result, result) for result in results]
 
 
 def _invariants(results: Sequence[Graph], variables: Collection[Graph], per_step: Collection[Graph]) -> list[Graph]:
@@ -107,6 +103,11 @@ class Loop:
         return cls(tensors[:state], tensors[state:rows], key, count, outside, options["body"], steps, *flags)
 
     @property
+    def size(self) -> Any:
+        """The count as an int if it is known, and otherwise as a tensor."""
+        return self.count if self.steps is None else self.steps
+
+    @property
     def operands(self) -> list[Graph]:
         return [*self.state, *self.rows, self.key, self.count, *self.outside]
 
@@ -131,6 +132,19 @@ def operator_names(nodes: Iterable[Graph]) -> Iterator[str]:
             yield from operator_names(postorder(list(results.fields), graphs.operands, hash))
 
 
+def is_in_a_body() -> bool:
+    return PER_STEP.get() is not None
+
+
+def trace_body(step: Callable[[], list[Graph]], variables: Sequence[Graph], per_step: list[Graph]) -> list[Graph]:
+    """What `step` gives, as nested expressions of the variables. Its draws and checks are added to `per_step`."""
+    token = PER_STEP.set(per_step)
+    try:
+        return graphs.captured(step, variables, per_step)
+    finally:
+        PER_STEP.reset(token)
+
+
 def traced(
     step: Callable[[Graph, list[Graph]], list[Graph]],
     key: Graph,
@@ -139,17 +153,20 @@ def traced(
     *,
     stops: bool = False,
     replay: bool = False,
+    name: str = "",
 ) -> Loop:
-    """`step(key, state)` gives the next state, and then the outputs. `count` is an int, a size or a scalar tensor."""
-    variables = [graphs.variable_like(x) for x in (key, *state)]
-    token = PER_STEP.set(per_step := list[Graph]())
-    try:
-        results = graphs.captured(
-            lambda: list(map(host.unwrap, step(variables[0], variables[1:]))), variables, per_step
-        )
-    finally:
-        PER_STEP.reset(token)
+    """`step(key, state)` gives the next state, and then the outputs. `count` is an int, a size or a scalar tensor.
 
+    `name` is for a step that calls a user's function, which must not freeze noise into the graph.
+    """
+    variables = [graphs.variable_like(x) for x in (key, *state)]
+
+    def one_step() -> list[Graph]:
+        return list(map(host.unwrap, step(variables[0], variables[1:])))
+
+    results = trace_body(one_step, variables, per_step := list[Graph]())
+    if name:
+        refuse_frozen_noise(name, results, lambda: trace_body(one_step, variables, []))
     size = host.loops.as_size("scan", "n", count) if results[len(state) :] else None
 
     def rows(output: Array) -> Graph:

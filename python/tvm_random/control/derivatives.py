@@ -8,23 +8,38 @@ from typing import Any
 import numpy as np
 
 from topi_kernels import extents
+from topi_kernels.kernel import Routine
+from topi_kernels.routines.recurrence import recurrence
 
 from ..array import Array, wrap
-from ..array.indexing import moved_back
+from ..array.core import called, operand, stock
 from ..array.table import BY_STOCK_NAME
+from ..array.updates import flat_numbers, scatter
+from ..core import roles
+from ..core.kinds import RoutineOp
 from ..core.op import Graph
 from ..hosts import host
 
 graphs = host.graphs
 
 
-_RESHAPES = ("reshape", "expand_dims", "squeeze", "flatten")
+_RESHAPES = ("reshape", "dyn.reshape", "expand_dims", "squeeze", "flatten")
 _MOVES = ("strided_slice", "take", "tile", "repeat", "flip", "reverse", "gather", "gather_elements")
+_RECURRENCE = RoutineOp(
+    "array.recurrence",
+    (roles.tensor("terms"), roles.tensor("factors")),
+    key=None,
+    shape_rule=lambda call: call.types["factors"].shape,
+    dtype_rule=lambda call: call.types["factors"].dtype,
+    stages=lambda call, tensors, result: call.stage(Routine(recurrence), tensors, result),
+)
 
 
 def _product_before(rows: Array) -> Array:
     """Of the elements before each one in its row. A quotient of products would be lost to zeros and to underflow."""
-    if extents.is_exactly(rows.type.shape[-1], 1):
+    if not extents.known(*rows.type.shape):
+        return stock("cumprod", rows, rows.ndim - 1, exclusive=True)
+    if rows.shape[-1] == 1:
         return np.ones_like(rows)
     return np.concatenate([np.ones_like(rows[..., :1]), rows[..., :-1].cumprod(-1)], -1).reshape(rows.shape)
 
@@ -46,27 +61,23 @@ def _reduction(name: str, g: Array, z: Array, x: Array, attrs: Any) -> Array:
     return np.broadcast_to(g / math.prod(x.shape[n] for n in axes) if name == "mean" else g, x.shape)
 
 
-def _of_running_products(g: Array, x: Array) -> Array:
-    """Solves s[i] = g[i] + x[i + 1] s[i + 1] with no division. Each round doubles how far ahead a sum reaches."""
+def _sums_of_later_terms(g: Array, x: Array) -> Array:
+    """Solves s[i] = g[i] + x[i + 1] s[i + 1] along the last axis, with no division."""
+    if not extents.known(*x.type.shape):
+        return called(_RECURRENCE, terms=g, factors=x)
     size, reach, factors = x.shape[-1], 1, x[..., 1:]
-    while reach < size:
+    while reach < size:  # Each round doubles how far ahead a sum reaches.
         g = np.concatenate([g[..., :-reach] + factors * g[..., reach:], g[..., -reach:]], -1)
         factors, reach = factors[..., :-reach] * factors[..., reach:], 2 * reach
-    before = _product_before(x)
-    return np.where((before == 0) & np.isinf(g), 0, before * g)
+    return g
 
 
-def _running(name: str, g: Array, z: Array, x: Array, axis: int) -> Array:
-    def from_the_end(terms: Array) -> Array:
-        return np.flip(np.flip(terms, axis).cumsum(axis), axis)
-
+def _running(name: str, g: Array, x: Array, axis: int) -> Array:
     if name == "cumsum":
-        return from_the_end(g)
-    if extents.known(x.type.shape[axis]):
-        return np.moveaxis(_of_running_products(np.moveaxis(g, axis, -1), np.moveaxis(x, axis, -1)), -1, axis)
-    is_first_zero = (x == 0) & ((x == 0).cumsum(axis) == 1)
-    without_it = from_the_end(g * np.where(is_first_zero, 1, x).cumprod(axis))
-    return np.where(is_first_zero, without_it, from_the_end(g * z) / np.where(x == 0, 1, x))
+        return np.flip(np.flip(g, axis).cumsum(axis), axis)
+    rows = np.moveaxis(x, axis, -1)
+    before, sums = _product_before(rows), _sums_of_later_terms(np.moveaxis(g, axis, -1), rows)
+    return np.moveaxis(np.where((before == 0) & np.isinf(sums), 0, before * sums), -1, axis)
 
 
 def _product(name: str, g: Array, a: Array, b: Array, attrs: Any) -> list[Any]:
@@ -81,15 +92,25 @@ def _product(name: str, g: Array, a: Array, b: Array, attrs: Any) -> list[Any]:
     return [by_a.mT if swap_a else by_a, by_b.mT if swap_b else by_b]
 
 
+def _split_like(g: Array, parts: list[Array], axis: int) -> list[Array]:
+    """Cuts `g` along the axis into pieces that are as long as the parts."""
+    sizes = [x.shape[axis] for x in parts]
+    if extents.known(g.type.shape[axis], *sizes):
+        return np.split(g, np.cumsum(sizes)[:-1], axis)
+    pieces, start = [], 0
+    for x, size in zip(parts, sizes, strict=True):
+        line = np.ones_like(x).max(tuple(n for n in range(x.ndim) if n != axis))
+        pieces.append(np.take(g, flat_numbers(line) + start, axis))
+        start = operand(size) + start
+    return pieces
+
+
 def derivative(node: Graph, g: Array) -> list[tuple[Graph, Any]] | None:
     """Each operand with its gradient, in a shape that it broadcasts to. None if there is no rule here."""
     name, operands, z = graphs.op_name(node), graphs.operands(node), wrap(node)
     if name in ("concat", "concatenate"):
         parts, axis = graphs.operands(operands[0]), int(node.attrs.axis)
-        sizes = [wrap(x).shape[axis] for x in parts]
-        return (
-            list(zip(parts, np.split(g, np.cumsum(sizes)[:-1], axis), strict=True)) if extents.known(*sizes) else None
-        )
+        return list(zip(parts, _split_like(g, list(map(wrap, parts)), axis % g.ndim), strict=True))
     arrays = [wrap(x) for x in operands if graphs.tensor_type(x)]
     if entry := BY_STOCK_NAME.get(name):
         found = entry.derivative(g, z, *arrays) if entry.derivative else []
@@ -102,13 +123,12 @@ def derivative(node: Graph, g: Array) -> list[tuple[Graph, Any]] | None:
     elif name in ("sum", "mean", "max", "min", "prod"):
         found = [_reduction(name, g, z, arrays[0], node.attrs)]
     elif name in ("cumsum", "cumprod") and not node.attrs.exclusive:
-        found = [_running(name, g, z, arrays[0].reshape(z.shape), int(node.attrs.axis or 0)).reshape(arrays[0].shape)]
+        found = [_running(name, g, arrays[0].reshape(z.shape), int(node.attrs.axis or 0)).reshape(arrays[0].shape)]
     elif name in ("matmul", "nn.dense", "nn.matmul", "nn.batch_matmul"):
         found = _product(name, g, arrays[0], arrays[1], node.attrs)
-    elif name == "scatter_elements" and node.attrs.reduction == "add" and g.ndim == 1:  # The gradient of a move.
-        found = [g, None, g[arrays[1]]]
-    elif name in _MOVES and extents.known(*arrays[0].type.shape):
-        found = [moved_back(g, arrays[0].shape, lambda places: graphs.with_operands(node, [places, *operands[1:]]))]
+    elif name in _MOVES:
+        places = graphs.with_operands(node, [host.unwrap(flat_numbers(arrays[0])), *operands[1:]])
+        found = [scatter(arrays[0], wrap(places), g)]
     else:
         return None
     return list(zip(operands, found, strict=False))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import numbers
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -13,14 +14,17 @@ import numpy as np
 from topi_kernels import extents
 from topi_kernels.fusion.graph import postorder
 
-from ..array import Array, Weak, asarray, wrap
+from ..array import Array, asarray, wrap
+from ..array.core import stand_in_for
+from ..array.traces import tracing
+from ..array.updates import add_up
 from ..core.op import TRACING, Graph, batch_of
 from ..core.roles import Role
 from ..hosts import host
 from .body import graphs, substituted
 from .derivatives import derivative
 from .lowering import sources_of
-from .trees import Rebuild, flatten
+from .trees import Rebuild, flatten, tuple_like
 
 
 def is_float(x: Graph) -> bool:
@@ -43,7 +47,7 @@ def collapsed(g: Array, x: Array) -> Array:
 
 def total(parts: Sequence[Array], x: Array) -> Array:
     """The gradient of `x`, from its users' parts of it."""
-    return sum((collapsed(g, x) for g in parts[1:]), collapsed(parts[0], x)) if parts else np.zeros_like(x)
+    return add_up([collapsed(g, x) for g in parts]) if parts else np.zeros_like(x)
 
 
 def _of_our_operator(node: Graph, g: Array, active: set[Graph]) -> list[tuple[Graph, Any]]:
@@ -82,7 +86,8 @@ def backward(results: Sequence[Graph], grads: Sequence[Any], variables: Sequence
                 parts[x if whole is None else (whole, x.index)].append(asarray(g))
 
     list(map(add, results, grads))
-    for node in (node for node in reversed(order) if node in active and node not in set(variables)):
+    inner = active - set(variables)
+    for node in (node for node in reversed(order) if node in inner):
         fields = host.fields(node)
         given = [parts.get((node, n)) for n in range(len(fields))] if fields else [parts.get(node)]
         if not any(given):
@@ -100,6 +105,19 @@ def backward(results: Sequence[Graph], grads: Sequence[Any], variables: Sequence
         for operand, g in found:
             add(operand, g)
     return [parts[variable] for variable in variables]
+
+
+def with_own_arrays(tree: Any) -> Any:
+    """The tree with a copy of each Array, which the function that is being traced may change."""
+    if isinstance(tree, Array):
+        return copy.copy(tree)
+    if type(tree) is dict:
+        return {name: with_own_arrays(part) for name, part in tree.items()}
+    if type(tree) is list or isinstance(tree, tuple):
+        parts = list(map(with_own_arrays, tree))
+        is_same = all(new is old for new, old in zip(parts, tree, strict=True))
+        return tree if is_same else parts if type(tree) is list else tuple_like(tree)(parts)
+    return tree
 
 
 def value_and_grad(
@@ -155,12 +173,14 @@ def value_and_grad(
         if wrong := [wrap(x).type for x in tensors if not is_float(x)]:
             raise TypeError(f"value_and_grad: an argument in argnums must hold floats, got {wrong[0]}. Cast it first.")
         variables = list(map(graphs.variable_like, tensors))
-        kinds = [Weak if isinstance(leaf, Weak) or type(leaf) is float else Array for leaf in leaves]
-        given = dict(zip([n % len(args) for n in places], rebuild(map(wrap, variables, kinds)), strict=True))
         rebuilders: list[Rebuild] = []
 
+        @tracing(variables, "Return it as aux, with has_aux.")
         def trace() -> list[Graph]:
-            result = fn(*(given.get(n, x) for n, x in enumerate(args)), **kwargs)
+            stand_ins = rebuild(map(stand_in_for, leaves, variables))
+            given = dict(zip([n % len(args) for n in places], stand_ins, strict=True))
+            others, keywords = with_own_arrays((args, kwargs))
+            result = fn(*(given.get(n, x) for n, x in enumerate(others)), **keywords)
             extras: list[Any] = []
             if has_aux:
                 pair = result if isinstance(result, (tuple, list)) else host.fields(host.unwrap(result))

@@ -1,89 +1,129 @@
-"""The gradient of a loop: a scan that keeps the states, and then a loop over the steps from the last to the first."""
+"""The gradient of a loop: a scan that keeps what each step read, and then a loop from the last step to the first."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from topi_kernels import extents
 from topi_kernels.fusion.graph import postorder
 
 from ..array import Array, wrap
 from ..core.op import Graph
+from ..core.roles import Role
 from ..hosts import host
-from .body import FOR_EVER, Loop, graphs, substituted, traced
+from .body import FOR_EVER, Loop, graphs, is_in_a_body, substituted, trace_body, traced
 from .gradients import backward, is_float, total
 
+_LEAST_SAVING = 16  # A read is kept in place of its tensor if that is at least this many times as large.
 
-def _by_shape(parts: Sequence[Array]) -> list[Array]:
-    sums: dict[str, Array] = {}
+
+def _by_type(parts: Sequence[Array]) -> list[list[Array]]:
+    groups: dict[str, list[Array]] = {}
     for g in parts:
-        sums[str(g.type)] = sums[str(g.type)] + g if str(g.type) in sums else g
-    return list(sums.values())
+        groups.setdefault(str(g.type), []).append(g)
+    return list(groups.values())
+
+
+def _size(x: Graph) -> float:
+    found = graphs.tensor_type(x)
+    return math.prod(found.shape) if found and extents.known(*found.shape) else math.nan
+
+
+def _table_read_by(node: Graph) -> Graph | None:
+    """The tensor from which this node picks elements, if it does."""
+    if parsed := graphs.our_call(node):
+        return parsed[0].op.tensor(parsed[1], Role.TABLE)
+    return graphs.operands(node)[0] if graphs.op_name(node) in ("take", "strided_slice") else None
+
+
+def _values_to_keep(results: Sequence[Graph], state: Collection[Graph], later: Collection[Graph]) -> list[Graph]:
+    """What the forward pass must keep of each step: tensors of the state, or small reads that stand for large ones."""
+    from_state, from_later = set(state), set(later)
+    for node in postorder(results, graphs.operands, hash):
+        for sources in (from_state, from_later):
+            if sources.intersection(graphs.operands(node)):
+                sources.add(node)
+
+    def is_kept(node: Graph) -> bool:
+        if node in from_later or node not in from_state:
+            return False
+        table = _table_read_by(node)
+        return node in state or (table in from_state and _size(table) >= _LEAST_SAVING * _size(node) > 0)
+
+    return list(filter(is_kept, postorder(results, lambda node: [] if is_kept(node) else graphs.operands(node), hash)))
 
 
 def loop_gradient(text: str, tensors: Sequence[Graph], grads: Sequence[Any], wanted: Sequence[bool]) -> list[Any]:
     """For each operand, or None. The gradient of a tensor from outside is summed over the paths only at the end."""
-    loop = Loop.of(text, tensors)
+    loop = forward = Loop.of(text, tensors)
     if loop.stops and loop.steps == FOR_EVER:
         raise ValueError("gradient: while_loop has none without max_steps, which bounds the states that it keeps.")
-    if loop.stops and loop.steps != 0:  # It is a plain loop of the steps that it took.
-        loop = replace(loop, count=replace(loop, replay=True).results()[0], steps=None, stops=False)
     if loop.steps == 0:
         return [*grads[: len(loop.state)], *[None] * (len(tensors) - len(loop.state))]
-    kept, count = len(loop.state), loop.count if loop.steps is None else loop.steps
+    if loop.stops:  # It is a plain loop of the steps that it took.
+        loop = replace(loop, count=replace(loop, replay=True).results()[0], steps=None, stops=False)
+        # Where the rows cannot be counted at each step of an outer loop, there is one for each of `max_steps`.
+        forward = loop if host.loops.SIZES_MAY_DEPEND_ON_THE_STEP or not is_in_a_body() else forward
+    kept, first_outside = len(loop.state), len(tensors) - len(loop.outside)
     floats = [n for n, x in enumerate(loop.state) if is_float(x)]
-    chosen = [n for n, x in enumerate(loop.outside) if is_float(x) and wanted[len(tensors) - len(loop.outside) + n]]
+    chosen = [n for n, x in enumerate(loop.outside) if is_float(x) and wanted[first_outside + n]]
 
-    # One step backwards, in terms of variables.
+    # One step forwards and backwards, in terms of variables.
     key, *state = map(graphs.variable_like, [loop.key, *loop.state])
     outside = [graphs.variable_like(x) if n in chosen else x for n, x in enumerate(loop.outside)]
     later = {n: graphs.variable_like(state[n]) for n in floats}
     by_outputs = [None if g is None else wrap(g)[wrap(state[0])] for g in grads[kept:]]
     seeds = [*(later.get(n) for n in range(kept)), *by_outputs]
-    owners: list[int] = []  # For each result past the earlier state's, the tensor from outside that it adds to.
+    sums: dict[Graph, int] = {}  # Each running sum of a gradient, with the place of its tensor among those outside.
+    examples: list[Array] = []  # A term of each of those sums.
 
     def one_step() -> list[Graph]:
-        variables = [*(state[n] for n in floats), *(outside[n] for n in chosen)]
-        parts = backward(loop.step(key, state, outside), seeds, variables)
+        following = loop.step(key, state, outside)
+        parts = backward(following, seeds, [*(state[n] for n in floats), *(outside[n] for n in chosen)])
         found = [total(some, wrap(state[n])) for n, some in zip(floats, parts, strict=False)]
         for n, some in zip(chosen, parts[len(floats) :], strict=True):
-            found += (terms := _by_shape(some))
-            owners.extend([n] * len(terms))
-        return list(map(host.unwrap, found))
+            for terms in _by_type(some):
+                sums[running := graphs.variable_like(host.unwrap(terms[0]))] = n
+                examples.append(terms[0])
+                found.append(total([wrap(running), *terms], wrap(running)))
+        return [*following[:kept], *map(host.unwrap, found)]
 
-    results = graphs.captured(one_step, [key, *state], [])
-    reached = set(postorder(results, graphs.operands, hash))
-    needed = [n for n in range(1, kept) if state[n] in reached]
+    both = trace_body(one_step, [key, *state], [])
+    following, results = both[:kept], both[kept:]
+    needed = _values_to_keep(results, set(state[1:]), {*later.values(), *sums})
+    from_outside = {outside[n]: loop.outside[n] for n in chosen}
 
-    def forwards(key: Graph, state: list[Graph]) -> list[Graph]:
-        return [*loop.step(key, state, loop.outside)[:kept], *(state[n] for n in needed)]
+    def forwards(own_key: Graph, carried: list[Graph]) -> list[Graph]:
+        return substituted(
+            [*following, *needed], {key: own_key, **from_outside, **dict(zip(state, carried, strict=True))}
+        )
 
-    stacks = traced(forwards, loop.key, count, loop.state, replay=True).results()[kept:] if needed else []
+    stacks = []
+    if needed:
+        replayed = traced(forwards, loop.key, forward.size, loop.state, stops=forward.stops, replay=True)
+        stacks = replayed.results()[kept:]
 
     def backwards(own_key: Graph, carried: list[Graph]) -> list[Any]:
-        done, sums = wrap(carried[0]), carried[1 + len(floats) :]
+        done = wrap(carried[0])
         i = wrap(loop.count) - 1 - done
-        values = {key: own_key, state[0]: i, **{outside[n]: loop.outside[n] for n in chosen}}
-        values |= {state[n]: wrap(stack)[i] for n, stack in zip(needed, stacks, strict=True)}
-        values |= dict(zip(later.values(), carried[1:], strict=False))
-        found = substituted(results, {old: host.unwrap(new) for old, new in values.items()})
-        return [
-            done + 1,
-            *found[: len(floats)],
-            *(wrap(x) + g for x, g in zip(sums, found[len(floats) :], strict=True)),
-        ]
+        values = {key: own_key, state[0]: i, **from_outside}
+        values |= {node: wrap(stack)[i] for node, stack in zip(needed, stacks, strict=True)}
+        values |= dict(zip([*later.values(), *sums], carried[1:], strict=True))
+        return [done + 1, *substituted(results, {old: host.unwrap(new) for old, new in values.items()})]
 
     first = [np.zeros_like(wrap(loop.state[n])) if grads[n] is None else grads[n] for n in floats]
-    first += [np.zeros_like(wrap(loop.count), g.dtype, shape=g.shape) for g in map(wrap, results[len(floats) :])]
+    first += [np.zeros_like(wrap(loop.count), g.dtype, shape=g.shape) for g in examples]
     zero = host.constant(np.array(0, "int64"))
-    _, *last = traced(backwards, loop.key, count, [zero, *map(host.unwrap, first)], replay=True).results()
+    _, *last = traced(backwards, loop.key, loop.size, [zero, *map(host.unwrap, first)], replay=True).results()
     found: list[Any] = [None] * len(tensors)
     for n, g in zip(floats, last, strict=False):
         found[n] = g
     for n in chosen:
-        some = [wrap(g) for place, g in zip(owners, last[len(floats) :], strict=True) if place == n]
-        found[len(tensors) - len(loop.outside) + n] = host.unwrap(total(some, wrap(loop.outside[n])))
+        some = [wrap(g) for place, g in zip(sums.values(), last[len(floats) :], strict=True) if place == n]
+        found[first_outside + n] = host.unwrap(total(some, wrap(loop.outside[n])))
     return found

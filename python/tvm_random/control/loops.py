@@ -9,20 +9,22 @@ import numpy as np
 import tvm
 
 from topi_kernels import extents
+from topi_kernels.fusion.graph import postorder
 from topi_kernels.streams import keys
 from topi_kernels.targets import machine_for
 
-from ..array import Array, Weak, asarray, like, natural, wrap
-from ..array.core import operand
+from ..array import asarray, like, natural, wrap
+from ..array.core import is_number, operand, stand_in_for
 from ..array.elementwise import common_dtype, converted
+from ..array.traces import is_transparent, refuse_leaks, tracing
 from ..core import roles
 from ..core.kinds import KeyOp
-from ..core.op import INTEGERS, TRACING, Graph
+from ..core.op import INTEGERS, PER_STEP, Graph
 from ..hosts import host
 from ..ops.apply import apply, checked_arguments, dimensions
 from ..ops.keys import next_key
 from ..typing import Key, Size, Tensor
-from .body import FOR_EVER, graphs, traced
+from .body import FOR_EVER, graphs, substituted, traced
 from .trees import Rebuild, flatten
 
 # A row of split_many, which is new in each step.
@@ -34,11 +36,6 @@ class Generating(Protocol):
 
     def _for_a_loop(self) -> tuple[Graph, Callable[[Graph], Any]]:
         """The loop's key, and the function that makes a step's generator from its key."""
-
-
-def _is_number(x: Any) -> bool:
-    """Whether it is a Python int or float, or stands for one."""
-    return isinstance(x, Weak) or type(x) in (int, float)
 
 
 def _tensor(name: str, leaf: Any) -> Graph:
@@ -73,16 +70,19 @@ def _leaves(op: str, path: str, state: Any, result: Any) -> list[tuple[str, Any]
 def _promoted(first: Any, result: Any) -> Any:
     """A number in the first state as the type that one step gives it. None if it has that type already."""
     after = graphs.tensor_type(tensor := _tensor("state", result))
-    if not _is_number(first) or after is None:
+    if not is_number(first) or after is None:
         return None
-    if not _is_number(result):
+    if not is_number(result):
         return converted(first, after.dtype) if common_dtype(first, wrap(tensor)) == after.dtype else None
-    return first * 1.0 if "float" in after.dtype and common_dtype(first).kind != "f" else None
+    if "float" in after.dtype:
+        return first * 1.0 if common_dtype(first).kind != "f" else None
+    return first * 1 if after.dtype != "bool" and common_dtype(first).kind == "b" else None
 
 
 def _next_tensor(op: str, path: str, state: Graph, result: Any) -> Graph:
     before, tensor = graphs.tensor_type(state), _tensor(f"{op}: {path}", result)
-    if before and _is_number(result) and common_dtype(wrap(state), result) == before.dtype:
+    takes_the_dtype = is_number(result) and common_dtype(result) != "bool"
+    if before and takes_the_dtype and common_dtype(wrap(state), result) == before.dtype:
         tensor = host.unwrap(converted(result, before.dtype))
     if before and (after := graphs.tensor_type(tensor)):
         sizes = zip(before.shape, after.shape, strict=False)
@@ -123,7 +123,7 @@ def _run(op: str, key: Any, count: Any, body: Any, state: Any, cond: Any = None)
         own_key, of_the_same_kind = key._for_a_loop()
         results = _run(op, own_key, count, lambda step_key, *rest: body(of_the_same_kind(step_key), *rest), state, cond)
         return key, *results[1:]
-    while True:  # A number is promoted at most twice: from an int to a float, and from either to an array.
+    while True:  # A number is only ever promoted upwards: from a bool to an int, to a float, and to an array.
         try:
             return _traced(op, key, count, body, state, cond)
         except _Promoted as promoted:
@@ -136,15 +136,26 @@ def _traced(op: str, key: Any, count: Any, body: Any, state: Any, cond: Any) -> 
     first, rebuilders = [_tensor(f"{op}: state", leaf) for leaf in leaves], list[Rebuild]()
     own = 2 if cond else 1  # The loop's own tensors come first: the step's number, and whether to go on.
 
-    def wrapped(x: Graph, kind: type[Array] = Array) -> Any:
+    def wrapped(x: Graph) -> Any:
         x = like(x, [key, *leaves])
-        return wrap(x, kind) if host.is_graph(x) else x
+        return wrap(x) if host.is_graph(x) else x
 
     def as_state(tensors: Sequence[Graph]) -> Any:
-        kinds = (Weak if _is_number(leaf) else Array for leaf in leaves)
-        return rebuild(map(wrapped, tensors, kinds))
+        parts = zip(map(wrapped, tensors), leaves, strict=True)
+        return rebuild(stand_in_for(leaf, x) if host.is_graph(x) else x for x, leaf in parts)
+
+    def test(tensors: Sequence[Graph]) -> Graph:
+        with tracing():
+            return _condition(cond(as_state(tensors)))
 
     def step(key: Graph, tensors: list[Graph]) -> list[Graph]:
+        with tracing(
+            [key, *tensors], "A body is traced, and not run for each step: return it as an output of tr.scan."
+        ):
+            refuse_leaks(results := call_body(key, tensors))
+        return results
+
+    def call_body(key: Graph, tensors: list[Graph]) -> list[Graph]:
         i, before, outputs = tensors[0], tensors[own:], list[Any]()
         given, number = as_state(before), wrapped(i)
         result = body(
@@ -161,27 +172,53 @@ def _traced(op: str, key: Any, count: Any, body: Any, state: Any, cond: Any) -> 
         if any(x is not None for x in promoted):
             raise _Promoted(rebuild(leaf if x is None else x for leaf, x in zip(leaves, promoted, strict=True)))
         following = [_next_tensor(op, path, old, x) for old, (path, x) in zip(before, returned, strict=True)]
-        flag = [_condition(cond(as_state(_to_test(count, i, before, following))))] if cond else []
+        flag = [_test_next_state(test, count, i, before, following)] if cond else []
         return [wrap(i) + 1, *flag, *following, *(_tensor("scan: an output", x) for x in outputs)]
 
     key_tensor = _tensor("key", checked_arguments(_STEP_KEY, key=key, number=0)[1]["key"])
-    token = TRACING.set(True)
-    try:
-        flag = [_condition(cond(as_state(first)))] if cond else []
-        loop = traced(step, key_tensor, count, [host.constant(np.array(0, "int64")), *flag, *first], stops=bool(cond))
-    finally:
-        TRACING.reset(token)
+    start = [host.constant(np.array(0, "int64")), *([test(first)] if cond else []), *first]
+    loop = traced(step, key_tensor, count, start, stops=bool(cond), name=f"{op}: body" + " or cond" * bool(cond))
     results = loop.results()
     outputs = map(wrapped, results[own + len(first) :])
     return after, as_state(results[own:]), rebuilders and rebuilders[0](outputs), wrapped(results[0])
 
 
-def _to_test(count: Any, i: Graph, before: list[Graph], following: list[Graph]) -> list[Graph]:
-    """The state for `cond`. After the last step it is the one before, since the next may index out of range."""
+def _may_fail(node: Graph) -> bool:
+    """Whether computing it could raise an error, or never end."""
+    if parsed := graphs.our_call(node):
+        return parsed[0].op.may_raise
+    return bool(host.loops.parse(node)) or not is_transparent(node)
+
+
+def _test_next_state(
+    test: Callable[[list[Graph]], Graph], count: Any, i: Graph, before: list[Graph], following: list[Graph]
+) -> Graph:
+    """The condition for the next step. After the last step nobody asks for it, so there it must not fail.
+
+    Whatever could fail then takes the operands that it had one step earlier. Choosing between the two whole states
+    would be simpler, but would touch every element of them at every step.
+    """
     if count is FOR_EVER or not all(map(graphs.tensor_type, before)):
-        return following
+        return test(following)
     goes_on = wrap(i) + 1 < operand(count)
-    return [np.where(goes_on, wrap(new), wrap(old)) for old, new in zip(before, following, strict=True)]
+    variables = list(map(graphs.variable_like, before))
+    [flag] = graphs.captured(lambda: [test(variables)], variables, PER_STEP.get() or [])
+    nodes = postorder([flag], graphs.operands, hash)
+    old = dict(zip(nodes, substituted(nodes, dict(zip(variables, before, strict=True))), strict=True))
+    new = dict(zip(variables, following, strict=True))
+
+    def choose(node: Graph) -> Graph:
+        if isinstance(node, host.Tuple):
+            return host.Tuple(list(map(choose, node.fields)))
+        is_a_choice = node in new and graphs.tensor_type(node) is not None
+        return host.unwrap(np.where(goes_on, wrap(new[node]), wrap(old[node]))) if is_a_choice else new.get(node, node)
+
+    for node in nodes:
+        operands = graphs.operands(node)
+        if any(x in new for x in operands):
+            operands = list(map(choose, operands)) if _may_fail(node) else [new.get(x, x) for x in operands]
+            new[node] = graphs.with_operands(node, operands)
+    return new.get(flag, flag)
 
 
 def loop(key: Key | Generating, n: Size, body: Callable[[Any, Any, Any], Any], state: Any) -> tuple[Tensor, Any]:

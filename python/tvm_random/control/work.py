@@ -6,16 +6,11 @@ import math
 from collections.abc import Collection, Sequence
 
 from topi_kernels import extents
-from topi_kernels.fusion.graph import postorder
 
+from ..array.traces import is_transparent, nodes_behind
 from ..core.op import Graph
 from ..hosts import host
 from .body import Loop, graphs
-
-
-def _is_transparent(node: Graph) -> bool:
-    """Whether all its work shows in its operands and its result. That of a branch or a function's call does not."""
-    return bool(graphs.op_name(node)) or graphs.tuple_of(node) is not None or isinstance(node, host.Tuple)
 
 
 def _own_work(node: Graph) -> float:
@@ -24,7 +19,7 @@ def _own_work(node: Graph) -> float:
         return math.inf if loop.steps is None else loop.steps and loop.steps * work_of_a_step(loop)
     if graphs.stays_with_its_user(node):
         return 0
-    if not _is_transparent(node) and host.constant_value(node) is None:
+    if not is_transparent(node) and host.constant_value(node) is None:
         return math.inf
     shape = found.shape if (found := graphs.tensor_type(node)) else ()
     return math.prod(shape) if extents.known(*shape) else math.inf
@@ -32,7 +27,7 @@ def _own_work(node: Graph) -> float:
 
 def work_of(results: Sequence[Graph], inputs: Collection[Graph]) -> float:
     """The elements of all the tensors from the inputs to the results."""
-    nodes = postorder(results, lambda node: graphs.operands(node) if _is_transparent(node) else [], hash)
+    nodes = nodes_behind(results)
     types = filter(None, map(graphs.tensor_type, inputs))
     read = sum(math.prod(found.shape) if extents.known(*found.shape) else math.inf for found in types)
     return read + sum(_own_work(node) for node in nodes if node not in inputs)

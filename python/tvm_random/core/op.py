@@ -30,7 +30,8 @@ DTYPES = (*FLOATS, *INTEGERS, "bool")
 MOST_ELEMENTS = 2**44  # What one GPU launch can cover.
 NEGATIVE_SIZE = "a count, or a dimension of shape, must be 0 or more, but a run-time one is negative."
 
-TRACING = ContextVar("tracing", default=False)  # Whether a function that takes Arrays is being traced.
+# While a function that takes Arrays is traced, the `array.traces.Trace` of the innermost one.
+TRACING: ContextVar[Any] = ContextVar("tracing", default=None)
 # While a loop's body is traced, its draws and checks. They belong to each step, even if their operands never change.
 PER_STEP: ContextVar[list[Graph] | None] = ContextVar("per_step", default=None)
 OPS: dict[str, Op] = {}
@@ -217,6 +218,7 @@ class Op(ABC):
         default=True, kw_only=True
     )  # Using that key again gives values that are not independent.
 
+    may_raise: bool = field(default=False, kw_only=True)  # Its kernel raises an error for some values, on a CPU.
     derivative: Gradient | None = field(default=None, kw_only=True)  # See `gradient`.
 
     kind: ClassVar[Literal["draw", "key", "routine", "function"]]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 import os
@@ -18,16 +19,19 @@ import tvm
 from topi_kernels.interrupts import Running
 
 from .. import compiler
-from ..array import Array, Weak, asarray, wrap
-from ..array.core import operand
+from ..array import Weak, asarray, wrap
+from ..array.core import is_number, operand, stand_in_for
+from ..array.traces import refuse_leaks, tracing
 from ..compiler import as_target, warn_of_reuse
 from ..control import call
 from ..control.body import operator_names
+from ..control.gradients import with_own_arrays
+from ..control.noise import refuse_frozen_noise
 from ..control.slices import with_sliced_draws
 from ..control.trees import Rebuild, flatten, tuple_like
 from ..control.work import work_of
 from ..core.arrays import NARROW_FLOATS, as_numpy, compact
-from ..core.op import TRACING, Graph
+from ..core.op import Graph
 from ..hosts import host
 from ..hosts.protocol import Library
 from ..ops.apply import INTEGER_LISTS, exact_array
@@ -54,7 +58,9 @@ def _as_array(name: str, given: Any) -> np.ndarray:
 def _is_tree(items: list[Any]) -> bool:
     """A list of numbers is an array, and so is a list of arrays that are all alike. Any other list is a tree."""
     for item in items:
-        if isinstance(item, dict) or hasattr(item, "_fields") or host.is_graph(item):
+        if isinstance(item, (dict, *generators.EAGER, *generators.TRACED)):
+            return True
+        if hasattr(item, "_fields") or host.is_graph(item):
             return True
         if isinstance(item, (tuple, list)) and _is_tree(list(item)):
             return True
@@ -80,7 +86,8 @@ class _Arguments:
 
     def __init__(self, given: dict[Any, Any], static: Collection[Any]) -> None:
         self.arrays: list[np.ndarray] = []
-        self.kinds: list[type | None] = []  # `list` for a list of ints, and `Weak` for a Python number.
+        self.given: list[Any] = []  # What each array was made from.
+        self.names: list[Any] = []
         self.signature: list[Hashable] = []
         self.generators: dict[int, GeneratorArgument] = {}  # By the place of each one's key among the arrays.
         self.is_traced = False
@@ -93,11 +100,15 @@ class _Arguments:
         self.signature.append(_static_key(name, value))
         return lambda _: value
 
-    def _generator(self, value: Any) -> Rebuild:
+    def _add(self, name: Any, value: Any, array: np.ndarray) -> None:
+        self.names.append(name)
+        self.given.append(value)
+        self.arrays.append(array)
+
+    def _generator(self, name: Any, value: Any) -> Rebuild:
         refuse_tracing()
         argument = self.generators[len(self.arrays)] = GeneratorArgument(value)
-        self.arrays.append(argument.example)
-        self.kinds.append(None)
+        self._add(name, value, argument.example)
         self.signature.append(argument.signature)
         return lambda variables: argument.inside(next(variables))
 
@@ -113,17 +124,16 @@ class _Arguments:
             items, make = [self._walk(f"{name}[{n}]", x) for n, x in enumerate(value)], tuple_like(value)
             return lambda variables: make([item(variables) for item in items])
         if isinstance(value, generators.EAGER):
-            return self._generator(value)
+            return self._generator(name, value)
         if isinstance(value, generators.TRACED):
             self.is_traced = True
             return lambda _: value
         if not isinstance(value, (np.ndarray, int, float)) and host.is_graph(host.unwrap(value)):
             self.is_traced = True
-            return lambda _: operand(value)
-        self.arrays.append(array := _as_array(name, value))
-        is_list = isinstance(value, list) and array.dtype == "int64"
-        self.kinds.append(list if is_list else Weak if type(value) in (int, float) else None)
-        self.signature.append((array.shape, array.dtype, self.kinds[-1], type(value) is int and value < 0))
+            return lambda _: copy.copy(operand(value))
+        self._add(name, value, array := _as_array(name, value))
+        kind = is_number(value), isinstance(value, list), not array.ndim and isinstance(value, np.ndarray)
+        self.signature.append((array.shape, array.dtype, kind, type(value) is int and value < 0))
         return next
 
     def call(self, fn: Callable[..., Any], variables: Iterator[Graph]) -> Any:
@@ -182,24 +192,40 @@ def _with_constants_as_arguments(mod: tvm.IRModule) -> tuple[tvm.IRModule, list[
 @dataclass(frozen=True)
 class _Traced:
     mod: tvm.IRModule
+    variables: list[Graph]
+    results: list[Graph]
     rebuild: Rebuild
-    work: Callable[[], float]
     steps: dict[int, int]  # How far a call moves each generator on, by the place of its key.
     limits: list[tuple[int, np.dtype]]  # The Python ints among the arguments that must fit a dtype, by their place.
 
 
-def _traced(fn: Callable[..., Any], arguments: _Arguments, target: Any) -> _Traced:
+def _is_a_list_of_ints(given: Any, array: np.ndarray) -> bool:
+    return isinstance(given, list) and array.dtype == "int64"
+
+
+def _parameter_name(fn: Callable[..., Any], name: Any) -> str:
+    """The name of an argument, such as `0['scale']`, with the parameter's own name in place of a position."""
+    code = getattr(inspect.unwrap(fn), "__code__", None)
+    names = code.co_varnames[inspect.ismethod(fn) : code.co_argcount] if code else ()
+    return re.sub(r"^\d+", lambda found: names[int(found[0])] if int(found[0]) < len(names) else found[0], str(name))
+
+
+def _trace_once(fn: Callable[..., Any], arguments: _Arguments, target: Any) -> _Traced:
     variables = [host.variable(f"arg{n}", x.shape, x.dtype.name) for n, x in enumerate(arguments.arrays)]
-    given = [wrap(x, Weak if kind is Weak else Array) for x, kind in zip(variables, arguments.kinds, strict=True)]
-    integers = {n: x for n, x in enumerate(given) if isinstance(x, Weak) and x.dtype.kind in "iu"}
-    for place, number in integers.items():
-        number.is_natural, number.narrowed_to = bool(arguments.arrays[place] >= 0), set()
+    names = {x: _parameter_name(fn, name) for x, name in zip(variables, arguments.names, strict=True)}
+    lists = zip(variables, map(_is_a_list_of_ints, arguments.given, arguments.arrays), strict=True)
+    integers: dict[int, Weak] = {}
     results: list[Graph] = []
     rebuilders: list[Rebuild] = []
 
+    @tracing(arguments=names)
     def trace() -> list[Graph]:
-        TRACING.set(True)
-        INTEGER_LISTS.set({x for x, kind in zip(variables, arguments.kinds, strict=True) if kind is list})
+        INTEGER_LISTS.set({x for x, is_a_list in lists if is_a_list})
+        given = list(map(stand_in_for, arguments.given, variables))
+        integers.update({n: x for n, x in enumerate(given) if isinstance(x, Weak) and x.dtype.kind in "iu"})
+        for place, number in integers.items():
+            number.is_natural = bool(arguments.arrays[place] >= 0)
+            number.narrowed_to = set()
         leaves: list[Any] = []
         with target:
             returned = arguments.call(fn, iter(given))
@@ -207,18 +233,25 @@ def _traced(fn: Callable[..., Any], arguments: _Arguments, target: Any) -> _Trac
         for leaf in [None] if returned is None else leaves:
             if not host.is_graph(leaf):
                 raise TypeError(f"jit: fn must return tensors of the graph, or tuples or dicts of them, got {leaf!r}.")
+        refuse_leaks(leaves)
         results.extend(map(host.unwrap, leaves))
         return results
 
     mod = copy_context().run(host.module, variables, trace)
     limits = [(place, dtype) for place, number in integers.items() for dtype in number.narrowed_to or ()]
     steps = {place: generator.steps() for place, generator in arguments.generators.items()}
-    return _Traced(mod, rebuilders[0], lambda: work_of(results, set(variables)), steps, limits)
+    return _Traced(mod, variables, results, rebuilders[0], steps, limits)
+
+
+def _traced(fn: Callable[..., Any], arguments: _Arguments, target: Any) -> _Traced:
+    traced = _trace_once(fn, arguments, target)
+    refuse_frozen_noise("jit: fn", traced.results, lambda: _trace_once(fn, arguments, target).results)
+    return traced
 
 
 def _compiled(traced: _Traced, target: Any) -> _Compiled:
     warn_of_reuse(traced.mod)
-    running = running_for(traced.work()) if target.kind.name == "llvm" else None
+    running = running_for(work_of(traced.results, set(traced.variables))) if target.kind.name == "llvm" else None
     mod, constants = _with_constants_as_arguments(with_sliced_draws(traced.mod))
     compile = functools.partial(host.compile, mod, target, running=running)
     if host.constant_arrays(mod):  # The library contains them, and they must not reach the disk.
@@ -230,10 +263,14 @@ def _compiled(traced: _Traced, target: Any) -> _Compiled:
 
 def _inlined(fn: Callable[..., Any], arguments: _Arguments) -> Any:
     """A call of a jitted function inside another graph."""
-    pairs = zip(arguments.arrays, arguments.kinds, strict=True)
-    context = copy_context()
-    context.run(TRACING.set, True)
-    return context.run(arguments.call, fn, (x.tolist() if kind else asarray(x) for x, kind in pairs))
+
+    def inside(given: Any, array: np.ndarray) -> Any:
+        is_plain = is_number(given) or _is_a_list_of_ints(given, array)
+        return array.tolist() if is_plain else stand_in_for(given, asarray(array))
+
+    with tracing():
+        result = arguments.call(fn, map(inside, arguments.given, arguments.arrays))
+    return with_own_arrays(result)
 
 
 class _PerThread(threading.local):

@@ -63,6 +63,9 @@ class Graphs(Protocol):
     def stand_in(self, x: Graph) -> Graph:
         """A variable that holds the place of any operand in a stored body."""
 
+    def is_literal(self, node: Graph) -> bool:
+        """Whether it is a constant tensor, or a shape, a number or a text that a call holds."""
+
     def stays_with_its_user(self, node: Graph) -> bool:
         """Whether it is part of a call, and not worth computing apart from it."""
 
@@ -86,6 +89,7 @@ class Graphs(Protocol):
 class Loops(Protocol):
     """The operator that `control.body.Loop` describes. Its constants are a text."""
 
+    SIZES_MAY_DEPEND_ON_THE_STEP: bool
     gradient: Callable[..., list[Graph | None]]
 
     def register(
@@ -194,6 +198,9 @@ class Host(Protocol):
 
     def wrap(self, kind: type, expr: Graph) -> Graph:
         """A handle of the expression, of a class that is derived from `Wrapper`."""
+
+    def repoint(self, wrapper: Graph, expr: Graph) -> None:
+        """Makes a handle from `wrap` stand for another expression, which is not itself wrapped."""
 
     def like(self, result: Graph, arguments: Iterable[object]) -> Graph:
         """`result` in the wrapper that the caller works with, if any."""

@@ -26,6 +26,7 @@ from .exprs import (
     is_graph,
     is_size,
     like,
+    repoint,
     scalar_tensor,
     type_of,
     unwrap,

@@ -28,8 +28,19 @@ class Wrapper(tvm.ir.expr.ExprWithOp):
 
 def wrap(kind: type, expr: Graph) -> Any:
     wrapper: Any = Wrapper.__new__(kind)
-    wrapper.__init_handle_by_constructor__(_SAME, expr)
+    _attach(wrapper, expr)
     return wrapper
+
+
+def _attach(wrapper: Wrapper, expr: Graph) -> None:
+    """TVM hands out a node's first live handle again. Unwrapping makes sure that this is never the wrapper."""
+    wrapper.__init_handle_by_constructor__(_SAME, unwrap(expr))
+
+
+def repoint(wrapper: Wrapper, expr: Graph) -> None:
+    old: Any = Wrapper.__new__(Wrapper)
+    old.__move_handle_from__(wrapper)  # The old node is released along with `old`.
+    _attach(wrapper, expr)
 
 
 def is_graph(thing: Any) -> bool:

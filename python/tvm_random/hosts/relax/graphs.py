@@ -52,6 +52,10 @@ def with_operands(node: Graph, new: list[Graph]) -> Graph:
     return relax.Call(next(rest, node.op), new[: len(node.args)], node.attrs, types)
 
 
+def is_literal(node: Graph) -> bool:
+    return isinstance(node, (tvm.ir.GenericConst, relax.ShapeExpr, tvm.ir.StringImm)) or _tvm.is_expr(node)
+
+
 def stays_with_its_user(node: Graph) -> bool:
     if isinstance(node, relax.ShapeExpr) or _tvm.is_expr(node):
         return all(isinstance(size, _tvm.tir.IntImm) for size in getattr(node, "values", [node]))
@@ -89,18 +93,19 @@ def as_current(builder: Any) -> Iterator[None]:
 
 
 def _inlined(results: Sequence[Graph], values: dict[Graph, Graph], new: dict[Graph, Graph]) -> list[Graph]:
-    """With each variable's value in its place. `new` is filled with what each node has become."""
+    """With each variable's value in its place. `new` is filled with what each changed node has become."""
 
     def sources(node: Graph) -> list[Graph]:
         return [] if node in new else [values[node]] if node in values else binding.operands_of(node)
 
     for node in postorder(results, sources, hash):
-        if node not in new:
-            old = sources(node)
-            parts = [new[source] for source in old]
-            is_same = all(a.same_as(b) for a, b in zip(old, parts, strict=True))
-            new[node] = parts[0] if node in values else node if is_same else binding.with_operands(node, parts)
-    return [new[result] for result in results]
+        old = sources(node)
+        parts = [new.get(source, source) for source in old]
+        if node in values and old:
+            new[node] = parts[0]
+        elif any(source in new for source in old):
+            new[node] = binding.with_operands(node, parts)
+    return [new.get(result, result) for result in results]
 
 
 def captured(trace: Callable[[], list[Graph]], variables: Sequence[Graph], marked: list[Graph]) -> list[Graph]:

@@ -20,6 +20,7 @@ from .graphs import added, as_current
 from .kernels import OPAQUE
 from .rewriting import called_operators, op_name, rewrite_calls
 
+SIZES_MAY_DEPEND_ON_THE_STEP = False  # A size needs a `match_cast`, which a stored body cannot hold.
 _NAME = "tvm_random.repeat"
 _FULL_NAME = f"relax.{_NAME}"
 _expand: Callable[..., list[Graph] | None]

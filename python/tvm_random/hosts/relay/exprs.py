@@ -30,6 +30,12 @@ def wrap(kind: type, expr: Graph) -> Any:
     return wrapper
 
 
+def repoint(wrapper: Wrapper, expr: Graph) -> None:
+    old: Any = Wrapper.__new__(Wrapper)
+    old.handle = wrapper.handle  # The old node is released along with `old`.
+    wrapper.__init_handle_by_constructor__(_SAME, expr)
+
+
 def is_graph(thing: Any) -> bool:
     return isinstance(thing, relay.Expr)
 

@@ -38,6 +38,10 @@ def with_operands(node: Graph, new: list[Graph]) -> Graph:
     return relay.Tuple(new) if isinstance(node, relay.Tuple) else relay.TupleGetItem(new[0], node.index)
 
 
+def is_literal(node: Graph) -> bool:
+    return isinstance(node, relay.Constant)
+
+
 def stays_with_its_user(node: Graph) -> bool:
     is_scalar = isinstance(node, relay.Constant) and not node.data.shape
     return is_scalar or isinstance(node, relay.Tuple) or op_name(node) in (PREFIX + "anchor", PREFIX + "fence")

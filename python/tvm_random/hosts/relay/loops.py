@@ -22,6 +22,7 @@ from .graphs import variable_like
 from .registry import PREFIX, declare, implement, make
 from .rewriting import each_function, nodes_in, op_name, rewritten
 
+SIZES_MAY_DEPEND_ON_THE_STEP = True
 _expand: Callable[..., list[Graph] | None]
 gradient: Callable[..., list[Any]]
 _KERNELS = threading.local()  # By name, the buffers and the body of each kernel that this thread is compiling.

@@ -79,7 +79,7 @@ _WINDOWED: list[tuple[str, Callable[..., _Sizes]]] = [
 ]
 SHAPE_FUNCTIONS = {
     **dict.fromkeys(
-        (*_UNARY.split(), "isnan", "isfinite", "isinf", "bitwise_not", "nn.log_softmax"), elemwise_shape_func
+        (*_UNARY.split(), "isnan", "isfinite", "isinf", "bitwise_not", "reverse", "nn.log_softmax"), elemwise_shape_func
     ),
     **{
         name.format(len(letters)): partial(_by_layout, changed, letters)

@@ -1,0 +1,91 @@
+"""`x[index] = values`, and the other ways to change an Array in place."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from typing import Any
+
+import numpy as np
+
+from topi_kernels import extents
+
+from .core import FUNCTIONS, Array, arrays_in, asarray, implements, known, operand, wrap
+from .indexing import flat_places
+from .updates import Place, fit_values
+
+
+def _entries(index: Any) -> tuple[Any, ...]:
+    return index if isinstance(index, tuple) else (index,)
+
+
+def _is_everything(x: Array, index: Any) -> bool:
+    slices = [entry for entry in _entries(index) if entry is not Ellipsis]
+    return len(slices) <= x.ndim and all(isinstance(entry, slice) and entry == slice(None) for entry in slices)
+
+
+def _is_a_run_time_mask(entry: Any) -> bool:
+    return isinstance(entry, Array) and entry.dtype == bool and (known(entry) is None or not entry.ndim)
+
+
+def _update(x: Array, index: Any, values: Any, how: str) -> None:
+    """Updates the storage of `x` at the places of `x[index]`."""
+    x.storage.check_change(x)
+    whole = wrap(x.storage.value)
+    if not x.path and how == "set" and _is_everything(x, index):
+        x.storage.replace(np.full_like(whole, fit_values("assignment", values, whole.dtype, whole.type.shape)))
+        return
+    places = flat_places(whole, x.path[0].index if x.path else index)
+    for number, view in enumerate(x.path):
+        if number or view.index is Ellipsis:
+            places = view.read(places)
+    x.storage.replace(Place(whole, places[index] if x.path else places).update(values, how))
+
+
+def _assign_where(x: Array, entries: tuple[Any, ...], place: int, values: Any) -> None:
+    """Assigns under the run-time mask at this place of the index, by choosing between the old and the new values."""
+    before, mask, after = entries[:place], entries[place], entries[place + 1 :]
+    if any(np.ndim(entry) or _is_a_run_time_mask(entry) for entry in (*before, *after)):
+        raise TypeError("assignment: a run-time mask cannot be used beside another array in the index. Use np.where.")
+    index = (*before, *[slice(None)] * mask.ndim, *after)
+    old = x[index]
+    if any(entry is Ellipsis for entry in before):
+        trailing = sum(entry is None or isinstance(entry, slice) for entry in after)
+    else:
+        trailing = old.ndim - mask.ndim - sum(entry is None or isinstance(entry, slice) for entry in before)
+    sizes = zip(mask.type.shape[::-1], old.type.shape[: old.ndim - trailing][::-1], strict=False)
+    if any(own != wanted for own, wanted in sizes if extents.known(own, wanted)):
+        raise IndexError(f"assignment: the mask {mask.type} does not match the axes of {x.type} that it indexes.")
+    values = operand(values)
+    if any(not extents.is_exactly(size, 1) for size in np.shape(values)[: max(np.ndim(values) - trailing, 0)]):
+        raise TypeError(
+            "assignment: under a run-time mask, every chosen element must get the same value. "
+            "Write x[...] = np.where(mask, values, x), with values of the shape of x."
+        )
+    new = fit_values("assignment", values, x.dtype, old.type.shape)
+    _update(x, index, np.where(mask[(..., *[None] * trailing)], new, old), "set")
+
+
+@implements(operator.setitem)
+def _setitem(x: Array, index: Any, values: Any) -> None:
+    if x.is_scalar:
+        raise TypeError(f"assignment: the scalar {x!r} cannot be changed, as in NumPy. Give its name a new value.")
+    is_a_view_of_x = isinstance(values, Array) and values.path and values.storage is x.storage
+    if is_a_view_of_x and values.path[:-1] == x.path and values.path[-1].index is index is not Ellipsis:
+        return  # This ends `x[index] += y`, whose view has already changed x.
+    masks = [place for place, entry in enumerate(_entries(index)) if _is_a_run_time_mask(entry)]
+    if masks:
+        _assign_where(x, _entries(index), masks[0], values)
+    else:
+        _update(x, index, values, "set")
+
+
+def _update_at(how: str, a: Any, indices: Any, b: Any) -> None:
+    """NumPy's `ufunc.at`."""
+    if not arrays_in(a):
+        raise TypeError("at: a NumPy array cannot hold the values of a tr.Array. Wrap it first: q = tr.asarray(q).")
+    _update(asarray(a), indices, b, how)
+
+
+for _how, _ufunc in (("add", np.add), ("multiply", np.multiply), ("min", np.minimum), ("max", np.maximum)):
+    FUNCTIONS[_ufunc, "at"] = functools.partial(_update_at, _how)
