@@ -1,6 +1,10 @@
 """The package leaves its process alone: threads, CPUs, signals, forks and TVM's registries."""
 
+import os
+import signal
 import sys
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -8,9 +12,10 @@ import pytest
 
 import tvm_random as tr
 from graphs import same
-from processes import output_of
+from processes import in_a_process, output_of
 from tiers import full_on_relay, quick
 from tvm_random.compat import torch_cpu
+from tvm_random.eager import process
 
 CPUS = """
 import os, threading
@@ -70,6 +75,137 @@ for job in map(tr.jit, jobs):
 
 def test_ctrl_c_stops_a_call_and_the_function_goes_on_working():
     assert output_of(INTERRUPTS) == ["1", "True"] * 3
+
+
+def interrupt(call):
+    """Sends Ctrl-C once a helper has the call, and waits until that helper has ended."""
+    others = set(threading.enumerate())
+    helpers = []
+
+    def send():
+        while not helpers:
+            time.sleep(0.1)
+            helpers.extend(x for x in set(threading.enumerate()) - others if x.name == "tvm_random")
+        time.sleep(0.1)
+        signal.raise_signal(signal.SIGINT)
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Thread(target=send, daemon=True).start()
+    with pytest.raises(KeyboardInterrupt):
+        call()
+    helpers[0].join(60)
+    assert not helpers[0].is_alive()
+
+
+def interrupt_with_each_thread_count():
+    walk = tr.jit(lambda key, n: tr.loop(key, n, lambda key, i, x: x + tr.normal_like(key, x)[1], np.zeros(4096))[1])
+    total = tr.jit(lambda rng: rng.standard_normal(2**44).sum())
+    for count in "13":
+        os.environ["TVM_NUM_THREADS"] = count
+        interrupt(lambda: walk(tr.key_data(0), 2**60))
+        interrupt(lambda: total(np.random.default_rng(0)))
+
+
+def test_ctrl_c_stops_a_loop_and_a_long_sum_on_any_number_of_threads():
+    in_a_process(interrupt_with_each_thread_count)
+
+
+def interrupt_beside_another_call():
+    os.environ["TVM_NUM_THREADS"] = "2"
+    count_up = tr.jit(lambda key, n: tr.loop(key, n, lambda key, i, x: (x + i) % 1009, np.arange(4096))[1])
+    has_started = threading.Event()
+    was_interrupted = threading.Event()
+    runs = []
+
+    def count_until_the_interrupt():
+        runs.append(None)
+        has_started.set()
+        while not was_interrupted.is_set():
+            same(count_up(tr.key_data(0), 20_000), (np.arange(4096) + sum(range(20_000))) % 1009)
+
+    def run_directly(function, *arguments):
+        """The other thread's calls all run within one of its helper's, so that Ctrl-C cannot fall between two."""
+        return (
+            function(*arguments) if threading.current_thread().name == "tvm_random" else hand_over(function, *arguments)
+        )
+
+    hand_over = process.run_on_a_helper
+    sys.modules["tvm_random.eager.jit"].run_on_a_helper = run_directly
+    with ThreadPoolExecutor(1) as pool:
+        other = pool.submit(hand_over, count_until_the_interrupt)
+        has_started.wait()
+        try:
+            interrupt(lambda: count_up(tr.key_data(0), 2**60))
+        finally:
+            was_interrupted.set()
+        other.result()
+    assert len(runs) == 1
+
+
+def test_ctrl_c_neither_cuts_short_nor_restarts_the_call_of_another_thread():
+    in_a_process(interrupt_beside_another_call)
+
+
+IDLE = """
+import os, time
+import numpy as np
+import tvm_random as tr
+from tvm_random.eager import process
+
+def threads():
+    return set(os.listdir("/proc/self/task"))
+
+def sleep_all():
+    return all(open(f"/proc/self/task/{thread}/stat").read().rpartition(")")[2].split()[0] == "S" for thread in pool)
+
+process._allowed_cpus = lambda: sorted(os.sched_getaffinity(0)) * 32
+process._process_of(os.getpid()).cpu_quota = 3
+before = threads()
+first = tr.Generator(0).bits(2**20)
+pool = threads() - before
+print(len(pool))
+for _ in range(2):
+    for _ in range(600):
+        time.sleep(0.1)
+        if is_asleep := sleep_all():
+            break
+    print(is_asleep, np.array_equal(tr.Generator(0).bits(2**20), first), flush=True)
+os._exit(0)
+"""
+
+
+def test_threads_follow_the_quota_and_sleep_when_idle():
+    """With this count, TVM's own workers would spin for a quarter of an hour."""
+    assert output_of(IDLE, TVM_THREAD_POOL_SPIN_COUNT=str(2**31 - 1)) == ["3", *["True"] * 4]
+
+
+@quick
+@pytest.mark.parametrize(
+    ("group", "mount", "files", "cpus"),
+    [
+        ("0::/", "/ cgroup2", {"cpu.max": "200000 100000"}, 2),
+        ("0::/", "/ cgroup2", {"cpu.max": "max 100000"}, None),
+        ("0::/a/b", "/ cgroup2", {"a/cpu.max": "250000 100000", "a/b/cpu.max": "800000 100000"}, 3),
+        ("0::/a/b", "/ cgroup2", {"a/b/cpu.max": "1000 100000", "a/c/cpu.max": "max 100000"}, 1),
+        ("0::/a", "/ cgroup2", {"b/cpu.max": "100000 100000"}, None),
+        ("3:cpuset:/\n2:cpu,cpuacct:/a", "/ cgroup", {"a/cpu.cfs_quota_us": "4000", "a/cpu.cfs_period_us": "1000"}, 4),
+        ("2:cpu:/docker/a", "/docker/a cgroup", {"cpu.cfs_quota_us": "2000", "cpu.cfs_period_us": "1000"}, 2),
+        ("2:cpu:/", "/ cgroup", {"cpu.cfs_quota_us": "-1", "cpu.cfs_period_us": "1000"}, None),
+        ("", "/ tmpfs", {}, None),
+    ],
+)
+def test_the_quota_is_the_strictest_of_the_groups_above_the_process(tmp_path, group, mount, files, cpus):
+    from tvm_random.eager.quota import read_cpu_quota
+
+    assert read_cpu_quota(tmp_path) is None
+    root, kind = mount.split()
+    (tmp_path / "cgroup").write_text(f"{group}\n")
+    (tmp_path / "mountinfo").write_text(f"37 36 0:33 {root} {tmp_path}/all\\040groups rw shared:9 - {kind} cgroup rw\n")
+    for name, text in files.items():
+        path = tmp_path / "all groups" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"{text}\n")
+    assert read_cpu_quota(tmp_path) == cpus
 
 
 FORKS = """

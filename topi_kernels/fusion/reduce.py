@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from .. import extents
+from ..interrupts import allow_interrupt
 from ..lang import Memory, Value, fold, index, loop, minimum
 from ..lang.floats import carrier, round_nearest
 from ..launch.machine import current_machine
@@ -88,6 +89,7 @@ def _reduce_parts(
         buffers = [threads.array(chunks.size + 2 * LONGEST_PERIOD, carrier(str(r.terms.dtype))) for r in reductions]
         first = (part * index(chunks.turns)).stored()
         with loop(minimum(index(chunks.chunks_per_block) - first, index(chunks.turns))) as turn:
+            allow_interrupt(turn, chunks.size, chunks.turns)
             chunk = chunks.chunk(output_block, first + turn)
             windows = [replace(buffer, origin=(chunk.start - LONGEST_PERIOD).stored()) for buffer in buffers]
             threads.wait()

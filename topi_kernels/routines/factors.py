@@ -56,6 +56,8 @@ class _Matrix:
 
 def _subtract_rows(target: _Matrix, number: Value, source: _Matrix, count: Value, weight: Callable[..., Value]) -> None:
     """Takes the first `count` rows of `source`, each times `weight(its number)`, from a row of `target`."""
+    length = target.threads.length
+    allow_interrupt(number, extents.product([length, length]), length)  # Each caller goes through all the rows.
     row = target.row(number)
     with loop(count) as n:
         other, factor = source.row(n), weight(n).stored()
@@ -115,7 +117,7 @@ def _make_orthogonal(rows: _Matrix, count: Value) -> None:
         has_changed.set(False)
         sweeps.set(sweeps.peek() + 1)
         with loop(count) as p, loop(p) as q:
-            allow_interrupt(p * count + q, threads.length)
+            allow_interrupt(p * (p - 1) // 2 + q, threads.length)
             first, second = rows.row(q), rows.row(p)
 
             def products(column: Column) -> list[Value]:
@@ -245,7 +247,7 @@ def solve(out: Memory, a: Memory, b: Memory) -> None:
             with threads.each(index(count)) as j:
                 both[at(i, j + size)] = b[row(i) * count + j].to(dtype)
         with loop(size) as k:
-            allow_interrupt(k, size * width)
+            allow_interrupt(k, size * width, size)
 
             def larger(n: Value, best: list[Value]) -> list[Value]:
                 return [select(absolute(both[at(k + n, k)]) > absolute(both[at(best[0], k)]), k + n, best[0])]
@@ -265,6 +267,7 @@ def solve(out: Memory, a: Memory, b: Memory) -> None:
                     both[target + 1 + j] = both[target + 1 + j] - both[source + 1 + j] * factor
         threads.wait()
         with loop(size) as done:
+            allow_interrupt(done, size * count, size)
             i = (size - 1 - done).stored()
             with loop(done) as n, threads.each(index(count)) as j:
                 later = both[at(i, i + 1 + n)] * both[at(i + 1 + n, j + size)]

@@ -158,9 +158,10 @@ class Cpu(Machine):
         small = extents.known(rows, steps, work) and rows * steps * work <= 2 * _TASK
         grain = max(steps, 1) if small else max(_TASK // work, 1) if extents.known(work) and work else 1
         per_row = extents.ceil_div(steps, grain)
-        with loop(extents.product([rows, per_row]), "serial" if small else self.task_loop) as task:
+        tasks = extents.product([rows, per_row])
+        with loop(tasks, "serial" if small else self.task_loop) as task:
             if not small:
-                allow_interrupt(task, extents.product([grain, work]))
+                allow_interrupt(task, extents.product([grain, work]), tasks)
             row, part = unravel(task, (rows, per_row))
             first = (part * grain).stored()
 
