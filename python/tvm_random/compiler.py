@@ -15,7 +15,7 @@ import tvm
 from topi_kernels.targets.cpu import full_triple
 from tvm_random_cuda import load_runtime
 
-from .control.calls import as_module
+from .control.calls import as_module, check_distinct_names
 from .control.slices import with_sliced_draws
 from .core import this_cpu
 from .core.arrays import as_numpy
@@ -74,8 +74,11 @@ def warn_of_reuse(mod: Any) -> None:
 
 
 def _with_constants(mod: tvm.IRModule, params: Mapping[str, Any]) -> tvm.IRModule:
+    signature = host.graphs.signature(mod["main"])
+    if len(signature) < len(mod["main"].params):
+        check_distinct_names("compile: params", mod, params)
     constants = {}
-    for name, wanted in host.graphs.signature(mod["main"]).items():
+    for name, wanted in signature.items():
         if name in params:
             array = np.asarray(as_numpy("compile", f"params[{name!r}]", host.unwrap(params[name])), order="C")
             check_argument("compile", f"params[{name!r}]", Type(array.shape, array.dtype.name), wanted, {})
@@ -101,7 +104,8 @@ def compile(
     target
         A TVM target, or its name or dict. None is this CPU.
     params
-        Arrays by the names of parameters of `main`, which become constants. Other names are ignored.
+        Arrays by the names of parameters of `main`, which become constants. Other names are ignored, and a name
+        that two parameters share is an error.
     executor
         A `relay.backend.Executor`, such as the AOT one. It needs Relay, and a model with no control flow.
     runtime

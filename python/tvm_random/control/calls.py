@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,13 @@ def as_module(op: str, mod: Any) -> Any:
     if not isinstance(mod, tvm.ir.BaseFunc):
         raise TypeError(f"{op}: mod must be an IRModule or a function of the graph IR, got {type(mod).__name__}.")
     return tvm.IRModule.from_expr(mod.with_attr("global_symbol", "main"))
+
+
+def check_distinct_names(op: str, model: Any, names: Collection[str]) -> None:
+    """Refuses a function or a module in which one of these names stands for several parameters."""
+    for name, count in Counter(host.calls_of(model)[0].values()).items():
+        if count > 1 and name in names:
+            raise ValueError(f"{op}: the model has {count} parameters named {name!r}. Give each a name of its own.")
 
 
 def _argument(name: str, given: Any, wanted: Type | None, sizes: dict[Any, int]) -> Graph:
@@ -60,6 +69,8 @@ def call(mod: tvm.IRModule | tvm.ir.BaseFunc, *args: Any, **kwargs: Any) -> Any:
     if "main" not in [name.name_hint for name in mod.get_global_vars()]:
         raise ValueError("call: the module has no function named main. Pass the function itself.")
     parameters, sizes = graphs.signature(mod["main"]), dict[Any, int]()
+    if len(parameters) < len(mod["main"].params):
+        check_distinct_names("call", mod, parameters)
     given = {**dict(zip(parameters, args, strict=False)), **kwargs}
     if len(args) + len(kwargs) != len(parameters) or given.keys() != parameters.keys():
         raise TypeError(

@@ -1,53 +1,108 @@
-"""The fans of a model's weights, from the operators that use them."""
+"""How a model's weights connect its inputs to its outputs, from the operators that use them."""
 
 from __future__ import annotations
 
 import math
 import re
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple
 
 from topi_kernels import extents
 
 from ..core.op import Graph
 from ..hosts import host
 
-Fans = tuple[int, int]
-
 _SAME_AXES = ("astype", "cast", "copy")
 _PRODUCTS = ("matmul", "nn.matmul", "nn.dense", "nn.batch_matmul")
 
 
-def _of_a_convolution(call: Graph, weight: tuple[int, ...], data: extents.Shape) -> Fans | None:
+class Part(NamedTuple):
+    """An axis of a weight, or a factor of one. A convolution's taps count as inputs."""
+
+    size: int
+    role: Literal["batch", "input", "output"]
+
+
+@dataclass(frozen=True)
+class Connections:
+    """What the use of a weight tells an initialiser."""
+
+    fans: tuple[int, int]
+    axes: tuple[tuple[Part, ...], ...]  # The parts of each axis, the slowest first.
+
+
+def _letters(layout: str) -> list[str]:
+    """A letter for each axis. In a layout such as NCHW8c, a small letter is the inner part of its capital's axis."""
+    return re.findall("[A-Za-z]", str(layout))
+
+
+def _of_a_convolution(name: str, call: Graph, weight: tuple[int, ...], data: extents.Shape | None) -> Connections:
     """Each output sees the channels of one group, and each input feeds the outputs of one group."""
-    attrs = call.attrs
-    if not (attrs.data_layout.isupper() and attrs.kernel_layout.isupper()):  # An axis is split in two.
-        return None
-    if not extents.known(channels := data[attrs.data_layout.index("C")]):
-        return None
-    taps = math.prod(size for size, axis in zip(weight, attrs.kernel_layout, strict=True) if axis not in "IO")
-    return channels // int(attrs.groups) * taps, math.prod(weight) // max(channels, 1)
+    groups = int(call.attrs.groups)
+    letters = _letters(call.attrs.kernel_layout)
+    data_axes = zip(data or (), _letters(call.attrs.data_layout), strict=False)
+    channels = extents.product(size for size, letter in data_axes if letter in "Cc")
+    is_transposed = name.endswith("_transpose")
+    # In Relay's depthwise convolutions, the I axis may hold the several outputs of each channel.
+    is_depthwise = groups > 1 and extents.is_exactly(channels, groups) and not is_transposed
+
+    def parts(size: int, letter: str) -> tuple[Part, ...]:
+        if is_transposed and letter == "I" and groups > 1:  # Here the O axis has the outputs of just one group.
+            return Part(groups, "output"), Part(size // groups, "input")
+        is_output = letter in "Oo" or (is_depthwise and letter in "Ii")
+        return (Part(size, "output" if is_output else "input"),)
+
+    axes = tuple(map(parts, weight, letters))
+    outputs = math.prod(part.size for axis in axes for part in axis if part.role == "output")
+    inputs = math.prod(part.size for axis in axes for part in axis if part.role == "input")
+    taps = math.prod(size for size, letter in zip(weight, letters, strict=True) if letter not in "IiOo")
+    return Connections((inputs, outputs // groups * taps), axes)
 
 
-def _of_a_product(name: str, call: Graph, place: int, weight: tuple[int, ...]) -> Fans:
+def _of_a_product(name: str, call: Graph, place: int, weight: tuple[int, ...]) -> Connections:
     """The inputs lie along the axis that the product sums over."""
     is_transposed = getattr(call.attrs, ("transpose_a", "transpose_b")[place], name == "nn.dense" and place == 1)
-    rows, columns = weight[-2:]
-    return (columns, rows) if bool(is_transposed) == (place == 1) else (rows, columns)
+    *batch, rows, columns = weight
+    batch_axes = [(Part(size, "batch"),) for size in batch]
+    if bool(is_transposed) == (place == 1):
+        return Connections((columns, rows), (*batch_axes, (Part(rows, "output"),), (Part(columns, "input"),)))
+    return Connections((rows, columns), (*batch_axes, (Part(rows, "input"),), (Part(columns, "output"),)))
 
 
-def fans_in_use(model: Any) -> dict[str, Fans | None]:
+def _permutation(name: str, call: Graph, rank: int) -> list[int] | None:
+    """The operand's axis behind each of the result's. None if the call does more than cast or reorder axes."""
+    if name in _SAME_AXES:
+        return list(range(rank))
+    if name in ("transpose", "permute_dims"):
+        return [int(axis) % rank for axis in call.attrs.axes or reversed(range(rank))]
+    if name == "layout_transform" and hasattr(call.attrs, "src_layout"):
+        before = _letters(call.attrs.src_layout)
+        after = _letters(call.attrs.dst_layout)
+        return list(map(before.index, after)) if sorted(before) == sorted(after) else None
+    return None
+
+
+def find_connections(model: Any) -> dict[str, Connections]:
     """By the weight's name, for those that a convolution or a matrix product uses. The first such use counts."""
-    parameters, calls = host.calls_of(model)
-    found: dict[str, Fans | None] = {}
+    weight_of, calls = host.calls_of(model)
+    orders: dict[Graph, list[int]] = {}  # For a weight that is transposed on the way, its own axis behind each axis.
+    found: dict[str, Connections] = {}
     for result, call, shapes in calls:
         name = host.graphs.op_name(call)
         for place, (operand, shape) in enumerate(zip(call.args, shapes, strict=True)):
-            if operand not in parameters or shape is None or len(shape) < 2 or not extents.known(*shape):
+            if operand not in weight_of or shape is None or len(shape) < 2 or not extents.known(*shape):
                 continue
-            if name in (*_SAME_AXES, "transpose", "permute_dims"):
-                parameters[result] = parameters[operand]
-            elif name in _PRODUCTS:
-                found.setdefault(parameters[operand], _of_a_product(name, call, place, shape))
-            elif re.fullmatch(r"nn\.conv\dd(_transpose)?", name) and place == 1 and shapes[0] is not None:
-                found.setdefault(parameters[operand], _of_a_convolution(call, shape, shapes[0]))
+            order = orders.get(operand, list(range(len(shape))))
+            if permutation := _permutation(name, call, len(shape)):
+                weight_of[result] = weight_of[operand]
+                orders[result] = [order[axis] for axis in permutation]
+                continue
+            if name in _PRODUCTS:
+                use = _of_a_product(name, call, place, shape)
+            elif re.fullmatch(r"nn\.conv\dd(_transpose)?", name) and place == 1:
+                use = _of_a_convolution(name, call, shape, shapes[0])
+            else:
+                continue
+            own_axes = tuple(use.axes[order.index(axis)] for axis in range(len(shape)))
+            found.setdefault(weight_of[operand], replace(use, axes=own_axes))
     return found

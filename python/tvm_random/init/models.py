@@ -15,7 +15,7 @@ from topi_kernels.fusion.graph import postorder
 
 from ..array import wrap
 from ..control.body import substituted
-from ..control.calls import as_module
+from ..control.calls import as_module, check_distinct_names
 from ..core.op import Graph
 from ..eager.jit import jit
 from ..hosts import host
@@ -23,7 +23,7 @@ from ..ops.apply import dtype_name
 from ..ops.keys import fold_in, key_input, threefry_key
 from ..rng import name_number
 from ..typing import Seed, Target
-from .connections import fans_in_use
+from .connections import find_connections
 from .weights import Initialiser, Rows, UsedShape, constant, fixed_sizes, kaiming_uniform
 
 _documented = sharing(
@@ -67,11 +67,15 @@ def _tracer(
     if not names:
         raise ValueError("init: model has no parameters to initialise.")
 
-    fans = fans_in_use(model) if isinstance(model, (tvm.IRModule, tvm.ir.BaseFunc)) else {}
+    connections = {}
+    if isinstance(model, (tvm.IRModule, tvm.ir.BaseFunc)):
+        check_distinct_names("init", model, names)
+        connections = find_connections(model)
 
     def one(key: Graph, name: str) -> Graph:
         shape = UsedShape(fixed_sizes(f"init: {name}", found[name][0]))
-        shape.fans, dtype = fans.get(name), dtype_name(f"init: {name}", found[name][1])
+        shape.connections = connections.get(name)
+        dtype = dtype_name(f"init: {name}", found[name][1])
         rule = _first(rules, name) or _default(name, shape, dtype)
         shard = {"rows": part} if (part := _first(rows, name)) is not None else {}
         # Constants need no key of their own, and without one those of one shape share a kernel.
@@ -170,12 +174,15 @@ def bind(
     if not isinstance(model, (tvm.IRModule, tvm.ir.BaseFunc)):
         raise TypeError(f"init.bind: model must be a function or an IRModule, got {type(model).__name__}. Export it.")
     mod, trace = as_module("init.bind", model), _tracer(model, rules, skip, None)
+    names = set(host.calls_of(mod)[0].values())
     if key is None:
+        if "init_rng" in names:
+            raise ValueError("init.bind: model already has a parameter named init_rng. Rename that, or pass key.")
         first = [key_input("init_rng")]
         values = trace(first[0])
     else:
         first, values = [], trace(threefry_key(key) if np.ndim(key) == 0 else key)
-    if values.keys() == set(host.calls_of(mod)[0].values()):
+    if values.keys() == names:
         raise ValueError(
             f"init.bind: every parameter would be drawn, {next(iter(values))} too, and the model would have no input "
             "left. Name its inputs in skip."

@@ -14,7 +14,8 @@ from ..array import asarray, like, pair
 from ..ops.apply import dtype_name
 from ..ops.normal import normal
 from ..typing import DType, Key, Shape, Tensor
-from .weights import Rows, fixed_sizes, shard, sizes_of_a_shard
+from .connections import Part
+from .weights import Rows, UsedShape, fixed_sizes, shard, sizes_of_a_shard
 
 _BLOCK = 128  # Reflections that are applied as one product of matrices.
 
@@ -43,6 +44,33 @@ def _orthonormal_rows(z: Any) -> Any:
     return q
 
 
+def _parts_of(shape: Any, sizes: tuple[int, ...]) -> list[Part]:
+    """As a model uses the weight. Without a model, the first axis has the outputs, as in torch."""
+    if isinstance(shape, UsedShape) and shape.connections:
+        return [part for axis in shape.connections.axes for part in axis]
+    return [Part(sizes[0], "output"), Part(math.prod(sizes[1:]), "input")]
+
+
+def _draw_matrices(key: Key, parts: list[Part], dtype: str) -> tuple[Any, Any]:
+    """The next key, and a weight with an axis for each part, which is orthogonal between its inputs and outputs."""
+    batch = [part.size for part in parts if part.role == "batch"]
+    # A transposed matrix has the same law. So the rows take whichever role comes first, which spares a transposition.
+    row_role = next(part.role for part in parts if part.role != "batch")
+    height = math.prod(part.size for part in parts if part.role == row_role)
+    width = math.prod(part.size for part in parts if part.role not in ("batch", row_role))
+    after, z = normal(key, [*batch, *sorted((height, width))], dtype)
+    q = _orthonormal_rows(asarray(z))
+    if height > width:
+        q = q.swapaxes(-1, -2)
+
+    key_shape = q.shape[: -2 - len(batch)]
+    order = sorted(range(len(parts)), key=lambda n: (parts[n].role != "batch", parts[n].role != row_role))
+    q = q.reshape(*key_shape, *(parts[n].size for n in order))
+    if order != sorted(order):
+        q = q.transpose(*range(len(key_shape)), *(len(key_shape) + order.index(n) for n in range(len(parts))))
+    return after, q
+
+
 def orthogonal(
     key: Key, shape: Shape, dtype: DType = "float32", gain: float = 1.0, *, rows: Rows = None
 ) -> tuple[Tensor, Tensor]:
@@ -53,7 +81,8 @@ def orthogonal(
     key
         A uint64[10] key, or a batch of them. Use it only once.
     shape
-        Two or more fixed sizes. As in torch, all axes after the first count as one.
+        Two or more fixed sizes. As in torch, all axes after the first count as one. As a rule for a graph's
+        weight, it has a row for each output of the operator that uses the weight, whatever the layout.
     dtype
         float16, bfloat16, float32 or float64.
     gain
@@ -79,10 +108,10 @@ def orthogonal(
         raise ValueError(f"orthogonal: shape must have two or more axes, got {list(sizes)}. Use constant for a bias.")
     if not isinstance(gain, numbers.Real) or not 0 < float(gain) < math.inf:
         raise ValueError(f"orthogonal: gain must be a positive number, got {gain!r}. For zeros, use constant.")
-    kept, height, width = sizes_of_a_shard("orthogonal", sizes, rows), sizes[0], math.prod(sizes[1:])
-    if not height * width:
+    kept = sizes_of_a_shard("orthogonal", sizes, rows)
+    if not math.prod(sizes):
         return normal(key, kept, dtype)
-    after, z = normal(key, sorted((height, width)), carrier(dtype))
-    q = _orthonormal_rows(asarray(z))
-    q = (q.swapaxes(-1, -2) if height > width else q).reshape(*q.shape[:-2], *sizes)
+    parts = _parts_of(shape, sizes)
+    after, q = _draw_matrices(key, parts, carrier(dtype))
+    q = q.reshape(*q.shape[: -len(parts)], *sizes)
     return pair(after, like((q[(..., *shard("orthogonal", sizes, rows))] * float(gain)).astype(dtype), [key]))

@@ -19,6 +19,7 @@ from ..ops import normal, uniform
 from ..ops.apply import dimensions
 from ..ops.native import declare, draw
 from ..typing import DType, Key, Shape, Tensor
+from .connections import Connections
 
 _documented = sharing(
     {
@@ -69,14 +70,14 @@ def fixed_sizes(op: str, shape: Any) -> tuple[int, ...]:
 
 
 class UsedShape(tuple[int, ...]):
-    """The shape of a weight in a graph, which also tells its fans."""
+    """The shape of a weight in a graph, which also tells how the graph uses the weight."""
 
-    fans: tuple[int, int] | None = None
+    connections: Connections | None = None
 
 
 def _fans(op: str, shape: Any) -> tuple[int, int]:
-    if isinstance(shape, UsedShape) and shape.fans:
-        return shape.fans
+    if isinstance(shape, UsedShape) and shape.connections:
+        return shape.connections.fans
     if len(sizes := fixed_sizes(op, shape)) < 2:
         raise ValueError(
             f"{op}: shape must have two or more axes to have fans, got {list(sizes)}. Use constant for a bias."
