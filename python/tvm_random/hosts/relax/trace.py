@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Hashable
 from typing import Any
 
 import tvm
@@ -20,6 +21,17 @@ from .rewriting import op_name
 class _Tracer(Tracer):
     """Relax is in normal form, so this recurses only into branches and callees."""
 
+    def __init__(self, mod: Any) -> None:
+        super().__init__(mod)
+        self._in_gradients: set[Graph] = set()  # The values that are bound in a block that Gradient has written.
+        self._computed: set[Hashable] = set()  # Each call of our operators so far, with the values of its arguments.
+
+    def _visit_block(self, block: Any) -> None:
+        if any("_adjoint" in binding.var.name for binding in block.bindings):
+            self._in_gradients.update(binding.value for binding in block.bindings)
+        for binding in block.bindings:
+            self.values[binding.var] = self.visit(binding.value, binding.var.name)
+
     def visit(self, expr: Graph, name: str = "result") -> Any:
         ledger = self.ledger
         if isinstance(expr, relax.GlobalVar):
@@ -30,8 +42,8 @@ class _Tracer(Tracer):
         if isinstance(expr, relax.Var):
             return self.values[expr] if expr in self.values else ledger.value(expr, expr.name)
         if isinstance(expr, relax.SeqExpr):
-            for binding in (binding for block in expr.blocks for binding in block.bindings):
-                self.values[binding.var] = self.visit(binding.value, binding.var.name)
+            for block in expr.blocks:
+                self._visit_block(block)
             return self.visit(expr.body, name)
         if isinstance(expr, relax.Tuple):
             return tuple(self.visit(field, name) for field in expr.fields)
@@ -48,8 +60,11 @@ class _Tracer(Tracer):
         arguments = [self.visit(argument, name) for argument in expr.args]
         if parsed := parse(expr):
             op, options, tensors = parsed
-            if name.endswith("_cp"):  # Gradient names a value so if it computes it again for the backward pass.
+            # Gradient repeats a checkpointed call in its backward pass, and adds _cp to the name of the result.
+            computation = (self.activation, op.name, *arguments)
+            if name.endswith("_cp") and expr in self._in_gradients and computation in self._computed:
                 options = {**options, "replay": True}
+            self._computed.add(computation)
             where = f"({name}) in {self.calls}"
             sizes = list(map(extents.extent, getattr(expr.args[-2], "values", [])))
             size = math.prod(sizes) if sizes and extents.known(*sizes) else math.inf
