@@ -229,6 +229,15 @@ def rewrite_for_accuracy(mod: Any, target: Any, *, tuned: bool) -> Any:
     return _applied(mod, dict.fromkeys(("cumsum", "cumprod"), _running)) if has_kernel else mod
 
 
+def widen_long_sums(mod: Any, target: Any) -> Any:
+    """For a module whose reductions will not go to our own kernel."""
+
+    def widen(call: Graph, rebuilt: Graph) -> Graph | None:
+        return _long_sum(accuracy.has_float64(target), call, rebuilt) if _dtype(call) in FLOATS else None
+
+    return _applied(mod, {"sum": widen, "mean": widen})
+
+
 def _exact_tanh(call: Expr) -> Expr:
     """For LLVM, TVM 0.19 makes it of exponentials, and so loses all the digits of a small result."""
     name = {"float32": "tanhf", "float64": "tanh"}.get(call.dtype)

@@ -15,7 +15,7 @@ from topi_kernels.extents import Shape
 from topi_kernels.interrupts import Running
 
 from ...core.op import Graph
-from .accuracy import following_ieee, rewrite_for_accuracy
+from .accuracy import following_ieee, rewrite_for_accuracy, widen_long_sums
 from .chains import cut_dynamic_broadcasts, cut_long_chains
 from .constants import fold_constants, without_reshaped_constants
 from .exprs import from_relay
@@ -72,7 +72,7 @@ def compile(code: Any, target: Any, database: Any = None, *, running: Running | 
     if isinstance(code, tvm.tir.PrimFunc):
         return tvm.build(code, target=target, name="kernel")
     if database is not None:
-        raise ValueError("compile: database is for Relax. On Relay, compile inside autotvm.apply_history_best.")
+        raise ValueError("compile: database is for Relax. On Relay, compile inside the database's or tuner's context.")
     mod = relay.transform.InferType()(expanded(code, target))
     return _built(retyped(mod, lambda function: fold_constants(function, _evaluated)), target, running, **backend)
 
@@ -87,7 +87,10 @@ def _evaluated(constants: list[Graph]) -> list[np.ndarray]:
 
 
 def _built(mod: Any, target: Any, running: Running | None, *disabled_passes: str, **backend: Any) -> Any:
+    is_fused_by_relay = _tunes_whole_kernels()
     mod = rewrite_for_accuracy(mod, target, tuned=is_tuning())
+    if is_fused_by_relay:
+        mod = widen_long_sums(mod, target)
     mod = retyped(mod, without_empty_tensors)
     needs_vm = any(map(_needs_vm, nodes_of(mod["main"])))
     if needs_vm and backend:
@@ -97,10 +100,11 @@ def _built(mod: Any, target: Any, running: Running | None, *disabled_passes: str
         )
     if needs_vm:
         mod = relay.transform.InferType()(each_function(mod, cut_dynamic_broadcasts))
-    mod = each_function(mod, lambda function: cut_long_chains(fuse_regions(function)))
+    if not is_fused_by_relay:
+        mod = each_function(mod, lambda function: cut_long_chains(fuse_regions(function)))
     # With no context of its own, Relay would try to download tuning logs.
     with (
-        tvm.autotvm.utils.EmptyContext() if is_tuning() else tvm.autotvm.apply_history_best([]),
+        tvm.autotvm.utils.EmptyContext() if _has_autotvm_context() else tvm.autotvm.apply_history_best([]),
         following_ieee(target, running, *disabled_passes),
         shape_functions() if needs_vm else nullcontext(),
     ):
@@ -109,8 +113,26 @@ def _built(mod: Any, target: Any, running: Running | None, *disabled_passes: str
         return relay.build(mod, target=target, **backend)
 
 
-def is_tuning() -> bool:
+def _has_autotvm_context() -> bool:
     return not isinstance(tvm.autotvm.DispatchContext.current, tvm.autotvm.FallbackContext)
+
+
+def _has_database() -> bool:
+    return tvm.get_global_func("meta_schedule.DatabaseCurrent")() is not None
+
+
+def _tunes_whole_kernels() -> bool:
+    """Whether MetaSchedule or the auto-scheduler is in force, under which only Relay's own pass may fuse.
+
+    Relay then packs each weight for the kernel that uses it, takes all kernels apart, and fuses again. If the first
+    kernels were ours, the second ones would differ, and would expect other layouts.
+    """
+    config = tvm.transform.PassContext.current().config
+    return _has_database() or bool(config.get("relay.backend.use_auto_scheduler", False))
+
+
+def is_tuning() -> bool:
+    return _has_autotvm_context() or _tunes_whole_kernels()
 
 
 def constant_arrays(mod: Any) -> list[Graph]:
