@@ -20,9 +20,32 @@ def test_a_convolution_of_no_channels_gives_zeros(rank):
     same(built(mod)(x)[0], np.zeros((2, 4, *[5] * rank), "float32"))
 
 
+def kernel_of(rank):
+    return np.random.default_rng(0).random((4, 4, *[3] * rank))
+
+
+def convolve(x, w):
+    """With the strides, the dilation and the padding of `windowed`, in NumPy."""
+    space = tuple(range(2, x.ndim))
+    padded = np.pad(x, [(0, 0), (0, 0), *[(0, 1)] * len(space)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, [5] * len(space), space)
+    windows = windows[(..., *[slice(None, None, 2)] * (2 * len(space)))]
+    places, taps = "ijk"[: len(space)], "stu"[: len(space)]
+    return np.einsum(f"nc{places}{taps},oc{taps}->no{places}", windows, w)
+
+
+def convolve_transposed(x, w):
+    """Each tap adds a copy of the input to every other place. The padding and the output's padding cancel."""
+    result = np.zeros((len(x), w.shape[1], *(2 * size + 1 for size in x.shape[2:])))
+    for tap in np.ndindex(w.shape[2:]):
+        places = [slice(start, start + 2 * size, 2) for start, size in zip(tap, x.shape[2:], strict=True)]
+        result[(..., *places)] += np.einsum("nc...,co->no...", x, w[(..., *tap)])
+    return result
+
+
 def windowed(x, rank):
     """Each kind of operator that slides a window, with the options that change the shape of its result."""
-    w = const(np.random.default_rng(0).random((4, 4, *[3] * rank)))
+    w = const(kernel_of(rank))
     options = {"strides": [2] * rank, "padding": [0] * rank + [1] * rank}
     spread = {"dilation": [2] * rank, **options}
     return [
@@ -40,8 +63,13 @@ def test_windows_take_a_symbolic_batch(rank):
     static, symbolic = (
         module(lambda x: windowed(x, rank), var("x", (batch, *x.shape[1:]), "float32")) for batch in (2, symbol())
     )
-    for found, want in zip(built(symbolic)(x), stock(static, opt_level=2)(x), strict=True):
+    compiled = built(symbolic)
+    for found, want in zip(compiled(x), stock(static, opt_level=2)(x), strict=True):
         np.testing.assert_allclose(found, want, rtol=1e-5, strict=True)
+    for batch in (1, 3):
+        x = np.random.default_rng(batch).random((batch, *x.shape[1:]), "float32")
+        for found, oracle in zip(compiled(x), (convolve, convolve_transposed), strict=False):
+            np.testing.assert_allclose(found, oracle(x, kernel_of(rank)).astype("float32"), rtol=1e-5, strict=True)
 
 
 @relay_only
