@@ -18,6 +18,7 @@ from ..compiler import as_target
 from ..core.arrays import as_numpy
 from ..ops.keys import key_data
 from ..typing import Engine, Seed, Target
+from . import assertions  # noqa: F401 (saved graphs need its operator)
 from .comparison import Comparison, Subject, compared
 
 __all__ = ["Comparison", "compare", "from_exported_program", "from_onnx"]

@@ -11,10 +11,10 @@ from torch._decomp import decomposition_table, get_decompositions
 from torch._decomp.decompositions import _grid_sampler_2d, native_batch_norm_helper, pw_cast_for_opmath
 
 from ..errors import UnsupportedModel, host_importer
+from .assertions import ASSERTIONS, is_assertion
 from .graph import NAME, arguments_of, draws_of, is_operator, is_random, nodes_of, op_name, place_of
 
 _LARGEST_MATRIX = 128
-_ASSERTIONS = ("_assert", "sym_constrain_range", "_linalg_check_errors")
 aten = torch.ops.aten
 
 
@@ -82,6 +82,11 @@ def _grid_sample(x: Any, grid: Any, mode: int = 0, padding: int = 0, align_corne
     return upper * (1 - down) + lower * down
 
 
+def _assert_with_a_message(x: Any) -> None:
+    """torch takes an assertion without a message for dead code."""
+    aten._assert_async.msg(x, "a tensor must not be zero")
+
+
 def decomposed(
     program: Any, kept: Collection[str], converter_of: Callable[[Any], Any], *, through_uniforms: bool
 ) -> Any:
@@ -103,6 +108,10 @@ def decomposed(
         is_plain = op.namespace == "aten" and torch.Tag.nondeterministic_seeded not in getattr(op, "tags", ())
         if is_plain and op not in table and not converter_of(op) and not op._schema.is_mutable:
             table[op] = rule
+    for op in list(table.keys()):  # torch decomposes some assertions into nothing.
+        if getattr(op, "namespace", None) == "aten" and op.overloadpacket.__name__ in ASSERTIONS:
+            table.pop(op)
+    table[aten._assert_async.default] = _assert_with_a_message
     table.update({aten.linalg_cholesky.default: _cholesky, aten.linalg_solve_triangular.default: _solve_triangular})
     table[aten.grid_sampler_2d.default] = _grid_sample
     table[aten._native_batch_norm_legit_no_training.default] = _batch_norm_in_eval
@@ -115,10 +124,15 @@ def decomposed(
         core = program.run_decompositions(table)
     for module in core.graph_module.modules():
         if isinstance(module, torch.fx.GraphModule):
-            for node in [x for x in module.graph.nodes if is_operator(x) and op_name(x).startswith(_ASSERTIONS)]:
+            # A tensor's dtype and shape are checked as it is imported, and by the compiled module's signature.
+            for node in module.graph.find_nodes(op="call_function", target=aten._assert_tensor_metadata.default):
                 module.graph.erase_node(node)
-            module.graph.eliminate_dead_code(lambda node: node.op != "call_function" or is_random(node))
+            module.graph.eliminate_dead_code(_has_an_effect)
     return core
+
+
+def _has_an_effect(node: Any) -> bool:
+    return node.op != "call_function" or is_random(node) or is_assertion(node)
 
 
 def _uncommon(program: Any) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -22,8 +22,10 @@ from ...hosts import host
 from ...hosts.relax.binding import closing_on_error
 from ...ops import keys
 from .. import symbols
+from ..assertions import depend_on, require
 from ..errors import UnsupportedModel, blaming, host_importer
 from ..stream import Stream
+from .assertions import ASSERTIONS, find_size_limits, is_assertion
 from .decompositions import decomposed
 from .eager import Eager, check_imitated
 from .graph import NAME, arguments_of, check_stateless, draws_of, is_operator, is_random, op_name, place_of
@@ -86,6 +88,7 @@ class Importer:
         results = zip(self.core.graph.output_node().args[0], self.core.graph_signature.output_specs, strict=True)
         self.outputs = [x for x, spec in results if spec.kind is OutputKind.USER_OUTPUT and x is not None]
         self._values: dict[Any, Any] = {}
+        self._checks: list[Array] = []  # The assertions so far, in the graph or the branch that is being converted.
         self._constants: dict[int, tuple[Any, Array]] = {}
 
     def module(self, *, trainable: bool = False, watched: Sequence[Any] = ()) -> Any:
@@ -112,7 +115,8 @@ class Importer:
         attributes = {"num_input": 1 + len(inputs) + len(state), "params": initial} if trainable else {}
         with builder.function("main", [self._key, *variables.values()], attributes), closing_on_error(builder):
             self._values |= {x: self._as_in_torch(wrap(v), x.meta["val"]) for x, v in variables.items()}
-            found = self._run(program.graph_module, outputs)
+            limits = find_size_limits(program, inputs, self._sizes)
+            found = self._run(program.graph_module, outputs, limits)
             if return_state:
                 found.insert(0, symbols.bind(self._key if self._eager else keys.next_key(self._key)))
             builder.emit_func_output(found)
@@ -126,14 +130,26 @@ class Importer:
             x: host.variable(x.name, n, dtype_name(x.meta["val"].dtype)) for x, n in zip(nodes, shapes, strict=True)
         }
 
-    def _run(self, module: Any, outputs: Sequence[Any]) -> list[Any]:
+    def _run(self, module: Any, outputs: Sequence[Any], conditions: Iterable[tuple[Any, str]] = ()) -> list[Any]:
+        """Each output depends on all the assertions, which start with the `conditions` and their messages."""
+        outer_checks = self._checks
+        self._checks = []
+        for condition, message in conditions:
+            self._require(condition, message)
         for node in module.graph.nodes:
             if node.op == "get_attr":
                 self._values[node] = operator.attrgetter(node.target)(module)
             elif node.op == "call_function":
                 with host_importer(place_of(node), lambda node=node: _has_symbolic_sizes(node)):  # type: ignore[misc]
                     self._values[node] = self._as_in_torch(self._converted(node), node.meta.get("val"))
-        return [symbols.bind(asarray(self._operand(self._values.get(x, x)))) for x in outputs]
+        results = [asarray(self._operand(self._values.get(x, x))) for x in outputs]
+        results = [symbols.bind(depend_on(self._checks, result)) for result in results]
+        self._checks = outer_checks
+        return results
+
+    def _require(self, condition: Array, message: str) -> None:
+        text = f"{NAME}: an assertion of the model failed: {message.rstrip('.')}. Pass inputs that satisfy it."
+        self._checks.append(symbols.as_operand(require(symbols.as_operand(condition.reshape(())), text)))
 
     def _operand(self, value: Any) -> Any:
         if isinstance(value, (list, tuple)):
@@ -149,9 +165,13 @@ class Importer:
             return args[0][args[1]]
         if node.target is torch.ops.higher_order.cond:
             return self._either(*args)
-        if isinstance(example, (int, torch.SymInt)):
-            with suppress(KeyError):
-                return example if isinstance(example, int) else self._sizes[example]
+        if is_assertion(node):
+            given = torch.fx.node.map_arg(arguments_of(node), self._values.get)
+            return self._require(*ASSERTIONS[op_name(node)](*map(self._operand, given.values())))
+        if (size := self._known_size(example)) is not None:
+            if is_operator(node) and op_name(node) == "_local_scalar_dense":  # torch knows it from an assertion.
+                self._require(asarray(self._operand(args[0])) == _as_number(size), f"{node.name} must be {size}")
+            return size
         if not is_operator(node):
             return _ON_NUMBERS.get(node.target, node.target)(*map(_as_number, args))
         if (constant := self._folded(node, args, kwargs)) is not None:
@@ -168,6 +188,13 @@ class Importer:
             return converter(use)
         with blaming(place_of(node)):
             return converter(use)
+
+    def _known_size(self, example: Any) -> extents.Extent | None:
+        """The value of an integer, if torch can give it in terms of the sizes so far."""
+        if isinstance(example, torch.SymInt):
+            with suppress(KeyError):
+                return self._sizes[example]
+        return example if isinstance(example, int) else None
 
     def _folded(self, node: Any, args: Any, kwargs: Any) -> Any:
         """torch itself computes what no input or draw affects, unless that would make the module much larger."""

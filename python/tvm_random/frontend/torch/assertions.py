@@ -1,0 +1,54 @@
+"""What each of the run-time assertions that torch.export records demands."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from ...array.core import asarray
+from .graph import is_operator, op_name
+from .sizes import Sizes
+
+
+def _within(size: Any, min: int | None = None, max: int | None = None) -> tuple[Any, str]:
+    low = -(2**63) if min is None else min
+    high = 2**63 - 1 if max is None else max
+    return (asarray(size) >= low) & (asarray(size) <= high), f"a number must lie between {low} and {high}"
+
+
+def _is_true(condition: Any, message: str) -> tuple[Any, str]:
+    return asarray(condition, bool), message
+
+
+# By the operator's name. Each takes the operator's arguments, and gives the condition and what to say if it fails.
+ASSERTIONS: dict[str, Callable[..., tuple[Any, str]]] = {
+    "_assert_scalar": _is_true,
+    "_assert_async": _is_true,
+    "sym_constrain_range": _within,
+    "sym_constrain_range_for_size": lambda size, low, high: _within(size, low or 0, high),
+    "_linalg_check_errors": lambda info, name, _: (np.all(info == 0), f"{name} needs a matrix that it can factor"),
+}
+
+
+def is_assertion(node: Any) -> bool:
+    return is_operator(node) and op_name(node) in ASSERTIONS
+
+
+def find_size_limits(program: Any, inputs: list[Any], sizes: Sizes) -> Iterator[tuple[Any, str]]:
+    """The same for the ranges of the inputs' sizes. Like torch, it lets 0 and 1 pass a minimum of 2."""
+    seen = set()
+    for node in inputs:
+        for axis, size in enumerate(node.meta["val"].shape):
+            if isinstance(size, int) or size.node.expr in seen or size.node.expr not in program.range_constraints:
+                continue
+            seen.add(size.node.expr)
+            limits = program.range_constraints[size.node.expr]
+            low, high = float(limits.lower), float(limits.upper)
+            place = f"axis {axis} of the input {node.name!r} must have"
+            if low > 2:
+                yield asarray(sizes[size]) >= int(low), f"{place} at least {int(low)} elements"
+            if math.isfinite(high):
+                yield asarray(sizes[size]) <= int(high), f"{place} at most {int(high)} elements"
