@@ -27,7 +27,7 @@ def check_against_torch(program, good, bad):
     for arrays in bad:
         with pytest.raises((RuntimeError, AssertionError)):
             program.module()(*map(torch.tensor, arrays))
-        with pytest.raises(ValueError, match="an assertion of the model failed"):
+        with pytest.raises(RuntimeError, match="an assertion of the model failed"):
             run(KEY, *arrays)
 
 
@@ -116,5 +116,5 @@ def test_an_assertion_keeps_its_message_and_lets_gradients_through():
     mod = tr.frontend.from_exported_program(export(assert_a_tensor, X, np.array(2)))
     run = tr.jit(lambda key, x, k: tr.value_and_grad(lambda x: (tr.call(mod, key, x, k)[0] ** 2).sum())(x))
     same(run(KEY, X, np.array(2))[1], 2 * (X + 1))
-    with pytest.raises(ValueError, match='k is "too" large: 100% = no'):
+    with pytest.raises(RuntimeError, match='k is "too" large: 100% = no'):
         run(KEY, X, np.array(9))

@@ -22,7 +22,7 @@ def _require(out: Memory, condition: Memory, message: str) -> None:
     with machine.each(1):
         if not machine.gpu:
             text = bytes.fromhex(message.removeprefix("x")).decode()
-            current().require(condition[0].expr, f"[ValueError] {text}", "ValueError")
+            current().require(condition[0].expr, text, "RuntimeError")
         out[0] = const(True, "bool")
 
 
@@ -39,7 +39,7 @@ _ASSERT = RoutineOp(
 
 
 def require(condition: Array, message: str) -> Array:
-    """Gives True, or raises a ValueError at run time. Pass the result to `depend_on`, or the check is removed."""
+    """Gives True, or raises a RuntimeError at run time. Pass the result to `depend_on`, or the check is removed."""
     one_line = " ".join(message.split())
     # A graph stores a constant as one name, so the message goes in hexadecimal.
     return called(_ASSERT, condition=condition, message="x" + one_line.encode().hex())

@@ -37,6 +37,13 @@ def is_assertion(node: Any) -> bool:
     return is_operator(node) and op_name(node) in ASSERTIONS
 
 
+def is_about_memory(node: Any) -> bool:
+    """Whether an assertion, or a number, comes from the way that torch lays out a tensor in memory."""
+    if is_operator(node) and not is_assertion(node):
+        return op_name(node) in ("sym_storage_offset", "sym_stride")
+    return any(map(is_about_memory, node.all_input_nodes))
+
+
 def find_size_limits(program: Any, inputs: list[Any], sizes: Sizes) -> Iterator[tuple[Any, str]]:
     """The same for the ranges of the inputs' sizes. Like torch, it lets 0 and 1 pass a minimum of 2."""
     seen = set()
