@@ -107,6 +107,12 @@ def test_an_assertion_passes_for_2_and_fails_for_9(fn):
     check_against_torch(export(fn, X, np.array(2)), [(X, np.array(2))], [(X, np.array(9))])
 
 
+def test_a_selection_may_be_larger_than_its_broadcast_input():
+    mask = np.ones((2, 12), bool)
+    run = built(tr.frontend.from_exported_program(export(torch.masked_select, X, mask)))
+    same(run(KEY, X, mask)[0], np.tile(X, 2))
+
+
 def test_a_size_must_lie_in_its_range():
     program = export(lambda x: x * 2, X[:5], sizes=({0: torch.export.Dim("n", min=4, max=6)},))
     check_against_torch(program, [(X[:4],), (X[:6],)], [(X[:3],), (X[:7],)])

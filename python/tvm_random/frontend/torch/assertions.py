@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+import torch
 
 from ...array.core import asarray
 from .graph import is_operator, op_name
@@ -37,11 +39,30 @@ def is_assertion(node: Any) -> bool:
     return is_operator(node) and op_name(node) in ASSERTIONS
 
 
-def is_about_memory(node: Any) -> bool:
+def _is_about_memory(node: Any) -> bool:
     """Whether an assertion, or a number, comes from the way that torch lays out a tensor in memory."""
     if is_operator(node) and not is_assertion(node):
         return op_name(node) in ("sym_storage_offset", "sym_stride")
-    return any(map(is_about_memory, node.all_input_nodes))
+    return any(map(_is_about_memory, node.all_input_nodes))
+
+
+def _bounds_a_selection(condition: Any) -> bool:
+    """torch asserts that `masked_select` gives no more elements than its input has, which a broadcast makes false."""
+    if getattr(condition, "target", None) is not operator.le:
+        return False
+    size, bound = condition.args
+    if getattr(size, "target", None) is not torch.ops.aten.sym_size.int:
+        return False
+    selection = size.args[0]
+    if selection.target is not torch.ops.aten.masked_select.default:
+        return False
+    count = selection.args[0].meta["val"].numel()
+    return isinstance(count, int) and count == bound
+
+
+def must_be_checked(node: Any) -> bool:
+    """Whether the node is an assertion that an imported model has to pass."""
+    return is_assertion(node) and not _is_about_memory(node) and not _bounds_a_selection(node.args[0])
 
 
 def find_size_limits(program: Any, inputs: list[Any], sizes: Sizes) -> Iterator[tuple[Any, str]]:

@@ -11,7 +11,7 @@ from torch._decomp import decomposition_table, get_decompositions
 from torch._decomp.decompositions import _grid_sampler_2d, native_batch_norm_helper, pw_cast_for_opmath
 
 from ..errors import UnsupportedModel, host_importer
-from .assertions import ASSERTIONS, is_about_memory, is_assertion
+from .assertions import ASSERTIONS, must_be_checked
 from .graph import NAME, arguments_of, draws_of, is_operator, is_random, nodes_of, op_name, place_of
 
 _LARGEST_MATRIX = 128
@@ -132,7 +132,7 @@ def decomposed(
 
 
 def _has_an_effect(node: Any) -> bool:
-    return node.op != "call_function" or is_random(node) or (is_assertion(node) and not is_about_memory(node))
+    return node.op != "call_function" or is_random(node) or must_be_checked(node)
 
 
 def _uncommon(program: Any) -> str:
