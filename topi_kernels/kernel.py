@@ -127,7 +127,7 @@ class Function(Kernel):
     """Elementwise and fusible, with no key: `function(**parameters)`."""
 
     tables: tuple[str, ...] = ()  # These parameters are not broadcast. The function gets each as a Memory.
-    refusal: Refusal | None = None
+    refusals: tuple[Refusal, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -5,117 +5,405 @@ from __future__ import annotations
 import inspect
 import math
 import numbers
+import operator
+import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
-from .array import Array, Weak, arrays_in, asarray
-from .core.op import Graph
-from .numpy_laws import LAWS, dtype_of
+from topi_kernels import extents
+
+from .array import Array, Weak, arrays_in, asarray, natural, wrap
+from .array.core import known
+from .core.arrays import refuse_masked
+from .core.op import FLOATS, INTEGERS, Graph
+from .hosts import host
+from .numpy_checks import check_known, finish_draw, is_ordinary, needs_finishing
+from .numpy_domains import DOMAINS, compare_bounds
+from .numpy_laws import LAWS_INSIDE_JIT, SETTINGS, bind, dtype_of, has_dtype
+from .ops.apply import dimensions, exact_array
 from .ops.keys import split_many
+from .ops.native import draw
+from .ops.uniform import NUMPY_INTEGERS
+from .ops.vectors import is_covariance
 from .rng import Rng
+from .typing import Engine
 
-# `default_rng` leaves these to NumPy, since the values that its seeds give are frozen.
-_ONLY_INSIDE = "negative_binomial noncentral_chisquare noncentral_f hypergeometric zipf logseries power"
-_LAWS = LAWS | {name: lambda name=name, **given: (name, given) for name in _ONLY_INSIDE.split()}
-_NOT_ARRAYS = ("dtype", "method", "endpoint")
+_INT64 = np.dtype("int64")
+_FLOAT64 = np.dtype("float64")
 
 
-def _parameter(x: Any) -> Any:
-    """An Array if it has no value yet, and otherwise a number or a NumPy array."""
-    if isinstance(x, (Array, numbers.Real)):
+def _as_array(x: Any) -> Any:
+    """Gives an Array for what has no value yet, and otherwise a NumPy array."""
+    if not arrays_in(x):
+        return exact_array(x)
+    x = x if isinstance(x, Array) else asarray(x)
+    value = known(x)
+    return x if value is None else value
+
+
+def _as_numbers(method: str, name: str, given: Any) -> Any:
+    """Converts a parameter as `_as_array` does, to a dtype that draws can read. Huge Python ints stay objects."""
+    refuse_masked(method, name, given)
+    x = _as_array(given)
+    if x.dtype.name in (*FLOATS, *INTEGERS):
         return x
-    return asarray(x) if arrays_in(x) else np.asarray(x)
+    if x.dtype == bool:
+        return x.astype("uint8")
+    if x.dtype == object and all(isinstance(number, numbers.Integral) for number in x.flat):
+        return x
+    are_real = x.dtype == object and all(hasattr(number, "__float__") for number in x.flat)
+    if not are_real and "float" not in x.dtype.name:
+        raise TypeError(f"{method}: {name} must be a real number or an array of them, got {given!r}.")
+    return x.astype("float64")
 
 
-def _shape(size: Any, *shapes: tuple[int, ...]) -> Any:
-    if size is None:
-        return np.broadcast_shapes(*shapes)
-    return tuple(size) if isinstance(size, (tuple, list, np.ndarray)) else (size,)
+def _as_reals(method: str, name: str, given: Any) -> Any:
+    """A run-time parameter keeps its dtype, since kernels widen what they read."""
+    x = _as_numbers(method, name, given)
+    return x if isinstance(x, Array) else x.astype("float64", copy=False)
 
 
-class NumPyRng:
-    """Has NumPy's methods, signatures and dtypes. Each call is one draw of the `Rng` that it holds."""
+def _as_counts(method: str, name: str, given: Any) -> Any:
+    """As NumPy does, this rounds a number or a list towards 0, and refuses an array that int64 may not hold."""
+    x = _as_reals(method, name, given)
+    is_array = isinstance(given, (Array, np.ndarray)) and given.ndim
+    if is_array and not np.can_cast(given.dtype, "int64"):
+        raise TypeError(f"{method}: {name} must hold integers, got an array of {given.dtype}. Cast it to int64.")
+    return np.trunc(x) if "float" in x.dtype.name else x
+
+
+def _as_bound(name: str, given: Any) -> Any:
+    """Converts a bound of `integers` to whole numbers. A known scalar becomes a Python int."""
+    x = _as_numbers("integers", name, given)
+    if "float" in x.dtype.name:
+        x = np.trunc(x.astype("float64"))
+        if not isinstance(x, Array) and not np.isfinite(x).all():
+            raise ValueError(f"integers: {name} must be finite, got {given!r}. Use the limits in np.iinfo(dtype).")
+    return x if isinstance(x, Array) or x.ndim else int(x)
+
+
+def _as_dtype(method: str, given: Any) -> np.dtype:
+    dtype = np.dtype(given)
+    if not has_dtype(method, dtype):
+        choices = "an integer type or bool" if method == "integers" else "float32 or float64"
+        raise TypeError(f"{method}: dtype must be {choices}, got {dtype}. Cast the result instead.")
+    return dtype
+
+
+def _hide_value(x: Any) -> Array:
+    """Makes a parameter look like a run-time one, so that our draw does not refuse it as the graph is built."""
+    return x if isinstance(x, Array) else wrap(host.operators.cast(asarray(x), "float64"))
+
+
+def _shape_of_result(method: str, size: Any, **shapes: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Gives `size` as a shape, to which the parameters' shapes must broadcast. With no size they decide it."""
+    asked = () if size is None else dimensions(method, size)
+    if size is not None and not all(extents.known(*shape) for shape in (asked, *shapes.values())):
+        return asked  # The operators check run-time sizes.
+    try:
+        shape = np.broadcast_shapes(asked, *shapes.values())
+    except ValueError:
+        shape = None
+    if shape is None or (size is not None and shape != asked):
+        listed = ", ".join(f"{name} {own}" for name, own in shapes.items())
+        goal = "together" if size is None else f"to the size {asked}"
+        raise ValueError(f"{method}: the shapes of {listed} do not broadcast {goal}. Reshape them.")
+    return shape
+
+
+def _is_empty(shape: tuple[Any, ...]) -> bool:
+    return any(isinstance(size, int) and size == 0 for size in shape)
+
+
+def _as_python_number(x: Array, *, is_count: bool = False) -> Array:
+    """Gives a scalar the behaviour of the Python number that NumPy returns."""
+    if is_count:
+        return natural(x)
+    return wrap(x.astype("float64") if x.dtype.kind == "f" else x, Weak)
+
+
+def _check_run_time(method: str, x: Any, parameters: dict[str, Any]) -> Array:
+    """Adds the checks of a method that has no scale, if they are needed."""
+    x = asarray(x)
+    return finish_draw(method, x, parameters) if needs_finishing(method, parameters, x.dtype) else x
+
+
+def _tolerance_of_sum(p: Any) -> float:
+    """NumPy lets the probabilities of `choice` miss a sum of 1 by more if they are an array of narrow floats."""
+    is_narrow = isinstance(p, (Array, np.ndarray)) and p.dtype.name in ("float16", "float32")
+    return math.sqrt(np.finfo(p.dtype if is_narrow else "float64").eps)
+
+
+def _repair_covariance(cov: np.ndarray, check_valid: str, tol: float, method: str) -> np.ndarray:
+    """Gives the covariance that NumPy's vectors have. For a bad matrix that depends on how NumPy factors it."""
+    if not np.isfinite(cov).all():
+        raise np.linalg.LinAlgError("multivariate_normal: cov must be finite. Repair the matrix.")
+    if method == "cholesky":
+        factor = np.linalg.cholesky(cov)
+        is_valid = True
+    elif method == "eigh":
+        variances, axes = np.linalg.eigh(cov)
+        factor = axes * np.sqrt(abs(variances))
+        is_valid = variances.min() >= -tol
+    else:
+        axes, variances, rows = np.linalg.svd(cov)
+        factor = axes * np.sqrt(variances)
+        is_valid = np.allclose(rows.T * variances @ rows, cov, tol, tol)
+    message = "multivariate_normal: cov is not symmetric positive-semidefinite. Repair the matrix, or raise tol."
+    if not is_valid and check_valid == "raise":
+        raise ValueError(message)
+    if not is_valid and check_valid == "warn":
+        warnings.warn(message, RuntimeWarning, stacklevel=3)
+    return cov if is_covariance(cov) else factor @ factor.T
+
+
+class NumPyRng(np.random.Generator):
+    """Has NumPy's methods, signatures, dtypes and domains. Each call is one draw of the `Rng` that it holds.
+
+    It is a subclass so that `np.random.default_rng` gives it back. It has no bit generator, and inherits no method.
+    """
 
     def __init__(self, rng: Rng) -> None:
         self._rng = rng
+
+    @property
+    def engine(self) -> Engine:
+        return self._rng._engine or "threefry"
+
+    def __repr__(self) -> str:
+        return f"Generator({self.engine}, inside jit)"
+
+    __str__ = __repr__
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("jit: a NumPy generator cannot be copied or pickled inside a compiled function. Use spawn.")
 
     def _for_a_loop(self) -> tuple[Graph, Callable[[Graph], NumPyRng]]:
         key, beside = self._rng._for_a_loop()
         return key, lambda step_key: NumPyRng(beside(step_key))
 
-    def _elementwise(self, method: str, given: dict[str, Any]) -> Array:
+    def _draw_nothing(self, shape: tuple[int, ...], dtype: Any) -> Array:
+        """Gives an empty array. The key moves on, as it does for any other draw."""
+        self._rng._take_key()
+        return asarray(np.empty(shape, dtype))
+
+    def _draw_elements(self, method: str, given: dict[str, Any]) -> Array:
         size = given.pop("size")
         if given.pop("out", None) is not None:
             raise TypeError(f"{method}: out cannot be used inside jit. Assign the result to a name.")
-        if given.pop("method", None):  # Both of NumPy's methods give the same law.
-            given["method"] = "zig"
-        if method == "integers" and given["high"] is None:
-            given |= {"low": 0, "high": given["low"]}
-        parameters = {name: _parameter(x) for name, x in given.items() if name not in _NOT_ARRAYS}
-        draw, arguments = _LAWS[method](**given | parameters)
-        shape = _shape(size, *map(np.shape, parameters.values()))
-        return getattr(self._rng, draw)(shape, **{**arguments, "dtype": dtype_of(draw, arguments).name})
+        if method == "integers":
+            return self._draw_integers(size, **given)
+        if "dtype" in given:
+            given["dtype"] = _as_dtype(method, given["dtype"])
+        domain = DOMAINS[method]
+        law = partial(LAWS_INSIDE_JIT[method], **{name: x for name, x in given.items() if name in SETTINGS})
+        parameters = {}
+        for name in domain.parameters.split():
+            convert = _as_counts if name in domain.counts.split() else _as_reals
+            parameters[name] = convert(method, name, given[name])
+        shape = _shape_of_result(method, size, **{name: x.shape for name, x in parameters.items()})
+        dtype = dtype_of(*law(**parameters | domain.standard))
+        check_known(method, parameters, dtype)
+        if _is_empty(shape) and extents.known(*shape):
+            return self._draw_nothing(shape, dtype)
+
+        must_finish = needs_finishing(method, parameters, dtype)
+        own = parameters | domain.standard if must_finish else parameters
+        if must_finish and not is_ordinary(method, own, dtype):
+            own = {name: _hide_value(x) for name, x in parameters.items()} | domain.standard
+        name, arguments = law(**own)
+        x = asarray(getattr(self._rng, name)(shape, **arguments | {"dtype": dtype.name}))
+        if must_finish:
+            x = finish_draw(method, x, parameters)
+        return _as_python_number(x, is_count=dtype.kind == "i") if size is None and not shape else x
+
+    def _draw_integers(self, size: Any, low: Any, high: Any, dtype: Any, endpoint: Any) -> Array:
+        is_python_type = dtype is int or dtype is bool
+        dtype = _as_dtype("integers", dtype)
+        if size is not None and _is_empty(dimensions("integers", size)):  # NumPy does not read the bounds then.
+            return self._draw_nothing(dimensions("integers", size), dtype)
+        low = _as_bound("low", low)
+        high = _as_bound("high", high)
+        shape = _shape_of_result("integers", size, low=np.shape(low), high=np.shape(high))
+        if _is_empty(shape):
+            return self._draw_nothing(shape, dtype)
+        if isinstance(high, np.ndarray) and high.dtype == object and not endpoint:  # No dtype holds 2**64.
+            high = high - 1
+            endpoint = True
+        facts = compare_bounds(low, high, dtype, bool(endpoint))
+        check_known("integers", facts, dtype)
+        drawn_as = "uint8" if dtype.kind == "b" else dtype.name
+        low, high = (x.astype(drawn_as) if getattr(x, "dtype", None) == np.dtype(object) else x for x in (low, high))
+        x = self._rng._draw(
+            partial(draw, NUMPY_INTEGERS, engine="threefry", offset=0),
+            shape,
+            dtype=drawn_as,
+            low=low,
+            high=high,
+            endpoint=bool(endpoint),
+        )
+        x = _check_run_time("integers", x, facts).astype(dtype)
+        return _as_python_number(x) if is_python_type and size is None and not shape else x
 
     def choice(
         self, a: Any, size: Any = None, replace: bool = True, p: Any = None, axis: int = 0, shuffle: bool = True
-    ) -> Array:
-        a, shape = _parameter(a), _shape(size)
-        if isinstance(a, Weak):
+    ) -> Any:
+        a = _as_array(a)
+        shape = _shape_of_result("choice", size)
+        if a.ndim:
+            axis = normalize_axis_index(axis, a.ndim, "choice")
+            population = a.shape[axis]
+        elif isinstance(a, Array):
             raise TypeError("choice: the size of the population must be fixed. List it in static, or use integers.")
-        population = np.shape(a)[axis] if np.ndim(a) else int(a)
-        places = asarray(self._rng.choice(population, shape, replace, p), "int64")
-        if not np.ndim(a):
-            return places
-        return np.take(asarray(a), np.where(places < 0, population, places), axis)  # Bad run-time weights give -1.
+        elif a.dtype.kind in "biu":
+            population = int(a)
+        else:
+            raise ValueError(f"choice: a must be an array, or an int under 2**63, got {a}. Convert it with int.")
+        facts = {"is_distribution": True, "has_enough": True}
+        if p is not None:
+            tolerance = _tolerance_of_sum(p)
+            p = _as_reals("choice", "p", p)
+            if p.shape != (population,):
+                raise ValueError(f"choice: p must have one entry for each of the {population} of a, got {p.shape}.")
+            total = np.where(p < 0, np.nan, p.astype("float64")).sum()
+            facts["is_distribution"] = abs(total - 1) <= tolerance
+            if not replace:
+                facts["has_enough"] = (p > 0).sum() >= math.prod(shape)
+            check_known("choice", facts, _INT64)
+        if _is_empty(shape):
+            whole = (*a.shape[:axis], *shape, *a.shape[axis + 1 :]) if a.ndim else shape
+            return self._draw_nothing(whole, a.dtype if a.ndim else _INT64)
+        places = asarray(self._rng.choice(population, shape, bool(replace), p), "int64")
+        places = _check_run_time("choice", places, facts)
+        if a.ndim:
+            return np.take(asarray(a), places, axis)
+        return _as_python_number(places, is_count=True) if size is None else places
 
-    def permutation(self, x: Any, axis: int = 0) -> Array:
-        x = _parameter(x)
-        if np.ndim(x):
-            return self._rng.shuffle(asarray(x), axis)
-        return asarray(self._rng.permutation(x), "int64")
+    def permutation(self, x: Any, axis: int = 0) -> Any:
+        x = _as_array(x)
+        if not x.ndim and x.dtype.kind in "iu":
+            length = x if isinstance(x, Array) else max(int(x), 0)
+            return asarray(self._rng.permutation(length), "int64")
+        return self._rng.shuffle(asarray(x), normalize_axis_index(axis, x.ndim, "permutation"))
 
-    def permuted(self, x: Any, *, axis: int | None = None) -> Array:
+    def permuted(self, x: Any, *, axis: int | None = None, out: Any = None) -> Any:
+        if out is not None:
+            raise TypeError("permuted: out cannot be used inside jit. Assign the result to a name.")
         x = asarray(x)
         if axis is None:
+            if not x.ndim:
+                raise TypeError("permuted: x must have an axis, got a scalar. For an int, use permutation.")
             return self.permutation(x.ravel()).reshape(x.shape)
-        rows = np.moveaxis(x, axis, -1)
+        rows = np.moveaxis(x, normalize_axis_index(axis, x.ndim, "permuted"), -1)
+        if _is_empty(x.shape):
+            return self._draw_nothing(x.shape, x.dtype)
         count = math.prod(rows.shape[:-1])
         by_row = self._rng._beside(split_many(self._rng._take_key(), count))
         shuffled = asarray(by_row.shuffle(rows.reshape(count, rows.shape[-1]), 1))
         return np.moveaxis(shuffled.reshape(rows.shape), -1, axis)
 
-    def multivariate_normal(self, mean: Any, cov: Any, size: Any = None, *_: Any, **__: Any) -> Array:
-        """NumPy's settings for checking and factoring the covariance have no effect."""
-        return self._rng.multivariate_normal(_shape(size), "float64", mean=mean, cov=cov)
+    def multivariate_normal(
+        self,
+        mean: Any,
+        cov: Any,
+        size: Any = None,
+        check_valid: str = "warn",
+        tol: float = 1e-8,
+        *,
+        method: str = "svd",
+    ) -> Any:
+        name = "multivariate_normal"
+        if method not in ("svd", "eigh", "cholesky"):
+            raise ValueError(f"{name}: method must be 'svd', 'eigh' or 'cholesky', got {method!r}.")
+        if check_valid not in ("warn", "raise", "ignore") and method != "cholesky":
+            raise ValueError(f"{name}: check_valid must be 'warn', 'raise' or 'ignore', got {check_valid!r}.")
+        mean = _as_reals(name, "mean", mean)
+        cov = _as_reals(name, "cov", cov)
+        if mean.ndim != 1 or cov.shape != mean.shape * 2 or not mean.size:
+            raise ValueError(
+                f"{name}: mean must be a vector of d > 0 entries and cov d by d, got {mean.shape} and {cov.shape}. "
+                "For a batch of them, use the method of a tr.Generator."
+            )
+        shape = _shape_of_result(name, size)
+        if not isinstance(cov, Array):
+            matrix = {"cov": _repair_covariance(cov, check_valid, tol, method)}
+        elif method == "cholesky":
+            matrix = {"scale_tril": np.linalg.cholesky(cov.astype("float64"))}
+        else:
+            matrix = {"cov": cov}
+        if _is_empty(shape):
+            return self._draw_nothing((*shape, *mean.shape), _FLOAT64)
+        x = asarray(self._rng.multivariate_normal(shape, "float64", mean=0.0, **matrix))
+        if isinstance(cov, Array):
+            x = finish_draw(name, x, {"has_factor": ~np.isnan(x)})
+        return x + mean.astype("float64")
 
-    def multinomial(self, n: Any, pvals: Any, size: Any = None) -> Array:
+    def multinomial(self, n: Any, pvals: Any, size: Any = None) -> Any:
         """As in NumPy, the last class has whatever probability the others leave."""
-        n, pvals = _parameter(n), _parameter(pvals)
+        n = _as_counts("multinomial", "n", n)
+        pvals = _as_reals("multinomial", "pvals", pvals).astype("float64")
+        if not pvals.ndim or not pvals.shape[-1]:
+            raise ValueError(f"multinomial: pvals must end in an axis of 1 or more classes, got {pvals.shape}.")
+        shape = _shape_of_result("multinomial", size, n=n.shape, pvals=pvals.shape[:-1])
         rest = 1 - pvals[..., :-1].sum(-1, keepdims=True)
-        p = np.concatenate([pvals[..., :-1], np.where(abs(rest) < 1e-12, 0, rest)], -1)
-        return self._rng.multinomial_counts(_shape(size, np.shape(n), p.shape[:-1]), "int64", n=n, p=p)
+        facts = {"n": n[..., None], "are_probabilities": (pvals >= 0) & (pvals <= 1), "rest": rest}
+        check_known("multinomial", facts, _INT64)
+        if _is_empty(shape):
+            return self._draw_nothing((*shape, pvals.shape[-1]), _INT64)
+        p = np.concatenate([pvals[..., :-1], np.where(rest < 1e-12, 0, rest)], -1)
+        return _check_run_time("multinomial", self._rng.multinomial_counts(shape, "int64", n=n, p=p), facts)
 
-    def dirichlet(self, alpha: Any, size: Any = None) -> Array:
-        return self._rng.dirichlet(_shape(size), "float64", alpha=alpha)
+    def dirichlet(self, alpha: Any, size: Any = None) -> Any:
+        alpha = _as_reals("dirichlet", "alpha", alpha)
+        if alpha.ndim != 1:
+            raise ValueError(
+                f"dirichlet: alpha must be a vector, got the shape {alpha.shape}. "
+                "For a batch of them, use the method of a tr.Generator."
+            )
+        shape = _shape_of_result("dirichlet", size)
+        facts = {"alpha": alpha, "largest": alpha.max(initial=0)}
+        check_known("dirichlet", facts, _FLOAT64)
+        if _is_empty((*shape, *alpha.shape)):
+            return self._draw_nothing((*shape, *alpha.shape), _FLOAT64)
+        own = alpha if is_ordinary("dirichlet", facts, _FLOAT64) else _hide_value(alpha)
+        return _check_run_time("dirichlet", self._rng.dirichlet(shape, "float64", alpha=own), facts)
 
-    def spawn(self, n_children: int) -> list[NumPyRng]:
-        return [NumPyRng(self._rng._beside(key)) for key in asarray(split_many(self._rng._take_key(), n_children))]
+    def spawn(self, n_children: int) -> list[Any]:
+        keys = split_many(self._rng._take_key(), operator.index(n_children))
+        return [NumPyRng(self._rng._beside(key)) for key in asarray(keys)]
 
-    def __getattr__(self, name: str) -> Any:
-        if name not in _LAWS:
-            self._refuse(name)
-        signature = inspect.signature(getattr(np.random.Generator, name))
 
-        def method(*args: Any, **kwargs: Any) -> Array:
-            bound = signature.bind(None, *args, **kwargs)
-            bound.apply_defaults()
-            return self._elementwise(name, dict(list(bound.arguments.items())[1:]))
+def _make_elementwise_method(name: str) -> Callable[..., Array]:
+    signature = inspect.signature(getattr(np.random.Generator, name))
 
-        return method
+    def method(self: NumPyRng, *args: Any, **kwargs: Any) -> Array:
+        given = bind(name, args, kwargs)
+        if given is None:
+            takes = ", ".join(list(signature.parameters)[1:])
+            raise TypeError(f"{name}: it takes {takes}, got {len(args)} by position and {list(kwargs)} by name.")
+        return self._draw_elements(name, given)
 
-    @staticmethod
-    def _refuse(name: str) -> NoReturn:
+    method.__name__ = name
+    vars(method)["__signature__"] = signature
+    return method
+
+
+def _make_refusal(name: str) -> property:
+    """Hides an attribute of NumPy's class, which would need a bit generator."""
+
+    def refuse(self: NumPyRng) -> NoReturn:
         remedy = "Write x = rng.permutation(x)" if name == "shuffle" else "Call it outside, and pass the result"
         raise AttributeError(f"jit: a NumPy generator has no {name} inside a compiled function. {remedy}.")
+
+    return property(refuse)
+
+
+for _name in dir(np.random.Generator):
+    if _name in LAWS_INSIDE_JIT:
+        setattr(NumPyRng, _name, _make_elementwise_method(_name))
+    elif not _name.startswith("_") and _name not in vars(NumPyRng):
+        setattr(NumPyRng, _name, _make_refusal(_name))

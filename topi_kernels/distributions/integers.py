@@ -75,7 +75,19 @@ class Integer:
     def of(cls, number: Operand, less: int = 0) -> Integer:
         if not isinstance(number, Value):
             return cls(const(number < less, "bool"), const(int(number) - less, "uint64"))
+        if "float" in number.dtype:
+            return cls._of_a_float(number.to("float64"), less)
         return cls(number < less, number.to("uint64") - less)
+
+    @classmethod
+    def _of_a_float(cls, number: Value, less: int) -> Integer:
+        """Rounds towards 0. The word wraps round, so that 2**64 less 1 is the last uint64."""
+        is_negative = (number < 0) & (number >= -(2.0**63))
+        is_positive = (number > 0) & (number < 2.0**64)
+        signed = select(is_negative, number, 0).to("int64")
+        unsigned = select(is_positive, number, 0).to("uint64")
+        word = signed.to("uint64") | unsigned
+        return cls(number < 1 if less else number <= -1, word - less)
 
     def __le__(self, other: Integer) -> Value:
         ordered = self.word <= other.word
@@ -91,9 +103,11 @@ class Integer:
         return self._or(self <= other, other)
 
 
-def randint(element: Element, low: Operand, high: Operand) -> Value:
-    """`low` itself if the range is empty or does not fit the type."""
-    limits, first, last = np.iinfo(element.dtype), Integer.of(low), Integer.of(high, 1)
+def randint(element: Element, low: Operand, high: Operand, endpoint: bool = False) -> Value:
+    """Gives `low` if the range is empty or does not fit the type. With `endpoint`, the range includes `high`."""
+    limits = np.iinfo(element.dtype)
+    first = Integer.of(low)
+    last = Integer.of(high, 0 if endpoint else 1)
     valid = (Integer.of(limits.min) <= first) & (first <= last) & (last <= Integer.of(limits.max))
     return (first.word + below(element, select(valid, last.word - first.word + 1, 1))).to(element.dtype)
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
-from typing import TypeAlias
+import operator
+from collections.abc import Callable, Hashable, Sequence
+from functools import reduce
+from typing import Any, TypeAlias
 
 from .._tvm import tir
-from ..kernel import Function
+from ..kernel import Function, Refusal
 from ..lang import Value, any_lane, current, index, when
 from ..lang.control import lane_numbers
 from ..lang.floats import carrier, round_nearest, unfused
@@ -17,6 +19,17 @@ from .graph import Node, node_of
 from .plan import Plan, Term
 
 MakeDraw: TypeAlias = Callable[[Term, dict[Hashable, Value]], Value]
+
+
+def _raise_refusals(refusals: Sequence[Refusal], arguments: dict[str, Any], span: Span) -> None:
+    """Emits the checks of a function's arguments. Good arguments pass all the checks by one branch."""
+    conditions = [refusal.condition(**arguments).stored() for refusal in refusals]
+    with when(any_lane(reduce(operator.or_, conditions))):
+        # A lane that is outside the span's bounds may hold a draw that nobody asked for.
+        is_wanted = span.positions.eq(lane_numbers(span.start, span.lanes))
+        for refusal, is_refused in zip(refusals, conditions, strict=True):
+            holds = ~any_lane(is_refused & is_wanted)
+            current().require(holds.stored().expr, str(refusal), refusal.error.__name__)
 
 
 class Evaluator:
@@ -59,13 +72,8 @@ class Evaluator:
         assert isinstance(kernel, Function)
         tables = {name: self.group.table(node.parameters[name]) for name in kernel.tables}
         arguments = {**kernel.constants, **tables, **{str(name): x for name, x in operands.items()}}
-        if kernel.refusal and not current().backend.gpu:
-            is_refused = kernel.refusal.condition(**arguments).stored()
-            with when(any_lane(is_refused)):
-                # A lane that is outside the span's bounds may hold a draw that nobody asked for.
-                is_wanted = span.positions.eq(lane_numbers(span.start, span.lanes))
-                holds = ~any_lane(is_refused & is_wanted)
-                current().require(holds.stored().expr, str(kernel.refusal), kernel.refusal.error.__name__)
+        if kernel.refusals and not current().backend.gpu:
+            _raise_refusals(kernel.refusals, arguments, span)
         return kernel.function(**arguments)
 
     def _coordinates(self, term: Term, position: Value) -> list[Value]:

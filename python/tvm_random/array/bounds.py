@@ -52,7 +52,7 @@ class _WithinOp(Op):
 
     def compute(self, call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor:
         refusal = Refusal(_is_outside, *_ERRORS[call.options["reason"]])
-        return call.stage(Function(_nearest, call.options, refusal=refusal), tensors, result)
+        return call.stage(Function(_nearest, call.options, refusals=(refusal,)), tensors, result)
 
 
 def _looked_up(table: Memory, places: Value) -> Value:

@@ -65,6 +65,16 @@ _RANDINT = declare(
     parameter_dtypes=INTEGERS,
     loops=True,
 )
+# This is `randint` with the bounds that NumPy takes: they may be floats, and the range may include its end.
+NUMPY_INTEGERS = declare(
+    "numpy.integers",
+    integers.randint,
+    parameters="low high",
+    extras=("endpoint",),
+    bits=64,
+    dtypes=INTEGERS,
+    loops=True,
+)
 
 
 @public(_GENERATE)

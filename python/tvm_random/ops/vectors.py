@@ -56,14 +56,28 @@ def _with_next_key(key: Any, values: Any, *arguments: Any) -> Any:
     return values if isinstance(key, Eager) else pair(next_key(key), like(values, (key, *arguments)))
 
 
+def _split_off_scales(cov: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the standard deviations, as a column, and the correlations."""
+    scales = np.sqrt(abs(np.diagonal(cov, 0, -2, -1)))[..., None]
+    divisors = np.where(scales, scales, 1)
+    return scales, cov / divisors / divisors.swapaxes(-1, -2)
+
+
+def is_covariance(cov: np.ndarray) -> bool:
+    """Tells whether a finite matrix is symmetric and has no negative eigenvalue, to within rounding."""
+    _, unit = _split_off_scales(cov)
+    variances = np.linalg.eigvalsh(unit)
+    is_symmetric = np.allclose(unit, unit.swapaxes(-1, -2), atol=1e-5)
+    return is_symmetric and not (variances < -1e-6 * variances[..., -1:]).any()
+
+
 def _known_factor(call: Call, cov: np.ndarray) -> np.ndarray:
     """Cholesky's, or for a singular matrix its symmetric root. Each is unique, and so the same on every machine."""
     finite("cov")(call)
-    scales = np.sqrt(abs(np.diagonal(cov, 0, -2, -1)))[..., None]
-    unit = cov / np.where(scales, scales, 1) / np.where(scales, scales, 1).swapaxes(-1, -2)
-    variances, axes = np.linalg.eigh(unit)
-    if not np.allclose(unit, unit.swapaxes(-1, -2), atol=1e-5) or (variances < -1e-6 * variances[..., -1:]).any():
+    if not is_covariance(cov):
         call.fail("cov must be symmetric, with no negative eigenvalue. Repair it, or pass a factor as scale_tril.")
+    scales, unit = _split_off_scales(cov)
+    variances, axes = np.linalg.eigh(unit)
     is_singular = (variances[..., :1] < 1e-10)[..., None]
     root = axes * np.sqrt(np.where(variances < 1e-10, 0, variances))[..., None, :] @ axes.swapaxes(-1, -2)
     return scales * np.where(is_singular, root, np.linalg.cholesky(np.where(is_singular, np.eye(len(unit.T)), unit)))
