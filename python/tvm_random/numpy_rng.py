@@ -216,6 +216,8 @@ class NumPyRng(np.random.Generator):
         if must_finish and not is_ordinary(method, own, dtype):
             own = {name: _hide_value(x) for name, x in parameters.items()} | domain.standard
         name, arguments = law(**own)
+        if must_finish and domain.is_logarithm:
+            name = "normal"
         x = asarray(getattr(self._rng, name)(shape, **arguments | {"dtype": dtype.name}))
         if must_finish:
             x = finish_draw(method, x, parameters)

@@ -77,6 +77,20 @@ def test_a_large_draw_takes_its_key_from_the_bit_generator():
         "random(N, 'float16')",
         "random(N, out=np.empty(N + 1))",
         "gamma(size=N)",
+        "gamma(0, 1, N)",
+        "standard_gamma(1e-50, N, 'float32')",
+        "standard_exponential(N, method='inv')",
+        "exponential(5e-324, N)",
+        "normal([[1], [1, 2]], 1, N)",
+        "normal(0, 1, (-N, -2))",
+        "normal(0, 1, (True, N))",
+        "random(N, 'no such type')",
+        "random(N, out=[])",
+        "integers(1e6, size=4 * N)",
+        "integers(np.uint64([3, 9]), size=(2 * N, 2))",
+        "integers([3, 2**63 - 1], size=(2 * N, 2), endpoint=True)",
+        "integers(9, size=4 * N, dtype=float)",
+        "poisson(2e15, N)",
     ],
 )
 def test_corners_and_errors_are_numpys(call):
@@ -87,6 +101,26 @@ def test_corners_and_errors_are_numpys(call):
             return repr(error)
 
     assert outcome(tr.default_rng(0)) == outcome(np.random.default_rng(0))
+
+
+@quick
+@pytest.mark.parametrize("error", [AttributeError, KeyError, OverflowError, TypeError, ValueError])
+def test_a_fault_of_ours_does_not_change_the_stream_silently(error, monkeypatch):
+    def fail(*_):
+        raise error("a fault")
+
+    monkeypatch.setattr(numpy_generator, "launch_of", fail)
+    for name, arguments in ARGUMENTS.items():
+        with pytest.raises(error, match="a fault"):
+            getattr(tr.default_rng(0), name)(*arguments, size=4 * N)
+
+
+@quick
+def test_an_engine_that_is_named_replaces_that_of_the_seed():
+    rng = tr.default_rng(5, engine="ars5")
+    assert tr.default_rng(rng) is rng and tr.default_rng(rng, engine="ars5") is rng
+    key = oracle.fresh(np.random.default_rng(5).bit_generator.random_raw(4))
+    same(tr.default_rng(rng, engine="threefry").random(N, "float32"), oracle.uniform(key, (N,)))
 
 
 def test_state_copies_children_and_threads():

@@ -289,9 +289,13 @@ def test_counts_with_extreme_parameters():
 
 @full_on_relay
 def test_the_shortcuts_of_geometric_and_poisson_change_no_count():
-    """A parameter for each element takes the plain way."""
+    """A parameter for each element takes the plain way.
+
+    The float32 estimate of a geometric count is on the wrong side of an integer only a few times in a million, and only
+    for a large mean whose own rounding adds to the error. So the test takes many small values of p.
+    """
     v = (oracle.words64(KEY, (N,)) + 0.5) / 2.0**64
-    for p in (0.9, 0.1, 0.002):
+    for p in (0.9, 0.1, 0.002, *np.linspace(0.001, 0.0015, 30)):
         same(sampler("geometric", "int32", None)(KEY, p=np.float64(p)), (np.log(v) // np.log1p(-p) + 1).astype("int32"))
     draw = sampler("poisson", "int32", None)
     for rate in (10, 14.05, 33, 1e6):
