@@ -1,7 +1,7 @@
 """Applies the table of NumPy's domains: at once to known parameters, and by an operator to the others.
 
 The operator follows the draw, and fuses with it. So the draw reads its parameters as they were given, which keeps the
-fast paths of scalars, and in a loop's body the check runs only in the steps that draw.
+fast paths of scalars. In a loop's body the check stays in the step, so a loop that takes no step raises nothing.
 """
 
 from __future__ import annotations
@@ -23,7 +23,8 @@ from topi_kernels.lang.floats import is_nan
 
 from .array import Array, asarray
 from .array.core import called
-from .core.op import Call, Graph, Op, Type
+from .core.op import PER_STEP, Call, Graph, Op, Type
+from .hosts import host
 from .numpy_domains import DOMAINS, DRAW, Condition, Domain
 
 _SLOTS = ("a", "b", "c")  # These operands of the operator hold a domain's parameters, in order.
@@ -177,11 +178,15 @@ def needs_finishing(method: str, parameters: dict[str, Any], dtype: np.dtype) ->
 def finish_draw(method: str, x: Array, parameters: dict[str, Any]) -> Array:
     """Gives NumPy's result from our draw, which is the standard one if the domain has a scale.
 
-    The parameters broadcast to `x`, and have been through `check_known`. On a CPU a bad one is a run-time error.
+    The parameters broadcast to `x`, and have been through `check_known`. On a CPU a bad one is a run-time error. If the
+    domain has no scale and no corners, `x` may be any operand of the draw instead, and comes back unchanged.
     """
     operands = {}
     for name, slot in _slots_of(DOMAINS[method]).items():
         parameter = parameters[name]
         is_number = not isinstance(parameter, Array) and math.prod(np.shape(parameter)) == 1
         operands[slot] = np.asarray(parameter).item() if is_number else asarray(parameter)
-    return called(_DOMAIN, x=x, method=method, **operands)
+    finished = called(_DOMAIN, x=x, method=method, **operands)
+    if (per_step := PER_STEP.get()) is not None:
+        per_step.append(host.unwrap(finished))
+    return finished

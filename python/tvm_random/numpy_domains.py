@@ -107,6 +107,10 @@ def _at_infinity(name: str, value: float) -> Corner:
     return Corner(name, lambda x: x >= INF, value)
 
 
+def _is_infinite(x: Any) -> Any:
+    return (x <= -INF) | (x >= INF)
+
+
 def _could_fail_too_often(n: Any, p: Any) -> Any:
     root = elementary.sqrt(n) if isinstance(n, Value) else np.sqrt(n)
     return (n > 0) & (p > 0) & (p < 1) & ((n >= INF) | ((n + root * 10 + 50) * (1 - p) > p * LARGEST_RATE["int64"]))
@@ -236,6 +240,9 @@ DOMAINS = {
     ),
     "zipf": Domain("a", (_must_be("a", lambda a: a > 1, "above 1"),), (_at_infinity("a", 1),)),
     "logseries": Domain("p", (_must_be("p", lambda p: (p >= 0) & (p < 1), "from 0 to under 1"),)),
+    # These two finish a draw that has its own location and a known scale, and so lacks only an infinite location.
+    "shifted": Domain("loc", corners=(Corner("loc", _is_infinite, lambda loc: loc, "loc"),)),
+    "shifted_logarithm": Domain("mean", corners=(Corner("mean", _is_infinite, elementary.exp),)),
     # The rest are checked by what their methods work out from the arguments.
     "integers": Domain(
         "low_fits high_fits is_ordered",

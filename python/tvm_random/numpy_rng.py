@@ -17,7 +17,8 @@ from numpy.lib.array_utils import normalize_axis_index
 from topi_kernels import extents
 
 from .array import Array, Weak, arrays_in, asarray, natural, wrap
-from .array.core import known
+from .array.core import called, known
+from .array.linalg import COVARIANCE_FACTOR
 from .core.arrays import refuse_masked
 from .core.op import FLOATS, INTEGERS, Graph
 from .hosts import host
@@ -211,17 +212,29 @@ class NumPyRng(np.random.Generator):
         if _is_empty(shape) and extents.known(*shape):
             return self._draw_nothing(shape, dtype)
 
-        must_finish = needs_finishing(method, parameters, dtype)
-        own = parameters | domain.standard if must_finish else parameters
-        if must_finish and not is_ordinary(method, own, dtype):
-            own = {name: _hide_value(x) for name, x in parameters.items()} | domain.standard
-        name, arguments = law(**own)
-        if must_finish and domain.is_logarithm:
-            name = "normal"
-        x = asarray(getattr(self._rng, name)(shape, **arguments | {"dtype": dtype.name}))
-        if must_finish:
-            x = finish_draw(method, x, parameters)
+        x = self._draw_checked(method, law, parameters, shape, dtype)
         return _as_python_number(x, is_count=dtype.kind == "i") if size is None and not shape else x
+
+    def _draw_checked(
+        self, method: str, law: Callable[..., Any], parameters: dict[str, Any], shape: tuple[Any, ...], dtype: np.dtype
+    ) -> Array:
+        """Makes our draw, and what else NumPy's domain needs. `law` gives the draw's name and arguments."""
+
+        def run(name: str, arguments: dict[str, Any]) -> Array:
+            return asarray(getattr(self._rng, name)(shape, **arguments | {"dtype": dtype.name}))
+
+        domain = DOMAINS[method]
+        if not needs_finishing(method, parameters, dtype):
+            return run(*law(**parameters))
+        is_usual = is_ordinary(method, parameters, dtype)
+        if is_usual and domain.location and not isinstance(parameters[domain.scale or ""], Array):
+            # With a scale of 1, only the draw itself can round the sum as it does for a known location.
+            shifted = "shifted_logarithm" if domain.is_logarithm else "shifted"
+            location = {DOMAINS[shifted].parameters: parameters[domain.location]}
+            return finish_draw(shifted, run(*law(**parameters)), location)
+        own = parameters if is_usual else {name: _hide_value(x) for name, x in parameters.items()}
+        name, arguments = law(**own | domain.standard)
+        return finish_draw(method, run("normal" if domain.is_logarithm else name, arguments), parameters)
 
     def _draw_integers(self, size: Any, low: Any, high: Any, dtype: Any, endpoint: Any) -> Array:
         is_python_type = dtype is int or dtype is bool
@@ -332,17 +345,18 @@ class NumPyRng(np.random.Generator):
             )
         shape = _shape_of_result(name, size)
         if not isinstance(cov, Array):
-            matrix = {"cov": _repair_covariance(cov, check_valid, tol, method)}
-        elif method == "cholesky":
-            matrix = {"scale_tril": np.linalg.cholesky(cov.astype("float64"))}
-        else:
-            matrix = {"cov": cov}
+            cov = _repair_covariance(cov, check_valid, tol, method)
         if _is_empty(shape):
             return self._draw_nothing((*shape, *mean.shape), _FLOAT64)
-        x = asarray(self._rng.multivariate_normal(shape, "float64", mean=0.0, **matrix))
-        if isinstance(cov, Array):
-            x = finish_draw(name, x, {"has_factor": ~np.isnan(x)})
-        return x + mean.astype("float64")
+        if not isinstance(cov, Array):
+            return self._rng.multivariate_normal(shape, "float64", mean=_hide_value(mean), cov=cov)
+        if method == "cholesky":
+            factor = np.linalg.cholesky(cov.astype("float64"))
+        else:
+            factor = called(COVARIANCE_FACTOR, cov=cov.astype("float64"))
+            factor = finish_draw(name, factor, {"has_factor": ~np.isnan(factor)})
+        z = asarray(self._rng.normal((*shape, *mean.shape), "float64"))
+        return z @ factor.T + mean.astype("float64")
 
     def multinomial(self, n: Any, pvals: Any, size: Any = None) -> Any:
         """As in NumPy, the last class has whatever probability the others leave."""
@@ -352,12 +366,17 @@ class NumPyRng(np.random.Generator):
             raise ValueError(f"multinomial: pvals must end in an axis of 1 or more classes, got {pvals.shape}.")
         shape = _shape_of_result("multinomial", size, n=n.shape, pvals=pvals.shape[:-1])
         rest = 1 - pvals[..., :-1].sum(-1, keepdims=True)
-        facts = {"n": n[..., None], "are_probabilities": (pvals >= 0) & (pvals <= 1), "rest": rest}
-        check_known("multinomial", facts, _INT64)
+        facts = {"are_probabilities": (pvals >= 0) & (pvals <= 1), "rest": rest}
+        check_known("multinomial", facts | {"n": n}, _INT64)
         if _is_empty(shape):
             return self._draw_nothing((*shape, pvals.shape[-1]), _INT64)
         p = np.concatenate([pvals[..., :-1], np.where(rest < 1e-12, 0, rest)], -1)
-        return _check_run_time("multinomial", self._rng.multinomial_counts(shape, "int64", n=n, p=p), facts)
+        # The counts come from several kernels, so checking the two operands costs less than a pass over the result.
+        if isinstance(p, Array):
+            p = finish_draw("multinomial", p, facts | {"n": 0})
+        if isinstance(n, Array):
+            n = finish_draw("multinomial", n.astype("float64"), {"n": n, "are_probabilities": True, "rest": 0})
+        return self._rng.multinomial_counts(shape, "int64", n=n, p=p)
 
     def dirichlet(self, alpha: Any, size: Any = None) -> Any:
         alpha = _as_reals("dirichlet", "alpha", alpha)

@@ -71,13 +71,14 @@ def outcome(function, *arguments):
 
 def assert_same_law(got, want, label):
     assert (got.shape, got.dtype) == (np.shape(want), np.asarray(want).dtype), label
-    got, want = (np.atleast_1d(x).astype("float64") for x in (got, want))
-    if not want.size:
+    if not got.size:
         return
-    if np.array_equal(want, np.broadcast_to(want[0], want.shape), equal_nan=True) and np.ptp(np.isfinite(got) * 1) == 0:
-        np.testing.assert_allclose(np.median(got, 0), want[0], 1e-12, err_msg=str(label))
-    got, want = (np.where(np.isnan(x), -7e300, x) for x in (got, want))
-    assert np.min(stats.ks_2samp(got, want, method="asymp").pvalue) > 1e-5, label
+    columns = (np.atleast_1d(x).astype("float64").reshape(len(np.atleast_1d(x)), -1).T for x in (got, want))
+    for ours, theirs in zip(*columns, strict=True):
+        if len(np.unique(theirs)) == 1 and np.allclose(ours, theirs, 1e-12, 0, equal_nan=True):
+            continue  # The value is certain, and may differ by rounding.
+        assert np.isnan(ours).any() == np.isnan(theirs).any(), label
+        assert stats.ks_2samp(ours, theirs, method="asymp", nan_policy="omit").pvalue > 1e-5, label
 
 
 def assert_as_numpy(compiled, function, method, *arguments):
@@ -129,6 +130,18 @@ def test_constants_that_numpy_takes(method):
         assert_same_law(got, outcome(drawing(method), *row), (method, row))
 
 
+@full_on_relay
+def test_a_run_time_location_with_a_known_scale():
+    def f(rng, loc):
+        return np.stack([rng.normal(loc, size=N), rng.lognormal(loc, 2, N), rng.gumbel(loc, 0, N)], 1)
+
+    compiled = tr.jit(f)
+    for loc in EDGES:
+        assert_as_numpy(compiled, f, "normal", loc)
+    slope = tr.jit(tr.value_and_grad(lambda rng, loc: rng.normal(loc, size=N).mean(), 1))(generator(), 2.0)[1]
+    assert slope == pytest.approx(1)
+
+
 def test_our_limits_are_named():
     with pytest.raises(ValueError, match=r"lam must be at most 2\*\*50, which is the limit"):
         compiled_draw("poisson")(generator(), np.array(2e15))
@@ -159,13 +172,13 @@ def test_narrow_parameters_and_parameters_that_are_drawn():
 
 def test_ordinary_parameters_give_the_values_of_our_own_draws():
     def numpys(rng, a, b):
-        return rng.normal(a, b, 99), rng.lognormal(a, b, 99), rng.exponential(b, 99), rng.gumbel(0, b, 99)
+        return rng.normal(a, b, 99), rng.lognormal(a, b, 99), rng.exponential(b, 99), rng.normal(a, 1, 99)
 
     def ours(key, a, b):
         rng = tr.Rng(key)
         normal = rng.normal(99, "float64", a, b)
         lognormal = rng.lognormal(99, "float64", a, b)
-        return normal, lognormal, rng.exponential(99, "float64", 1 / b), rng.gumbel(99, "float64", 0, b)
+        return normal, lognormal, rng.exponential(99, "float64", 1 / b), rng.normal(99, "float64", a)
 
     seed = sum(int(word) << 64 * n for n, word in enumerate(generator().bit_generator.random_raw(4)))
     arguments = 0.3, np.linspace(0.1, 49, 99)
@@ -185,7 +198,9 @@ INTEGER_BOUNDS = {
 }
 
 
-@pytest.mark.parametrize(("given", "dtype", "endpoint"), only(ci, list(INTEGER_BOUNDS)[:4], INTEGER_BOUNDS, full_on_relay))
+@pytest.mark.parametrize(
+    ("given", "dtype", "endpoint"), only(ci, list(INTEGER_BOUNDS)[:4], INTEGER_BOUNDS, full_on_relay)
+)
 def test_run_time_bounds_of_integers(given, dtype, endpoint):
     def f(rng, low, high):
         return rng.integers(low, high, N, dtype, endpoint)
@@ -310,7 +325,14 @@ VECTORS = {
     ),
     "multivariate_normal": (
         lambda rng, cov: rng.multivariate_normal([0, 1], cov, N, "raise"),
-        [[[2, 1], [1, 1]], [[1, 1], [1, 1]], [[0, 0], [0, 0]], [[1, 2], [2, 1]], [[1, 0.5], [0, 1]], [[NAN, 0], [0, 1]]],
+        [
+            [[2, 1], [1, 1]],
+            [[1, 1], [1, 1]],
+            [[0, 0], [0, 0]],
+            [[1, 2], [2, 1]],
+            [[1, 0.5], [0, 1]],
+            [[NAN, 0], [0, 1]],
+        ],
     ),
 }
 
@@ -353,6 +375,14 @@ def test_a_loop_checks_the_steps_that_it_takes(paths):
     assert np.all(f(generator(), 0, -1.0) == 0)
     with pytest.raises(ValueError, match="exponential: scale"):
         f(generator(), 4, 2.0)
+
+
+@full_on_relay
+def test_a_bad_parameter_ends_a_while_loop():
+    f = tr.jit(lambda rng, lam: tr.while_loop(rng, lambda n: n < 100, lambda rng, i, n: n + rng.poisson(lam), 0)[1])
+    assert 100 <= f(generator(), 2.0) < 115
+    with pytest.raises(ValueError, match="poisson: lam"):
+        f(generator(), -2.0)
 
 
 def test_gradients_by_parameters():
