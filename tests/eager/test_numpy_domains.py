@@ -10,7 +10,7 @@ from scipy import stats
 
 import tvm_random as tr
 from graphs import same
-from tiers import ci, full_on_relay, only, quick
+from tiers import ci, cuda_in_ci, full_on_relay, only, quick
 from tvm_random.array import Weak
 
 N = 1000
@@ -151,6 +151,18 @@ def test_our_limits_are_named():
             tr.jit(lambda rng, method=method, row=row: getattr(rng, method)(*row))(generator())
     with pytest.raises(ValueError, match=r"p must be at least 2\*\*-47"):
         compiled_draw("geometric")(generator(), np.array(1e-15))
+
+
+@cuda_in_ci
+def test_a_gpu_has_the_corners_and_no_errors(target):
+    def f(rng, x):
+        return rng.gamma(x, x), rng.normal(1, x), rng.integers(x, x, endpoint=True)
+
+    x = np.array([0.0] if target is None else [0.0, -1.0])
+    gamma, normal, integers = tr.jit(f, target)(generator(), x)
+    same(gamma, np.where(x < 0, NAN, 0))
+    same(normal, np.where(x < 0, NAN, 1))
+    same(integers, x.astype("int64"))
 
 
 def test_narrow_parameters_and_parameters_that_are_drawn():
