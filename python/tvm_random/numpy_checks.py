@@ -167,7 +167,7 @@ class _DomainOp(Op):
         return {DRAW: slope, **slopes}
 
 
-_DOMAIN = _DomainOp("numpy.domain", (DRAW, *_SLOTS), key=None, consumes_key=False)
+_DOMAIN = _DomainOp("numpy.domain", (DRAW, *_SLOTS), key=None, consumes_key=False, may_raise=True)
 
 
 def needs_finishing(method: str, parameters: dict[str, Any], dtype: np.dtype) -> bool:

@@ -17,8 +17,9 @@ from numpy.lib.array_utils import normalize_axis_index
 from topi_kernels import extents
 
 from .array import Array, Weak, arrays_in, asarray, natural, wrap
-from .array.core import called, known
+from .array.core import called, known, store
 from .array.linalg import COVARIANCE_FACTOR
+from .array.traces import advise_static
 from .core.arrays import refuse_masked
 from .core.op import FLOATS, INTEGERS, Graph
 from .hosts import host
@@ -133,6 +134,14 @@ def _check_run_time(method: str, x: Any, parameters: dict[str, Any]) -> Array:
     return finish_draw(method, x, parameters) if needs_finishing(method, parameters, x.dtype) else x
 
 
+def _store_exactly(method: str, x: Array, out: Any) -> Array:
+    """Writes a draw into `out`. NumPy's generator neither broadcasts nor casts it."""
+    if isinstance(out, Array) and str(out.type) != str(x.type):
+        error = TypeError if out.dtype != x.dtype else ValueError
+        raise error(f"{method}: out must be {x.type}, got {out.type}. Give the draw the same size and dtype.")
+    return store(method, x, out)
+
+
 def _tolerance_of_sum(p: Any) -> float:
     """NumPy lets the probabilities of `choice` miss a sum of 1 by more if they are an array of narrow floats."""
     is_narrow = isinstance(p, (Array, np.ndarray)) and p.dtype.name in ("float16", "float32")
@@ -194,8 +203,9 @@ class NumPyRng(np.random.Generator):
 
     def _draw_elements(self, method: str, given: dict[str, Any]) -> Array:
         size = given.pop("size")
-        if given.pop("out", None) is not None:
-            raise TypeError(f"{method}: out cannot be used inside jit. Assign the result to a name.")
+        if (out := given.pop("out", None)) is not None:
+            x = self._draw_elements(method, given | {"size": np.shape(out) if size is None else size})
+            return _store_exactly(method, x, out)
         if method == "integers":
             return self._draw_integers(size, **given)
         if "dtype" in given:
@@ -273,7 +283,7 @@ class NumPyRng(np.random.Generator):
             axis = normalize_axis_index(axis, a.ndim, "choice")
             population = a.shape[axis]
         elif isinstance(a, Array):
-            raise TypeError("choice: the size of the population must be fixed. List it in static, or use integers.")
+            raise TypeError(f"choice: the size of the population must be fixed. Use integers.{advise_static(a)}")
         elif a.dtype.kind in "biu":
             population = int(a)
         else:
@@ -305,9 +315,17 @@ class NumPyRng(np.random.Generator):
             return asarray(self._rng.permutation(length), "int64")
         return self._rng.shuffle(asarray(x), normalize_axis_index(axis, x.ndim, "permutation"))
 
+    def shuffle(self, x: Any, axis: int = 0) -> None:
+        if not isinstance(x, Array) or not x.ndim:
+            raise TypeError(
+                f"shuffle: x must be a tr.Array with an axis, got {x!r}. A list or a NumPy array cannot hold the "
+                "result, so wrap it first: x = tr.asarray(x)."
+            )
+        x[...] = self.permutation(x, axis)
+
     def permuted(self, x: Any, *, axis: int | None = None, out: Any = None) -> Any:
         if out is not None:
-            raise TypeError("permuted: out cannot be used inside jit. Assign the result to a name.")
+            return _store_exactly("permuted", self.permuted(x, axis=axis), out)
         x = asarray(x)
         if axis is None:
             if not x.ndim:
@@ -417,8 +435,9 @@ def _make_refusal(name: str) -> property:
     """Hides an attribute of NumPy's class, which would need a bit generator."""
 
     def refuse(self: NumPyRng) -> NoReturn:
-        remedy = "Write x = rng.permutation(x)" if name == "shuffle" else "Call it outside, and pass the result"
-        raise AttributeError(f"jit: a NumPy generator has no {name} inside a compiled function. {remedy}.")
+        raise AttributeError(
+            f"jit: a NumPy generator has no {name} inside a compiled function. Call it outside, and pass the result."
+        )
 
     return property(refuse)
 

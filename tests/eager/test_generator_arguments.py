@@ -77,7 +77,37 @@ def test_methods_have_numpys_shapes_dtypes_and_laws():
 
 @quick
 def test_what_cannot_be_compiled_is_named():
-    with pytest.raises(AttributeError, match="no shuffle inside"):
-        tr.jit(lambda rng, x: rng.shuffle(x))(np.random.default_rng(0), np.ones(3))
+    with pytest.raises(AttributeError, match="no bytes inside"):
+        tr.jit(lambda rng: rng.bytes(3))(np.random.default_rng(0))
+    with pytest.raises(TypeError, match=r"shuffle.*tr\.asarray"):
+        tr.jit(lambda rng: rng.shuffle(np.arange(3)))(np.random.default_rng(0))
     with pytest.raises(ValueError, match="from outside a loop"):
         tr.jit(lambda rng: tr.loop(rng, 3, lambda _, i, x: x + rng.normal(), 0.0)[1])(np.random.default_rng(0))
+
+
+def test_shuffle_and_out_change_an_array_in_place():
+    def in_place(rng, x):
+        row, noise = x[0], np.zeros_like(x)
+        rng.shuffle(x)
+        rng.shuffle(row)
+        rng.random(out=noise)
+        assert rng.permuted(noise, axis=1, out=noise) is noise
+        return x, noise
+
+    def by_value(rng, x):
+        x = rng.permutation(x)
+        x = x.at[0].set(rng.permutation(x[0]))
+        return x, rng.permuted(rng.random(x.shape), axis=1)
+
+    x = np.arange(35.0).reshape(5, 7)
+    got, want = (tr.jit(f)(np.random.default_rng(0), x) for f in (in_place, by_value))
+    same(got, want)
+    assert sorted(got[0].ravel()) == list(range(35)) and not np.array_equal(got[0], x)
+
+
+def test_scalar_draws_are_python_numbers_and_a_list_of_generators_is_a_tree():
+    def f(rngs, x):
+        return (rngs[0].random() < 1) + (rngs[1].random() < 1), x + rngs[0].normal()
+
+    count, x = tr.jit(f)(np.random.default_rng(0).spawn(2), np.ones(2, "float32"))
+    assert count == 2 and x.dtype == "float32"

@@ -397,6 +397,17 @@ def test_a_bad_parameter_ends_a_while_loop():
         f(generator(), -2.0)
 
 
+def test_a_slice_of_a_checked_draw_costs_only_the_slice():
+    def f(rng, scale, rows):
+        return rng.normal(1, scale, (rows, 3))[:2, 1:]
+
+    f = tr.jit(f, static="rows")
+    scale = np.arange(3.0)
+    same(f(generator(), scale, 2**42), tr.jit(lambda rng, x: rng.normal(1, x, (2, 3)))(generator(), scale)[:, 1:])
+    with pytest.raises(ValueError, match="normal: scale"):
+        f(generator(), -scale, 2**42)
+
+
 def test_gradients_by_parameters():
     def total(parameters, rng):
         a, b, c, d, low, high = parameters

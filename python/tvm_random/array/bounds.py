@@ -1,4 +1,4 @@
-"""Operators that check integers at run time, and that read a table at checked places. Both fuse as formulas do."""
+"""The operator that checks integers at run time. It fuses as formulas do."""
 
 from __future__ import annotations
 
@@ -10,12 +10,11 @@ import numpy as np
 from topi_kernels._tvm import Tensor
 from topi_kernels.extents import Shape
 from topi_kernels.kernel import Function, Refusal
-from topi_kernels.lang import Memory, Operand, Value, cast, maximum, minimum, select
+from topi_kernels.lang import Operand, Value, cast, maximum, minimum, select
 
-from ..core import roles
-from ..core.op import PER_STEP, Call, Graph, Op, Type
+from ..core.op import PER_STEP, Call, Op, Type
 from ..hosts import host
-from .core import Array, asarray, called, wrap
+from .core import Array, asarray, called
 
 # The error and the message for each reason for a check. Saved graphs hold the reasons' names.
 _ERRORS = {
@@ -55,32 +54,7 @@ class _WithinOp(Op):
         return call.stage(Function(_nearest, call.options, refusals=(refusal,)), tensors, result)
 
 
-def _looked_up(table: Memory, places: Value) -> Value:
-    return table[places]
-
-
-@dataclass(frozen=True, eq=False)
-class _LookUpOp(Op):
-    """The elements of `table` at the flat `places`, which must lie inside it."""
-
-    kind: ClassVar[Literal["function"]] = "function"
-
-    def shape(self, call: Call) -> Shape:
-        return call.types["places"].shape
-
-    def dtype(self, call: Call) -> str:
-        return call.types["table"].dtype
-
-    def compute(self, call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor:
-        return call.stage(Function(_looked_up, tables=("table",)), tensors, result)
-
-    def gradient(self, call: Call, arguments: dict[str, Graph], grad: Graph) -> dict[str, Graph | None]:
-        zeros = np.zeros_like(wrap(arguments["table"]))
-        return {"table": zeros.ravel().at[wrap(arguments["places"])].add(grad).reshape(zeros.shape)}
-
-
-WITHIN = _WithinOp("array.within", ("x", "low", "high"), key=None, consumes_key=False)
-_LOOK_UP = _LookUpOp("array.look_up", (roles.table("table"), "places"), key=None, consumes_key=False)
+WITHIN = _WithinOp("array.within", ("x", "low", "high"), key=None, consumes_key=False, may_raise=True)
 
 
 def within(x: Array, low: Any, high: Any, reason: str) -> Array:
@@ -90,7 +64,3 @@ def within(x: Array, low: Any, high: Any, reason: str) -> Array:
     if (per_step := PER_STEP.get()) is not None:
         per_step.append(host.unwrap(checked))
     return checked
-
-
-def look_up(table: Array, places: Array) -> Array:
-    return called(_LOOK_UP, table=table, places=places)

@@ -78,7 +78,7 @@ def dispatch(name: str, key: Any, original: Callable[..., Any], *args: Any, **kw
     out = kwargs.pop("out", None)
     result = _compute(name, key, original, *args, **kwargs)
     if out is not None:
-        return _store(name, result, out[0] if isinstance(out, tuple) else out)
+        return store(name, result, out[0] if isinstance(out, tuple) else out)
     if key in GIVE_VIEWS:
         return result
     if isinstance(result, tuple):
@@ -98,7 +98,7 @@ def _keeps_rows_in_order(x: Any) -> bool:
     return not isinstance(x, np.ndarray) or x.ndim < 2 or x.flags.c_contiguous
 
 
-def _store(name: str, result: Array, out: Any) -> Array:
+def store(name: str, result: Array, out: Any) -> Array:
     """Writes a result into `out`, which keeps its shape and its dtype."""
     if not isinstance(out, Array):
         raise TypeError(
@@ -178,7 +178,7 @@ def _in_place(ufunc: Any) -> Callable[..., Array]:
 
     def assign(self: Array, other: Any) -> Array:
         result = _operator(ufunc)(self, other)
-        return result if self.is_scalar or result is NotImplemented else _store(ufunc.__name__, result, self)
+        return result if self.is_scalar or result is NotImplemented else store(ufunc.__name__, result, self)
 
     return assign
 

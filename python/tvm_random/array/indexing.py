@@ -15,18 +15,21 @@ from topi_kernels import extents
 
 from ..core.op import DTYPES
 from ..hosts import host
-from .bounds import look_up, within
+from .bounds import within
 from .core import Array, arrays_in, asarray, implements, known, operand, stock, view_of, wrap
+from .places import look_up
 from .shapes import along, fixed_size
 from .storage import View
+from .traces import advise_static
 
 _FAR = 2**31 - 1  # Past the end of any axis whose size is not known.
 
 
 def _refuse_run_time_bounds(part: slice) -> None:
-    if arrays_in([part.start, part.stop, part.step]):
+    if bounds := arrays_in([part.start, part.stop, part.step]):
         raise TypeError(
             "indexing: a slice must have fixed bounds. For a run-time start, write x[start + np.arange(n)]."
+            + advise_static(bounds[0])
         )
 
 

@@ -21,9 +21,9 @@ from ..core import roles
 from ..core.kinds import RoutineOp
 from ..core.op import DTYPES, Call, Graph, Op, Type
 from ..hosts import host
-from .bounds import look_up
 from .core import FUNCTIONS, Array, asarray, called, implements, operand, wrap
 from .elementwise import common_dtype, is_float
+from .places import look_up
 from .shapes import fixed_size
 
 _MOST_SELECTED = 16  # For more places than this, a whole sort costs little more than selecting them.

@@ -13,8 +13,8 @@ from topi_kernels.routines.recurrence import recurrence
 
 from ..array import Array, wrap
 from ..array.core import called, operand, stock
+from ..array.places import flat_numbers, scatter
 from ..array.table import BY_STOCK_NAME
-from ..array.updates import flat_numbers, scatter
 from ..core import roles
 from ..core.kinds import RoutineOp
 from ..core.op import Graph

@@ -16,8 +16,8 @@ from topi_kernels.fusion.graph import postorder
 
 from ..array import Array, asarray, wrap
 from ..array.core import stand_in_for
+from ..array.places import add_up
 from ..array.traces import tracing
-from ..array.updates import add_up
 from ..core.op import TRACING, Graph, batch_of
 from ..core.roles import Role
 from ..hosts import host

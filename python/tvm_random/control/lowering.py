@@ -21,8 +21,8 @@ from topi_kernels.routines import stacking
 from topi_kernels.streams import keys
 
 from ..array import wrap
+from ..array.places import UPDATE
 from ..array.table import BY_STOCK_NAME
-from ..array.updates import UPDATE
 from ..core import roles
 from ..core.kinds import KeyOp, RoutineOp
 from ..core.op import INTEGERS, Graph, Type

@@ -11,6 +11,7 @@ import tvm
 from topi_kernels import extents
 
 from ..array import asarray, wrap
+from ..array.core import called
 from ..core.kinds import DrawOp
 from ..core.op import NATIVE, Call, Graph, batch_of
 from ..core.roles import Role
@@ -69,6 +70,18 @@ def _redrawn(draw: Graph, axis: int, part: slice) -> Graph | None:
     return apply(call.op, run, **{**arguments, "key": key, "offset": offset})
 
 
+def _redrawn_with_checks(x: Graph, axis: int, part: slice) -> Graph | None:
+    """As `_redrawn`, but it also sees through the operator that gives a NumPy generator's draw its domain."""
+    parsed = host.graphs.our_call(x)
+    if not parsed or parsed[0].op.name != "numpy.domain":
+        return _redrawn(x, axis, part)
+    call, tensors = parsed
+    if (draw := _redrawn(tensors["x"], axis, part)) is None:
+        return None
+    parts = {name: _part_of(tensor, axis, part, wrap(x).ndim) for name, tensor in tensors.items() if name != "x"}
+    return called(call.op, x=wrap(draw), **parts, **call.options)
+
+
 def with_sliced_draws(mod: tvm.IRModule) -> tvm.IRModule:
     """The keys are checked before this, since each new draw uses its key again."""
-    return host.replace_slices(mod, lambda *given: host.unwrap(_redrawn(*given)))
+    return host.replace_slices(mod, lambda *given: host.unwrap(_redrawn_with_checks(*given)))

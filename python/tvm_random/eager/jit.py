@@ -7,11 +7,13 @@ import functools
 import inspect
 import os
 import re
+import sys
 import threading
+import types
 from collections.abc import Callable, Collection, Hashable, Iterator
 from contextvars import copy_context
 from dataclasses import dataclass
-from typing import Any, Protocol, cast
+from typing import Any
 
 import numpy as np
 import tvm
@@ -66,8 +68,8 @@ def _is_tree(items: list[Any]) -> bool:
             return True
     if not any(x is None or (hasattr(x, "__dlpack__") and not isinstance(x, np.generic)) for x in items):
         return False
-    types = {(getattr(x, "shape", ()), getattr(x, "dtype", None)) for x in items}
-    return len(types) > 1 or not isinstance(items[0], np.ndarray)
+    kinds = {(getattr(x, "shape", ()), getattr(x, "dtype", None)) for x in items}
+    return len(kinds) > 1 or not isinstance(items[0], np.ndarray)
 
 
 def _static_key(name: str, value: Any) -> Hashable:
@@ -123,11 +125,11 @@ class _Arguments:
             self.signature.append((type(value), len(value)))
             items, make = [self._walk(f"{name}[{n}]", x) for n, x in enumerate(value)], tuple_like(value)
             return lambda variables: make([item(variables) for item in items])
-        if isinstance(value, generators.EAGER):
-            return self._generator(name, value)
-        if isinstance(value, generators.TRACED):
+        if isinstance(value, generators.TRACED):  # This comes first, since a NumPyRng is a NumPy generator too.
             self.is_traced = True
             return lambda _: value
+        if isinstance(value, generators.EAGER):
+            return self._generator(name, value)
         if not isinstance(value, (np.ndarray, int, float)) and host.is_graph(host.unwrap(value)):
             self.is_traced = True
             return lambda _: copy.copy(operand(value))
@@ -291,16 +293,95 @@ def _static_places(fn: Callable[..., Any], static: str | Collection[str]) -> set
     return {*names, *(n for n, p in enumerate(parameters) if p.name in names and p.kind <= p.POSITIONAL_OR_KEYWORD)}
 
 
-class Jitted(Protocol):
+def _find_by_name(module: str, qualified_name: str) -> Any:
+    """What pickle would find under this name, or None."""
+    found = sys.modules.get(module)
+    for name in qualified_name.split("."):
+        found = getattr(found, name, None)
+    return found
+
+
+class Jitted:
     """What `jit` returns."""
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+    def __init__(self, fn: Any, target: Target, static: str | Collection[str]) -> None:
+        self._recipe = fn, target, static
+        self._fn = functools.partial(call, fn) if isinstance(fn, (tvm.IRModule, tvm.ir.BaseFunc)) else fn
+        self._target = as_target(target)
+        self._static = _static_places(self._fn, static)
+        self._programs: dict[Hashable, _Compiled] = {}
+        self._per_thread = _PerThread()
+        vars(self).update(getattr(self._fn, "__dict__", {}) | vars(self))
+        functools.update_wrapper(self, self._fn, updated=())
 
-    def module(self, *args: Any, **kwargs: Any) -> tvm.IRModule:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        # Fast path: positional arrays with the shapes, layouts and dtypes of an earlier call that converted none.
+        layouts = None if kwargs else tuple([type(x) is np.ndarray and (x.shape, x.flags.num, x.dtype) for x in args])
+        if runner := self._per_thread.by_layouts.get(layouts):
+            return runner(*args)
+        arguments = _Arguments({**dict(enumerate(args)), **kwargs}, self._static)
+        if arguments.is_traced:
+            return _inlined(self._fn, arguments)
+        runner = self._runner_for(arguments)
+        if layouts is not None and [*map(id, arguments.arrays)] == [*map(id, args)]:
+            self._per_thread.by_layouts[layouts] = runner
+        return runner(*arguments.arrays)
+
+    def _runner_for(self, arguments: _Arguments) -> Callable[..., Any]:
+        signature, runners = tuple(arguments.signature), self._per_thread.runners
+        if signature not in runners:
+            with tracing_lock():
+                if signature not in self._programs:
+                    self._programs[signature] = _compiled(_traced(self._fn, arguments, self._target), self._target)
+                runners[signature] = self._programs[signature].runner(self._target)
+        program = self._programs[signature]
+        program.check(arguments.arrays)
+        for place, steps in program.steps.items():
+            arguments.arrays[place] = arguments.generators[place].take_key(steps)
+        return runners[signature]
+
+    def module(self, /, *args: Any, **kwargs: Any) -> tvm.IRModule:
         """The graph for arguments like these. Its `main` takes their arrays and returns its results, each flattened."""
+        arguments = _Arguments({**dict(enumerate(args)), **kwargs}, self._static)
+        with tracing_lock():
+            return _traced(self._fn, arguments, self._target).mod
 
     def export_library(self, path: str | os.PathLike[str], /, *args: Any, **kwargs: Any) -> None:
         """Compiles that graph for the function's target, and writes a library that needs only TVM's runtime."""
+        compiler.export_whole(compiler.compile(self.module(*args, **kwargs), self._target), path)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        """In a class it is a method, as a plain function is."""
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __repr__(self) -> str:
+        return f"jit({self._fn!r})"
+
+    @functools.cached_property
+    def _renamed(self) -> types.FunctionType:
+        """The plain function under a name by which pickle can find it, where `@jit` has taken over its own."""
+        fn = self._recipe[0]
+        twin = types.FunctionType(fn.__code__, fn.__globals__, fn.__name__, fn.__defaults__, fn.__closure__)
+        functools.update_wrapper(twin, fn)
+        del vars(twin)["__wrapped__"]
+        vars(twin).update(vars(fn))
+        twin.__kwdefaults__ = fn.__kwdefaults__
+        twin.__qualname__ = f"{fn.__qualname__}._renamed"
+        return twin
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        """A pickle holds the plain function, and no compiled code. With no target, it is for the CPU that opens it."""
+        fn, *settings = self._recipe
+        is_decorated = inspect.isfunction(fn) and _find_by_name(fn.__module__, fn.__qualname__) is self
+        return self._renamed if is_decorated else fn, *settings
+
+    def __setstate__(self, recipe: tuple[Any, ...]) -> None:
+        fn = recipe[0]
+        original = inspect.isfunction(fn) and _find_by_name(fn.__module__, fn.__qualname__.removesuffix("._renamed"))
+        if isinstance(original, Jitted) and original._renamed is fn:  # The two share what has been compiled.
+            vars(self).update(vars(original), _recipe=recipe)
+        else:
+            Jitted.__init__(self, *recipe)
 
 
 def jit(fn: Any, target: Target = None, static: str | Collection[str] = ()) -> Jitted:
@@ -308,12 +389,13 @@ def jit(fn: Any, target: Target = None, static: str | Collection[str] = ()) -> J
 
     It is compiled once for each set of shapes, dtypes and static arguments, and kept in a cache on disk unless it
     holds a model's weights. It never writes to its inputs, and its results stay valid. Threads and forked children may
-    share it. Inside another graph it is inlined.
+    share it, and it can be pickled wherever `fn` can. Inside another graph it is inlined.
 
     Parameters
     ----------
     fn
-        It returns tensors, or tuples or dicts of them. Its arguments are `Array`s. An IRModule stands for its `main`.
+        It returns tensors, or tuples or dicts of them. Its arguments are `Array`s, and it is traced twice, to find
+        noise that would be frozen into the graph. An IRModule stands for its `main`.
     target
         A TVM target, or its name or dict. None is this CPU.
     static
@@ -333,43 +415,4 @@ def jit(fn: Any, target: Target = None, static: str | Collection[str] = ()) -> J
     >>> x.shape
     (2, 3)
     """
-    fn = functools.partial(call, fn) if isinstance(fn, (tvm.IRModule, tvm.ir.BaseFunc)) else fn
-    target, places = as_target(target), _static_places(fn, static)
-    programs: dict[Hashable, _Compiled] = {}
-    per_thread = _PerThread()
-
-    def runner_for(arguments: _Arguments) -> Callable[..., Any]:
-        signature = tuple(arguments.signature)
-        if signature not in per_thread.runners:
-            with tracing_lock():
-                if signature not in programs:
-                    programs[signature] = _compiled(_traced(fn, arguments, target), target)
-                per_thread.runners[signature] = programs[signature].runner(target)
-        programs[signature].check(arguments.arrays)
-        for place, steps in programs[signature].steps.items():
-            arguments.arrays[place] = arguments.generators[place].take_key(steps)
-        return per_thread.runners[signature]
-
-    @functools.wraps(fn)
-    def run(*args: Any, **kwargs: Any) -> Any:
-        # Fast path: positional arrays with the shapes, layouts and dtypes of an earlier call that converted none.
-        layouts = None if kwargs else tuple([type(x) is np.ndarray and (x.shape, x.flags.num, x.dtype) for x in args])
-        if runner := per_thread.by_layouts.get(layouts):
-            return runner(*args)
-        arguments = _Arguments({**dict(enumerate(args)), **kwargs}, places)
-        if arguments.is_traced:
-            return _inlined(fn, arguments)
-        runner = runner_for(arguments)
-        if layouts is not None and [*map(id, arguments.arrays)] == [*map(id, args)]:
-            per_thread.by_layouts[layouts] = runner
-        return runner(*arguments.arrays)
-
-    def module(*args: Any, **kwargs: Any) -> tvm.IRModule:
-        with tracing_lock():
-            return _traced(fn, _Arguments({**dict(enumerate(args)), **kwargs}, places), target).mod
-
-    def export_library(path: str | os.PathLike[str], /, *args: Any, **kwargs: Any) -> None:
-        compiler.export_whole(compiler.compile(module(*args, **kwargs), target), path)
-
-    vars(run).update(module=module, export_library=export_library)
-    return cast(Jitted, run)
+    return Jitted(fn, target, static)

@@ -32,6 +32,7 @@ _ASSERT = RoutineOp(
     (roles.tensor("condition"),),
     key=None,
     consumes_key=False,
+    may_raise=True,
     shape_rule=lambda call: (),
     dtype_rule=lambda call: call.expect("condition", ["bool"], rank=0).dtype,
     stages=lambda call, tensors, result: call.stage(Routine(_require, call.options), tensors, result),

@@ -15,6 +15,7 @@ from topi_kernels._tvm import is_expr, tir
 from topi_kernels.extents import extent
 
 from ..array import arrays_in, asarray, like
+from ..array.traces import advise_static
 from ..core.arrays import refuse_masked
 from ..core.op import PER_STEP, Call, Graph, KeyType, Op
 from ..core.options import is_name
@@ -141,7 +142,9 @@ def _array(call: Call, name: str, given: Any) -> np.ndarray:
 
 def dimensions(op: str, shape: Any, *, declaring: bool = False) -> tuple[Any, ...]:
     """From a size or a sequence of sizes. Only a parameter that is being declared may have Relay's `Any`."""
-    shape = host.dimensions(op, host.unwrap(shape))
+    shape = host.unwrap(shape)
+    is_one_size = host.is_graph(shape) and getattr(host.graphs.tensor_type(shape), "shape", None) == ()
+    shape = shape if is_one_size else host.dimensions(op, shape)
     single = (
         is_expr(shape) or host.is_graph(shape) or isinstance(shape, str) or not isinstance(shape, (Iterable, Sized))
     )
@@ -157,6 +160,8 @@ def _dimension(op: str, size: Any) -> Any:
         if int(size) < 0:
             raise ValueError(f"{op}: a count, or a dimension of shape, must be 0 or more, got {int(size)}.")
         return int(size)
+    if not host.is_dimension(size) and host.is_graph(size) and (advice := advise_static(size)):
+        raise TypeError(f"{op}: a count, or a dimension of shape, cannot be a run-time Array here.{advice}")
     if not host.is_dimension(size):
         raise TypeError(f"{op}: a count, or a dimension of shape, must be an integer, got {size!r}. {host.SYMBOLIC}")
     return extent(size) if is_expr(size) else size

@@ -81,6 +81,9 @@ def replace_slices(mod: Any, rule: Callable[[Graph, int, slice], Graph | None]) 
         source = builder.lookup_binding(x) if isinstance(x, relax.Var) else None
         if not is_constant or source is None:
             return None
+        if op_name(source).endswith("numpy.domain") and isinstance(source.args[0], relax.Var):
+            draw = builder.lookup_binding(source.args[0])  # The rule looks through this operator to its draw.
+            source = source if draw is None else relax.Call(source.op, [draw, *source.args[1:]], ret_ty=source.ty)
         axis, *bounds = map(int, numbers)
         return rule(source, axis % x.ty.ndim, slice(*bounds))
 

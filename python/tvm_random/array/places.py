@@ -1,0 +1,162 @@
+"""The operators that read an array at flat places, and that update it there. Each is in the other's gradient."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from topi_kernels import extents
+from topi_kernels._tvm import Tensor
+from topi_kernels.extents import Shape
+from topi_kernels.kernel import Function, Routine
+from topi_kernels.lang import Memory, Value
+from topi_kernels.routines import updates
+
+from ..core import roles
+from ..core.kinds import RoutineOp
+from ..core.op import DTYPES, Call, Graph, Op, Type
+from ..hosts import host
+from .core import Array, asarray, called, operand, wrap
+from .elementwise import common_dtype
+
+
+def _looked_up(table: Memory, places: Value) -> Value:
+    return table[places]
+
+
+@dataclass(frozen=True, eq=False)
+class _LookUpOp(Op):
+    """The elements of `table` at the flat `places`, which must lie inside it."""
+
+    kind: ClassVar[Literal["function"]] = "function"
+
+    def shape(self, call: Call) -> Shape:
+        return call.types["places"].shape
+
+    def dtype(self, call: Call) -> str:
+        return call.types["table"].dtype
+
+    def compute(self, call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor:
+        return call.stage(Function(_looked_up, tables=("table",)), tensors, result)
+
+    def gradient(self, call: Call, arguments: dict[str, Graph], grad: Graph) -> dict[str, Graph | None]:
+        return {"table": scatter(wrap(arguments["table"]), wrap(arguments["places"]), grad)}
+
+
+_LOOK_UP = _LookUpOp("array.look_up", (roles.table("table"), "places"), key=None, consumes_key=False)
+
+
+def look_up(table: Array, places: Array) -> Array:
+    """The elements at these flat places, which must lie inside the table. It fuses as a formula does."""
+    if host.graphs.op_name(node := host.unwrap(table)) == "reshape":
+        source = host.graphs.operands(node)[0]  # It has the same flat places, and a loop need not copy it.
+        if (found := host.graphs.tensor_type(source)) and extents.known(*found.shape):
+            return look_up(wrap(source), places)
+    return called(_LOOK_UP, table=table, places=places)
+
+
+def updated(x: Array, places: Array, values: Any, how: str) -> Array:
+    """`places` are flat and inside `x`, and `values` broadcasts to them. It may have a wider dtype than `x`."""
+    values = asarray(values, common_dtype(x, operand(values)))
+    values = np.broadcast_to(values, places.shape) if values.ndim else values
+    if any(extents.is_exactly(n, 0) for n in places.type.shape):
+        return x
+    return called(UPDATE, x=x, places=places, values=values, how=how)
+
+
+def _product_of_the_others(x: Array, places: Array, values: Array) -> Array:
+    """For each value, the product of all else that goes to its place."""
+    is_zero = values == 0
+    factors = np.where(is_zero, 1, values)
+    product = look_up(updated(x, places, factors, "multiply"), places)
+    zeros = look_up(updated(np.zeros_like(x, "int32"), places, is_zero, "add"), places)
+    return np.where(zeros > is_zero, 0, product / factors)
+
+
+def flat_numbers(x: Array) -> Array:
+    """The number of each element of `x`, as if that were flattened."""
+    if extents.known(*x.type.shape):
+        return asarray(np.arange(x.size, dtype="int32" if x.size < 2**31 else "int64").reshape(x.shape))
+    ones = np.ones_like(x, "int64")
+    before = 0  # How many elements come before each one, over the axes so far.
+    for axis in range(x.ndim):
+        before = before * ones.sum(axis, keepdims=True) + ones.cumsum(axis) - 1
+    return before
+
+
+def scatter(like: Array, places: Array, values: Any) -> Array:
+    """Zeros in the type of `like`, with the values added at the flat places. It is the gradient of a read."""
+    return updated(np.zeros_like(like), places, values, "add")
+
+
+def _is_zero(x: Graph) -> bool:
+    value = host.constant_value(host.graphs.operands(x)[0] if host.graphs.op_name(x) == "broadcast_to" else x)
+    return value is not None and not value.any()
+
+
+def add_up(terms: Sequence[Array]) -> Array:
+    """The sum of arrays of one type. A term that `scatter` made costs only the elements that it touches."""
+    dense, sparse = list[Array](), list[dict[str, Graph]]()
+    for term in terms:
+        call, arguments = host.graphs.our_call(host.unwrap(term)) or (None, {})
+        if call and call.op is UPDATE and call.options["how"] == "add" and _is_zero(arguments["x"]):
+            sparse.append(arguments)
+        else:
+            dense.append(term)
+    result = functools.reduce(operator.add, dense) if dense else asarray(sparse[0]["x"])
+    for arguments in sparse:
+        result = updated(result, asarray(arguments["places"]), arguments["values"], "add")
+    return result
+
+
+def _slopes(how: str, g: Array, x: Array, places: Array, values: Array) -> tuple[Array, Array]:
+    """The gradients of an update by `x` and by the values, at a cost that grows with the size of `x`."""
+    if how == "multiply":
+        return updated(g, places, values, "multiply"), look_up(g, places) * _product_of_the_others(x, places, values)
+    if how == "set":
+        numbers = flat_numbers(places)
+        is_last = look_up(updated(np.zeros_like(x, numbers.dtype), places, numbers, "set"), places) == numbers
+        return updated(g, places, 0, "set"), np.where(is_last, look_up(g, places), 0)
+    result = updated(x, places, values, how)
+    x_wins, value_wins = x == result, values == look_up(result, places)
+    share = g / updated(x_wins.astype("int32"), places, value_wins, "add").astype(g.dtype)
+    return np.where(x_wins, share, 0), np.where(value_wins, look_up(share, places), 0)
+
+
+def _gradient(call: Call, arguments: dict[str, Graph], grad: Graph) -> dict[str, Graph | None]:
+    x, places, values = (asarray(arguments[name]) for name in UPDATE.operands)
+    how, g = call.options["how"], np.broadcast_to(asarray(grad), x.shape)
+    if how == "add" or (how == "set" and not places.ndim):
+        return {"x": g if how == "add" else updated(g, places, 0, "set"), "values": look_up(g, places)}
+    values = values.astype(x.dtype)
+    if not extents.known(*x.type.shape, *places.type.shape) or places.size**2 > x.size:
+        return dict(zip(("x", "values"), _slopes(how, g, x, places, values), strict=True))
+    # A few places are taken out of a large array. The repeats of a place share the slot of its last one.
+    flat = places.ravel()
+    slots = np.where(flat[:, None] == flat, np.arange(flat.size), 0).max(1).reshape(places.shape)
+    by_slots, by_values = _slopes(how, look_up(g, flat), look_up(x, flat), slots, values)
+    return {"x": updated(g, places, look_up(by_slots, slots), "set"), "values": by_values}
+
+
+def _dtype(call: Call) -> str:
+    call.assume(extents.product(call.types["places"].shape) < 2**31, "an update has under 2**31 places. Split it.")
+    return call.expect("x", DTYPES).dtype
+
+
+UPDATE = RoutineOp(
+    "array.update",
+    tuple(map(roles.tensor, ("x", "places", "values"))),
+    key=None,
+    consumes_key=False,
+    shape_rule=lambda call: call.types["x"].shape,
+    dtype_rule=_dtype,
+    stages=lambda call, tensors, result: call.stage(
+        Routine(updates.update, {"how": call.options["how"]}), tensors, result
+    ),
+    derivative=_gradient,
+)
