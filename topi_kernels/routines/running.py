@@ -46,15 +46,17 @@ def running(out: Memory, x: Memory, axis: int, is_product: bool, exclusive: bool
     with machine.thread_groups(extents.product([outer, inner]), length) as threads:
         block, column = unravel(threads.row, (outer, inner))
         start, count = threads.share(index(length))
-        first = ((block * length + start) * inner + column).stored()
+        first = ((block * index(length) + start) * index(inner) + column).stored()
         total = identity = const(int(is_product), x.carrier)
         if threads.size > 1:
             totals = threads.array(threads.size, x.carrier)
-            [totals[threads.thread_index]] = fold(count, [identity], lambda i, t: [merged(t[0], x[first + i * inner])])
+            [totals[threads.thread_index]] = fold(
+                count, [identity], lambda i, t: [merged(t[0], x[first + i * index(inner)])]
+            )
             threads.wait()
             [total] = fold(threads.thread_index, [identity], lambda i, t: [merged(t[0], totals[i])])
         so_far = Cell(total)
         with loop(count) as i:
             before = so_far.get()
-            so_far.set(merged(before, x[first + i * inner]))
-            out[first + i * inner] = round_nearest(before if exclusive else so_far.peek(), out.dtype)
+            so_far.set(merged(before, x[first + i * index(inner)]))
+            out[first + i * index(inner)] = round_nearest(before if exclusive else so_far.peek(), out.dtype)
