@@ -57,10 +57,11 @@ def bound(builder: Any, expr: Graph) -> Graph:
 
 @contextmanager
 def closing_on_error(builder: Any) -> Iterator[None]:
-    """TVM would print a warning of a block that an error leaves open."""
+    """Closes the builder's blocks after an error. TVM would print a warning if one stayed open."""
     try:
         yield
     except BaseException:
-        with suppress(tvm.error.InternalError):  # No block is open.
-            builder._end_block()
+        with suppress(tvm.error.InternalError):  # TVM raises this once no block is open.
+            while True:
+                builder._end_block()
         raise

@@ -9,6 +9,7 @@ import tvm
 from tvm import relax
 
 from ...core.op import Graph
+from .binding import closing_on_error
 
 Rule: TypeAlias = Callable[[Any, Graph], Graph | None]  # Takes a BlockBuilder and a typed call. None declines.
 
@@ -45,7 +46,8 @@ def mutated(mod: Any, mutator: Any, is_wanted: Callable[[Graph], bool] = lambda 
     """The module after the mutator has visited each wanted function."""
     for name, function in functions_of(mod).items():
         if is_wanted(function):
-            mutator.builder_.update_func(name, mutator.visit_expr(function))
+            with closing_on_error(mutator.builder_):
+                mutator.builder_.update_func(name, mutator.visit_expr(function))
     return mutator.builder_.get()
 
 
