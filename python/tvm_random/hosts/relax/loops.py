@@ -14,7 +14,7 @@ from topi_kernels import _tvm, extents
 
 from ...core.op import Graph, Type
 from ...core.options import decode
-from .binding import TraceBuilder, bound
+from .binding import TraceBuilder, bound, closing_on_error
 from .exprs import constant_value, is_graph, to_relax, unwrap
 from .graphs import added, as_current
 from .kernels import OPAQUE
@@ -157,7 +157,8 @@ def repeat(
 
     inner = TraceBuilder()
     inner._begin_dataflow_block()
-    results = inner.bound(relax.Tuple(step([passed.get(x, x) for x in outside], carried)))
+    with closing_on_error(inner):
+        results = inner.bound(relax.Tuple(step([passed.get(x, x) for x in outside], carried)))
     pairs = zip(results.fields, carried, strict=True)
     output = inner.emit_output(
         relax.Tuple([x if _tvm.equal(x.ty, to.ty) else inner.match_cast(x, to.ty) for x, to in pairs])
