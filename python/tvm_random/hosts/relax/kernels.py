@@ -90,6 +90,7 @@ class Kernel:
         recipe = object() if self._sizes else (*self._recipe, *types)
         if recipe not in self._known:
             function = topi_kernels.prim_func([*inputs, *scalars], outputs, target, checks=checks)
+            function = function.without_attr("global_symbol")
             name = f"tvm_random_{self._op_name or 'formula'}".replace(".", "_")
             self._known[recipe] = builder.add_func(function.with_attr("op_pattern", OPAQUE), name)
         callee = self._known[recipe]
