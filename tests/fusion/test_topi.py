@@ -52,3 +52,20 @@ def aligned(array):
     copy = aligned_empty(array.shape, array.dtype)
     copy[...] = array
     return copy
+
+
+@relax_only
+def test_tvm_compiles_a_prim_func_alone_and_in_a_module():
+    key = te.placeholder((10,), "uint64")
+    target = tvm.target.Target("llvm")
+    function = topi_kernels.prim_func([key], doubled(key), target)
+    out = tvm.runtime.empty(SHAPE, "float32")
+    tvm.compile(function, target)(tvm.runtime.tensor(KEY), out)
+    same(out.numpy(), WANT)
+
+    def call(key):
+        name = tvm.relax.BlockBuilder.current().add_func(function, "doubled")
+        return tvm.relax.call_tir(name, [key], tvm.relax.TensorType(SHAPE, "float32"))
+
+    same(stock(module(call, *like(KEY)), "llvm")(KEY)[0], WANT)
+    same(built(module(call, *like(KEY)))(KEY)[0], WANT)

@@ -54,7 +54,7 @@ def prim_func(
     Returns
     -------
     function : PrimFunc
-        Its parameters are the inputs, and then the outputs.
+        Its parameters are the inputs, and then the outputs. `tvm.compile` takes it, or `tvm.build` in TVM 0.19.
 
     Examples
     --------
@@ -67,7 +67,11 @@ def prim_func(
     parameters = [_buffer(t) if isinstance(t, te.Tensor) else t for t in inputs]
     bound = [(t, buffer) for t, buffer in zip(inputs, parameters, strict=True) if isinstance(t, te.Tensor)]
     outputs = _with_buffers(output)
-    return _tvm.prim_func([*parameters, *(buffer for _, buffer in outputs)], _body(outputs, bound, target, checks))
+    function = _tvm.prim_func([*parameters, *(buffer for _, buffer in outputs)], _body(outputs, bound, target, checks))
+    if _tvm.HAS_RELAY:  # There, `tvm.build` names the function.
+        return function
+    # A fixed symbol would clash in a module that holds two such functions, and "main" would clash with Relax's own.
+    return function.with_attr("global_symbol", f"tvm_random_{_tvm.structural_hash(function) % 2**64:x}")
 
 
 def schedule(output: Tensor | Sequence[Tensor], target: Target) -> Any:
