@@ -12,12 +12,10 @@ from .. import _tvm, extents
 from .._tvm import Expr, Tensor
 from ..extents import Extent
 from ..kernel import Kernel
+from .labels import kernel_of, label_of
 
 T = TypeVar("T")
 
-# A stage carries only TVM objects, and must outlive the Python that made it. So it names its kernel, and this table,
-# with one entry for each distinct kernel, has the rest.
-_KERNELS: dict[str, Kernel] = {}
 _ROLES = ("key", "offset", "shape_from")
 
 
@@ -40,10 +38,8 @@ class Node:
         return [*self._roles().values(), *self.parameters.values()]
 
     def attrs(self) -> dict[str, Any]:
-        label = repr((self.kernel, type(getattr(self.kernel, "source", None))))  # Two streams may share a class name.
-        _KERNELS[label] = self.kernel
         return {
-            "tvm_random": label,
+            "tvm_random": label_of(self.kernel),
             "names": list(self.parameters),
             "roles": list(self._roles()),
             "name": self.name,
@@ -60,7 +56,7 @@ def node_of(tensor: Tensor) -> Node | None:
     # A finished stage that has absorbed others no longer reads its own inputs, and so lists them.
     inputs, roles = list(attrs["inputs"] if "inputs" in attrs else tensor.op.input_tensors), list(attrs["roles"])  # noqa: SIM401
     return Node(
-        _KERNELS[str(attrs["tvm_random"])],
+        kernel_of(str(attrs["tvm_random"])),
         dict(zip(map(str, attrs["names"]), inputs[len(roles) :], strict=True)),
         **dict(zip(map(str, roles), inputs, strict=False)),
         name=str(attrs["name"]),
