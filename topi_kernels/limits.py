@@ -8,10 +8,9 @@ import operator
 from dataclasses import dataclass
 from typing import Any
 
-from tvm.target.codegen import target_has_features
-
 from . import _tvm
 from ._tvm import Expr, Stmt, Target, tir
+from .features import has_feature
 
 MOST_STACK_BYTES = 256 << 10  # Half of the stack that macOS gives a thread.
 _SLOT_BYTES = {"shape": 8, "tensormap": 128}  # By the kind of `tvm_stack_alloca`.
@@ -122,11 +121,20 @@ def _stack_bytes(code: Stmt) -> int:
     return sum(size for size in sizes if size > LARGEST_VARIABLE) - sum(tasks) + max(tasks)
 
 
+def _uses_float16(code: Stmt) -> bool:
+    return any(_tvm.dtype_of(node).startswith("float16") for node in _tvm.nodes_of(code))
+
+
 def check_float16(code: Stmt, target: Target) -> None:
-    """RISC-V passes a float16 in a float register, but TVM's own routines that convert one read an integer register."""
-    if not str(target.attrs.get("mtriple", "")).startswith("riscv") or target_has_features("zfhmin", target):
-        return
-    if any(_tvm.is_expr(node) and _tvm.dtype_of(node).startswith("float16") for node in _tvm.nodes_of(code)):
+    """Refuses float16 on a target for which TVM makes wrong code of it."""
+    if target.kind.name == "c" and _uses_float16(code):
+        raise ValueError(
+            "compile: c lacks float16, which an operand, a result or a value on the way has. Cast the operands to "
+            "float32: NumPy's functions of floats, such as np.sqrt, give float16 for bools and 8-bit integers."
+        )
+    # RISC-V passes a float16 in a float register, but TVM's own routines that convert one read an integer register.
+    is_risc_v = str(target.attrs.get("mtriple", "")).startswith("riscv")
+    if is_risc_v and not has_feature(target, "zfhmin") and _uses_float16(code):
         raise ValueError(
             "compile: TVM gets float16 wrong on a RISC-V CPU that has no instructions for it. "
             "Add +zfhmin to the target's mattr, or use float32."

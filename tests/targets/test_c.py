@@ -55,3 +55,9 @@ def test_relays_aot_executor(tmp_path, options):
     executor.run()
     for n, expected in enumerate(want):
         same(executor.get_output(n).numpy(), expected)
+
+
+@pytest.mark.parametrize("function", [np.sqrt, lambda x: np.sqrt(x).astype("float32"), lambda x: np.exp(x) > 2])
+def test_float16_on_the_way_is_refused(function):
+    with pytest.raises(ValueError, match=r"c lacks float16.*float32"):
+        run(function, np.array([True, False]), target="c")

@@ -14,6 +14,7 @@ from .._tvm import PREFIX, Expr, Target, dtype_of, llvm_call, tir
 from ..distributions.basics import unit
 from ..elementary import quotient, signed_float
 from ..extents import Extent
+from ..features import has_feature
 from ..interrupts import allow_interrupt
 from ..lang import (
     Cell,
@@ -40,7 +41,6 @@ from ..launch.span import Span, unravel
 from ..launch.thread_group import Column, Reducer, Term, ThreadGroup, Weight, accumulate, across_lanes, adding
 from ..streams.blocks import permuted_halves
 from .aes import hardware_ars
-from .registers import has_feature
 
 # Elements in a task: some microseconds of work, beside which deriving its key again costs nothing.
 _TASK = 1 << 14

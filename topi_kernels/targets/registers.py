@@ -6,24 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import tvm
-from tvm.target.codegen import target_has_features
 
 from .. import extents
 from ..extents import Extent
+from ..features import has_feature
 
 _FILES = {"avx512f": (512, 32), "avx": (256, 16), "neon": (128, 32)}  # Bits and count, by the first feature found.
 _LATENCY = 4  # Of a multiply-add, in cycles. Two start in each cycle, as do two loads.
 _TYPICAL = 1000  # What a symbolic size is taken for.
-
-
-_FEATURES: dict[tuple[str, str], bool] = {}  # By the target's text and the feature's name.
-
-
-def has_feature(target: Any, name: str) -> bool:
-    """Whether the CPU has this instruction set. TVM would set up LLVM anew for each question, so answers are kept."""
-    if (key := (str(target), name)) not in _FEATURES:
-        _FEATURES[key] = bool(target_has_features(name, target))
-    return _FEATURES[key]
 
 
 @dataclass(frozen=True)
