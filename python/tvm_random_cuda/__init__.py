@@ -10,18 +10,21 @@ import ctypes
 import functools
 import importlib.util
 import os
+import re
 import shlex
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 REMEDY = "Install the cuda extra, as in pip install '.[cuda]', which has CUDA 13's runtime, NVRTC and their headers."
 _OPTIONS = "TVM_CUDA_NVRTC_EXTRA_OPTS"
 # These undo what TVM's --use_fast_math does to subnormal numbers, quotients and roots.
-_EXACT = {_OPTIONS: "--ftz=false --prec-div=true --prec-sqrt=true", "TVM_CUDA_NVCC_NO_FAST_MATH": "1"}
+_EXACT_FLAGS = ("--ftz=false", "--prec-div=true", "--prec-sqrt=true")
 _LOCK = threading.RLock()
+_HAS_COMPILER = ContextVar("has_compiler", default=False)  # True inside `compiler_settings`.
 
 
 def load_library(name: str) -> str:
@@ -58,44 +61,102 @@ def load_runtime() -> bool:
     return is_loaded()
 
 
-def _find_compiler() -> dict[str, str]:
-    """Loads NVRTC, and returns the variables by which TVM finds its headers."""
-    from tvm.support import nvcc
-
+def _load_compiler() -> None:
     try:
         from cuda.bindings import nvrtc
-        from cuda.pathfinder import find_nvidia_header_directory
 
         with suppress(OSError):  # The bindings then say what is missing.
             load_library("nvrtc")
         nvrtc.nvrtcVersion()
     except (ImportError, RuntimeError) as error:
         raise RuntimeError(f"compile: TVM compiles for cuda with NVRTC, which is missing. {REMEDY}") from error
+
+
+def _has_header(toolkit: str, name: str) -> bool:
+    """Whether the header is in one of the toolkit's folders that TVM gives to NVRTC."""
+    folders = ("include", "targets/*/include", "targets/*/include/cccl")
+    return any(any(Path(toolkit).glob(f"{folder}/{name}")) for folder in folders)
+
+
+def _find_headers() -> tuple[str, list[str]]:
+    """Returns a toolkit that has CUDA's headers, and the flags that add the C++ library's if the toolkit lacks them."""
+    from cuda.pathfinder import find_nvidia_header_directory
+    from tvm.support import nvcc
+
+    def folder_of(library: str) -> str:
+        if (folder := find_nvidia_header_directory(library)) is None:
+            raise RuntimeError(f"compile: NVRTC needs CUDA's headers, which are missing. {REMEDY}")
+        return str(folder)
+
+    toolkit = None
     with suppress(RuntimeError):  # TVM finds no toolkit.
-        if Path(nvcc.find_cuda_path(), "targets").is_dir():  # A whole toolkit has all the headers.
-            return {}
-    runtime, standard = map(find_nvidia_header_directory, ("cudart", "cccl"))
-    if runtime is None or standard is None:
-        raise RuntimeError(f"compile: NVRTC needs CUDA's headers, which are missing. {REMEDY}")
-    return {"CUDA_PATH": os.environ.get("CUDA_PATH", str(Path(runtime).parent)), _OPTIONS: shlex.quote(f"-I{standard}")}
+        toolkit = nvcc.find_cuda_path()
+    if not toolkit or not _has_header(toolkit, "cuda_runtime.h"):
+        toolkit = str(Path(folder_of("cudart")).parent)
+    if _has_header(toolkit, "cuda/std/cstdint"):
+        return toolkit, []
+    return toolkit, [f"-I{folder_of('cccl')}"]
+
+
+def _uses_nvrtc() -> bool:
+    return os.environ.get("TVM_CUDA_COMPILE_MODE", "nvrtc").lower() == "nvrtc"
+
+
+def check_arch(arch: str) -> None:
+    """Refuses an architecture, such as sm_70, that the NVRTC which is loaded cannot compile for."""
+    number = re.search(r"\d+", arch)
+    if number is None or not _uses_nvrtc():
+        return
+    from cuda.bindings import nvrtc
+
+    supported = nvrtc.nvrtcGetSupportedArchs()[1]
+    if int(number[0]) in supported:
+        return
+    version = nvrtc.nvrtcVersion()[1]
+    names = ", ".join(f"sm_{n}" for n in supported)
+    raise ValueError(
+        f"compile: the NVRTC of CUDA {version} cannot compile for the arch {arch}. Give the target an arch of "
+        f"sm_{min(supported)} or later ({names}). For another GPU, put the nvcc of a toolkit that supports it on "
+        "PATH, and set TVM_CUDA_COMPILE_MODE=nvcc."
+    )
+
+
+@contextmanager
+def _with_environment(variables: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
 
 
 @contextmanager
 def compiler_settings(*, exact: bool) -> Iterator[None]:
-    """Only the environment can give TVM the path of the headers and more flags, so this sets it for one compilation."""
+    """Only the environment can give TVM the path of the headers and more flags, so this sets it for one compilation.
+
+    A nested use adds only what the outer one has not set.
+    """
     with _LOCK:
-        uses_nvrtc = os.environ.get("TVM_CUDA_COMPILE_MODE", "nvrtc").lower() == "nvrtc"
-        parts = [_find_compiler() if uses_nvrtc else {}, _EXACT if exact else {}]
-        options = " ".join(part[_OPTIONS] for part in (*parts, os.environ) if _OPTIONS in part)
-        variables = {**parts[0], **parts[1], _OPTIONS: options}
-        before = {name: os.environ[name] for name in variables if name in os.environ}
-        os.environ.update(variables)
+        variables: dict[str, str] = {}
+        header_flags: list[str] = []
+        exact_flags: list[str] = []
+        given_flags = os.environ.get(_OPTIONS, "")
+        if _uses_nvrtc() and not _HAS_COMPILER.get():
+            _load_compiler()
+            variables["CUDA_PATH"], header_flags = _find_headers()
+        if exact:
+            variables["TVM_CUDA_NVCC_NO_FAST_MATH"] = "1"
+            exact_flags = [flag for flag in _EXACT_FLAGS if flag not in given_flags.split()]
+        variables[_OPTIONS] = f"{shlex.join([*header_flags, *exact_flags])} {given_flags}".strip()
+        token = _HAS_COMPILER.set(True)
         try:
-            yield
+            with _with_environment(variables):
+                yield
         finally:
-            for name in variables.keys() - before.keys():
-                del os.environ[name]
-            os.environ.update(before)
+            _HAS_COMPILER.reset(token)
 
 
 @functools.cache
@@ -105,7 +166,10 @@ def _wrap_compiler() -> None:
 
     @tvm_ffi.register_global_func("tvm_callback_cuda_compile", override=True)
     def compile_cuda(code: str) -> bytes:
-        with compiler_settings(exact="tvm_random" in code):  # Source that is not ours keeps TVM's own flags.
+        is_ours = "tvm_random" in code  # Source that is not ours keeps TVM's own flags and errors.
+        with compiler_settings(exact=is_ours):
+            if is_ours:
+                check_arch("sm_" + nvcc.get_target_compute_version().replace(".", ""))
             return nvcc.tvm_callback_cuda_compile(code)
 
 

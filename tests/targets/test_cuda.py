@@ -21,6 +21,7 @@ from tiers import full, full_on_relay, marked
 from toolchain import shared_library
 from tvm_random import compat
 from tvm_random.cli.verify import SHIPPED
+from tvm_random_cuda import compiler_settings
 
 if HAS_RELAY:
     import cuda_host
@@ -191,3 +192,27 @@ def test_a_new_process_finds_the_cuda_extra_beside_cuda_12(cuda, tmp_path, progr
     command = [loader, *options, sys.executable, "-c", FRESH + program + ENVIRONMENT, older]
     output = subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
     assert output.strip() == str(oracle.bits(tr.key_data(0), (3,)))
+
+
+@relax_only
+def test_an_old_arch_names_the_remedy(cuda):
+    with pytest.raises(ValueError, match=r"sm_70.*sm_75 or later"):
+        tr.compile(module(lambda key: tr.uniform(key, 9), tr.key_input()), {"kind": "cuda", "arch": "sm_70"})
+
+
+@relax_only
+@pytest.mark.parametrize("libraries", ["lib64", "targets/x86_64-linux/lib"])
+def test_a_toolkit_without_headers_is_passed_over(cuda, libraries, tmp_path, monkeypatch):
+    (tmp_path / libraries).mkdir(parents=True)
+    monkeypatch.setenv("CUDA_PATH", str(tmp_path))
+    same(run(lambda x: x + x, WEIGHTS, target=cuda), WEIGHTS + WEIGHTS)
+    assert os.environ["CUDA_PATH"] == str(tmp_path)
+
+
+@relax_only
+def test_nested_settings_repeat_no_flag():
+    with compiler_settings(exact=True):
+        flags = os.environ["TVM_CUDA_NVRTC_EXTRA_OPTS"]
+        with compiler_settings(exact=True):
+            assert os.environ["TVM_CUDA_NVRTC_EXTRA_OPTS"] == flags
+    assert "--ftz=false" in flags

@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import tvm
 
-from tvm_random_cuda import REMEDY, compiler_settings, load_runtime
+from tvm_random_cuda import REMEDY, check_arch, compiler_settings, load_runtime
 
 
-def compiler_for(target: Any) -> AbstractContextManager[None]:
+@contextmanager
+def compiler_for(target: Any) -> Iterator[None]:
     """Where there is no driver, TVM keeps the source, to be compiled as the module is loaded."""
-    return compiler_settings(exact=True) if target.kind.name == "cuda" and load_runtime() else nullcontext()
+    if target.kind.name != "cuda" or not load_runtime():
+        yield
+        return
+    with compiler_settings(exact=True):
+        check_arch(str(target.attrs.get("arch", "")))
+        yield
 
 
 def require_device() -> None:
