@@ -9,6 +9,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from topi_kernels import extents
 from ...array.core import Array, asarray
 from ...core.op import Graph, Type
 from ...hosts import host
-from ..errors import ModelError, host_importer
+from ..errors import host_importer
 from ..stream import widened
 from . import definitions
 from .formulas import FORMULAS
@@ -39,6 +40,10 @@ def _type_of(x: Graph) -> Type | None:
     with suppress(TypeError, ValueError):
         return host.type_of("from_onnx", "x", x) if host.is_graph(x) else None
     return None
+
+
+def _has_symbolic_sizes(inputs: list[Graph]) -> bool:
+    return not all(extents.known(*found.shape) for found in map(_type_of, inputs) if found)
 
 
 def _setting(x: Graph, found: Type | None) -> np.ndarray | None:
@@ -82,10 +87,7 @@ class Converter(ABC):
         if proto.op_type == DRAW:
             return self.finished(self._sites[attributes_of(proto)["site"]].build(inputs, self.array))
 
-        def is_symbolic() -> bool:
-            return not all(extents.known(*found.shape) for found in map(_type_of, inputs) if found)
-
-        with host_importer(place := place_of(proto.op_type, name), is_symbolic):
+        with host_importer(place := place_of(proto.op_type, name), partial(_has_symbolic_sizes, inputs)):
             results = self._converted(proto, inputs, place, self._used)
         made = [x for x in results if x is not None]
         return [made[0] if (x := optional(results, n)) is None else x for n in range(len(proto.output))]
@@ -100,12 +102,9 @@ class Converter(ABC):
                 return [host.constant(array)]
         wanted = definitions.result_types(proto, self.opset, types, values)
         try:
-            results = self.finished(self._directly(proto, inputs, place, used))
-            if any(name in used for name in proto.output[len(results) :]):
-                raise NotImplementedError(f"TVM gives only its first {len(results)} outputs")
-            return self._as_in_onnx(proto, results, wanted)
-        except Exception as error:
-            if isinstance(error, ModelError) or (body := definitions.body(proto, self.opset, types)) is None:
+            return self._directly(proto, inputs, place, used, wanted)
+        except NotImplementedError:  # Every converter has declined the node, or has misread it.
+            if (body := definitions.body(proto, self.opset, types)) is None:
                 raise
         named = {"": None, **dict.fromkeys(body.input), **dict(zip(body.input, inputs, strict=False))}
         for inner in body.node:
@@ -113,7 +112,16 @@ class Converter(ABC):
             named |= {name: x for name, x in zip(inner.output, results, strict=False) if name}
         return self._as_in_onnx(proto, [named.get(name) for name in body.output[: len(proto.output)]], wanted)
 
-    def _directly(self, proto: Any, inputs: list[Graph], place: str, used: Collection[str]) -> Any:
+    def _directly(
+        self, proto: Any, inputs: list[Graph], place: str, used: Collection[str], wanted: list[Type | None]
+    ) -> list[Graph]:
+        """Converts a node without its definition, or raises NotImplementedError if no converter can."""
+        results = self._by_a_converter(proto, inputs, place, used)
+        if any(name in used for name in proto.output[len(results) :]):
+            raise NotImplementedError(f"TVM gives only its first {len(results)} outputs")
+        return self._as_in_onnx(proto, results, wanted)
+
+    def _by_a_converter(self, proto: Any, inputs: list[Graph], place: str, used: Collection[str]) -> list[Graph]:
         op, attributes = proto.op_type, attributes_of(proto)
         if op in _IN_FLOAT32:
             inputs = [host.unwrap(widened(self.array(x))) for x in inputs]
@@ -123,12 +131,13 @@ class Converter(ABC):
             node = Node(arrays, attributes, len(proto.output), self)
             for converter in ours:
                 if (result := converter(node)) is not None:
-                    return result
+                    return self.finished(result)
             inputs = list(map(host.unwrap, node.inputs))
         check_for_tvm(proto, self.opset, self._in_tvm, used)
-        return self.by_tvm(
-            op, inputs, {**attributes, "tvm_custom": {"name": proto.name, "num_outputs": len(proto.output)}}
-        )
+        attributes = {**attributes, "tvm_custom": {"name": proto.name, "num_outputs": len(proto.output)}}
+        # TVM's converters decline with errors of any class. This makes each an UnsupportedModel.
+        with host_importer(place, partial(_has_symbolic_sizes, inputs)):
+            return self.finished(self.by_tvm(op, inputs, attributes))
 
     def _as_in_onnx(self, proto: Any, results: list[Graph], wanted: list[Type | None]) -> list[Graph]:
         """Another size shows that the node has been misread."""
