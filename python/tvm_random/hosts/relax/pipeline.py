@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from typing import Any
 
 import tvm
@@ -21,6 +21,7 @@ from .arrays import copy_shared_results, suit_to_python
 from .constants import compute_empty_constants, fold_constants
 from .cpu.forms import rewrite_for_registers
 from .fusion import fuse_draws
+from .gpu_rules import gpu_rules
 from .kernels import INJECTIVE, OPAQUE
 from .loops import expand_loops
 from .symbols import define_symbols_first
@@ -91,17 +92,6 @@ def _keep_bools_out_of_vectors(function: Any, *_: Any) -> Any:
     return function if is_ours else function.with_body(_tvm.rewrite_nodes(function.body, {tirx.For: serial}))
 
 
-class _OrDecline(dlight.ScheduleRule):
-    """TVM's rules for a GPU raise on some functions that they do not suit, such as a dot product. The next may suit."""
-
-    def __init__(self, rule: Any) -> None:
-        self._rule = rule
-
-    def apply(self, func: Any, target: Any, tunable: bool) -> Any:
-        with suppress(AssertionError, RuntimeError):
-            return self._rule.apply(func, target, tunable)
-
-
 def _backend(target: Any) -> Any:
     return (cuda if target.kind.name == "cuda" else gpu_generic if "gpu" in target.keys else cpu_generic).pipeline
 
@@ -152,9 +142,7 @@ def schedule(target: Any, database: Any) -> Any:
     def within_limits(function: Any, *_: Any) -> Any:
         return limits.within_limits(function, target)
 
-    gpu = dlight.gpu
-    rules = [*map(_OrDecline, (gpu.Matmul(), gpu.GEMV(), gpu.Reduction(), gpu.GeneralReduction())), gpu.Fallback()]
-    rules = rules if "gpu" in target.keys else [Matmul(), Convolution(), Reduction(), Elementwise()]
+    rules = gpu_rules() if "gpu" in target.keys else [Matmul(), Convolution(), Reduction(), Elementwise()]
     repairs = [_drop_scope_pragmas, *([_keep_bools_out_of_vectors] if "gpu" in target.keys else [])]
     passes = [tuned, dlight.ApplyDefaultSchedule(*rules), *repairs, *follow_ieee(target), within_limits]
     return _under(target, "ApplySchedules", passes)
