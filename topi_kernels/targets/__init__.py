@@ -30,6 +30,11 @@ def lacks_int64(target: Target) -> bool:
     return target.kind.name in ("vulkan", "webgpu") and isinstance(machine_for(target), Vulkan)
 
 
+def is_known_gpu(target: Target) -> bool:
+    """Whether the target is a GPU for which we can make kernels."""
+    return "gpu" in target.keys and target.kind.name in _KINDS
+
+
 def machine_for(target: Target) -> Machine:
     if (kind := target.kind.name) not in _KINDS:
         raise ValueError(f"tvm_random: there is no schedule for the target {kind!r}. Use one of {', '.join(_KINDS)}.")

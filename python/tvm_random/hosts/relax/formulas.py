@@ -18,7 +18,8 @@ from .exprs import known_type
 from .rewriting import op_name
 
 _SPATIAL, _REDUCED = 0, 2
-_REDUCERS = {tirx.Add: te.sum, tirx.Max: te.max, tirx.Min: te.min}
+_PRODUCT = te.comm_reducer(lambda a, b: a * b, lambda dtype: tirx.const(1, dtype), "prod")
+_REDUCERS = {tirx.Add: te.sum, tirx.Mul: _PRODUCT, tirx.Max: te.max, tirx.Min: te.min}
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,12 @@ def _starts_afresh(block: Any) -> bool:
     store, dtype = block.body, str(block.body.buffer.dtype)
     if dtype == "bool" or not isinstance(block.init, tirx.BufferStore):
         return False
-    identity = {tirx.Add: tirx.const(0, dtype), tirx.Max: tirx.min_value(dtype), tirx.Min: tirx.max_value(dtype)}
+    identity = {
+        tirx.Add: tirx.const(0, dtype),
+        tirx.Mul: tirx.const(1, dtype),
+        tirx.Max: tirx.min_value(dtype),
+        tirx.Min: tirx.max_value(dtype),
+    }
     running = tirx.BufferLoad(store.buffer, store.indices)
     return _tvm.equal(store.value.a, running) and _tvm.equal(block.init.value, identity[type(store.value)])
 

@@ -13,12 +13,14 @@ from typing import Any
 import tvm
 from tvm import relax, tirx
 
+from topi_kernels import extents
 from topi_kernels.fusion.graph import postorder
-from topi_kernels.targets import lacks_int64
+from topi_kernels.targets import is_known_gpu, lacks_int64
 
 from ...core.op import INTEGERS, Graph
 from ...core.regions import DIVISIONS, Region, Step, product_regions, regions_of
 from ...core.roles import Role
+from .binding import closing_on_error
 from .calls import parse
 from .exprs import known_type
 from .formulas import Formula, Product
@@ -27,6 +29,7 @@ from .rewriting import mutated, nodes_of, op_name
 from .webgpu import most_buffers
 
 _NOT_IN_SHADERS = ("bool", "int8", "uint8", "int16", "uint16", "int64", "uint64")
+_REDUCTIONS = ("sum", "mean", "prod", "max", "min")
 _NEVER_FORMULAS = ("relax.nn.conv", "relax.nn.attention", "relax.reshape", "relax.take", "relax.ccl")
 
 
@@ -51,6 +54,17 @@ def _stretches(block: Any) -> Iterator[list[Any]]:
 
 def _divides_integers(value: Graph) -> bool:
     return op_name(value) in DIVISIONS and (found := known_type(value.ty)) is not None and found.dtype in INTEGERS
+
+
+def _reduces_on_a_gpu(value: Graph, target: Any) -> bool:
+    """Whether this is a reduction or a dot product on a GPU, where TVM would give each result at most one block."""
+    if op_name(value) not in (*_REDUCTIONS, "matmul") or not is_known_gpu(target):
+        return False
+    if op_name(value) != "matmul":
+        return True
+    # Our kernel would round each product of 16-bit floats before adding it.
+    found = known_type(value.ty)
+    return found is not None and "float16" not in found.dtype and extents.is_exactly(extents.product(found.shape), 1)
 
 
 def _sizes_of(tensors: Sequence[Graph]) -> set[Graph]:
@@ -81,7 +95,8 @@ class _Fuser(relax.PyExprMutator):
                 return None
             scratch, legalize, declared = relax.BlockBuilder(), op.get_attr("FLegalize"), value.ty.dtype
             scratch._begin_dataflow_block()
-            value = scratch.normalize(legalize(scratch, value)) if legalize else value
+            with closing_on_error(scratch):
+                value = scratch.normalize(legalize(scratch, value)) if legalize else value
             if scratch._end_block().bindings or op_name(value) != "call_tir":
                 return None
             if value.ty.dtype != declared:  # As for an integer divided by a size.
@@ -93,10 +108,10 @@ class _Fuser(relax.PyExprMutator):
         return (value, formula) if formula else None
 
     def _needs_our_kernel(self, value: Graph) -> bool:
-        """Whether this is elementwise and ours, divides integers, or has a type that a shader keeps in 32-bit words."""
+        """True for our elementwise operators, integer divisions, a GPU's reductions, and types that a shader lacks."""
         if parsed := parse(value):
             return parsed[0].kind in ("draw", "function")
-        if _divides_integers(value):
+        if _divides_integers(value) or _reduces_on_a_gpu(value, self._target):
             return True
         if not lacks_int64(self._target) or not isinstance(value, relax.Call):
             return False
@@ -187,7 +202,9 @@ class _Fuser(relax.PyExprMutator):
 
 def fuse_draws(target: Any) -> Any:
     def may_need_our_kernels(function: Graph) -> bool:
-        return lacks_int64(target) or any(parse(node) or _divides_integers(node) for node in nodes_of(function))
+        return lacks_int64(target) or any(
+            parse(node) or _divides_integers(node) or _reduces_on_a_gpu(node, target) for node in nodes_of(function)
+        )
 
     @tvm.transform.module_pass(opt_level=0, name="tvm_random.FuseRegions")
     def run(mod: Any, _: Any) -> Any:
