@@ -152,10 +152,25 @@ class _Rules:
         return node
 
 
-def strict(code: Expr | Stmt) -> Expr | Stmt:
-    """The code with IEEE's rules for floats, and integers that wrap. Schedule it first: no schedule knows these."""
-    rules = dict.fromkeys(wrapping.OPERATIONS, _Rules().binary)
-    return _tvm.rewrite_nodes(code, {**rules, tir.Cast: _exact_cast, tir.FloatImm: _printable})
+def _cast_at_run_time(cast: Expr) -> Expr:
+    """TVM would cast a literal as it compiles, and refuse one that the new type cannot hold."""
+    if isinstance(cast.value, tir.FloatImm):
+        cast = tir.Cast(_tvm.dtype_of(cast), _opaque(cast.value))
+    return _exact_cast(cast)
+
+
+def strict(code: Expr | Stmt, *, for_llvm: bool) -> Expr | Stmt:
+    """The code with IEEE's rules for floats, and integers that wrap. Schedule it first: no schedule knows these.
+
+    LLVM is given each literal as a number, and so needs no help to keep its digits.
+    """
+    rules: dict[type, Any] = dict.fromkeys(wrapping.OPERATIONS, _Rules().binary)
+    if for_llvm:
+        rules[tir.Cast] = _cast_at_run_time
+    else:
+        rules[tir.Cast] = _exact_cast
+        rules[tir.FloatImm] = _printable
+    return _tvm.rewrite_nodes(code, rules)
 
 
 def _unbounded(x: Expr) -> Expr:

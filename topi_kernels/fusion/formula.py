@@ -76,5 +76,7 @@ def formula(term: Term, operands: dict[Hashable, Value]) -> Value:
     def on_load(tensor: Tensor, indices: list[Expr]) -> Expr:
         return scalars.name(operands[operand_name(term, tensor, indices)], str(tensor.dtype))
 
-    body = _tvm.rewrite(ieee.strict(term.tensor.op.body[term.tensor.value_index]), on_load)
-    return scalars.evaluate(_tvm.rewrite_calls(body, scalars.with_vector_math) if current().backend.llvm else body)
+    for_llvm = current().backend.llvm
+    body = ieee.strict(term.tensor.op.body[term.tensor.value_index], for_llvm=for_llvm)
+    body = _tvm.rewrite(body, on_load)
+    return scalars.evaluate(_tvm.rewrite_calls(body, scalars.with_vector_math) if for_llvm else body)

@@ -95,8 +95,9 @@ class Group:
         # In Relay, a symbolic dimension that turns out to be 1 broadcasts.
         indices = [at if extents.known(n) else tir.Min(at, n - 1) for at, n in zip(indices, shape, strict=True)]
         if self._inlined_size(tensor) or identity(tensor) in self._filling:
+            body = ieee.strict(tensor.op.body[tensor.value_index], for_llvm=current().backend.llvm)
             # Operands first, since one of TOPI's may use the axes of the formula that reads it.
-            body = _tvm.rewrite(ieee.strict(tensor.op.body[tensor.value_index]), self.element)
+            body = _tvm.rewrite(body, self.element)
             return substitute(body, [axis.var for axis in tensor.op.axis], indices)
         position = extents.expr(0)
         for at, extent in zip(indices, shape, strict=True):

@@ -21,12 +21,12 @@ def wide_dtype(operator: str, dtype: str) -> str:
     return carrier(dtype) if "float" in dtype else dtype
 
 
-def is_extreme(operators: Operators, name: str, x: Graph, dtype: str, axis: Any, **options: bool) -> Graph:
+def is_extreme(operators: Operators, name: str, x: Graph, dtype: str, axis: Any) -> Graph:
     """Marks the elements of which `argmax` or `argmin` gives the first: the extremes, and NaN.
 
     TVM's own give -1 if nothing beats the lowest finite value, pass over NaN, and on a GPU take any of a tie.
     """
     stock = operators.stock
     x = operators.cast(x, "int8" if dtype == "bool" else carrier(dtype))
-    found = stock.equal(x, getattr(stock, name.removeprefix("arg"))(x, axis, keepdims=True, **options))
+    found = stock.equal(x, getattr(stock, name.removeprefix("arg"))(x, axis, keepdims=True))
     return stock.logical_or(found, stock.isnan(x)) if "float" in dtype else found

@@ -103,6 +103,17 @@ def _first_extreme(builder: Any, call: Graph) -> Graph | None:
     return op.astype(operators.reshape(first, extents.shape_of(call.ty)), _dtype(call))
 
 
+def _spread_by_means(builder: Any, call: Graph) -> Graph | None:
+    """Writes `variance` or `std` as two means, since our kernel for a GPU takes one reduction at a time."""
+    if "float" not in _dtype(call):
+        return None
+    x = call.args[0]
+    axes = None if call.attrs.axis is None else list(map(int, call.attrs.axis))
+    deviation = builder.emit(op.subtract(x, op.mean(x, axes, keepdims=True)))
+    variance = op.mean(op.multiply(deviation, deviation), axes, bool(call.attrs.keepdims))
+    return op.sqrt(variance) if op_name(call) == "std" else variance
+
+
 def _with_opaque_zeros(builder: Any, call: Graph) -> Graph | None:
     """Legalization folds a constant 0: it takes NaN * 0 for 0 and -0.0 + 0.0 for -0.0, and refuses x / 0."""
 
@@ -124,6 +135,8 @@ def rewrite_for_accuracy(target: Any) -> list[Any]:
         **dict.fromkeys(("add", "subtract", "multiply", *DIVISIONS), _with_opaque_zeros),
         **{f"nn.{rule.__name__}": rule for rule in (norms.batch_norm, norms.group_norm, norms.instance_norm)},
     }
+    if "gpu" in target.keys:
+        rules |= dict.fromkeys(("variance", "std"), _spread_by_means)
     passes = [rewrite_calls("Widen", dict.fromkeys(widened, _widened)), rewrite_calls("RewriteForAccuracy", rules)]
     if target.kind.name in ("llvm", "cuda"):
         passes.append(rewrite_calls("UseOurRunningKernel", dict.fromkeys(("cumsum", "cumprod"), _running)))
@@ -141,6 +154,9 @@ def _accumulator(block: Block, target: Any) -> str:
     if not block.reduced or not isinstance(block.value, tirx.Add) or TILE in block.node.annotations:
         return block.dtype
     if not block.node.writes[0].source.same_as(_tvm.loaded_from(block.value.a)):
+        return block.dtype
+    # One term is rounded once anyway. dlight would inline its wide total, and so add numbers of two types.
+    if extents.is_exactly(block.terms, 1):
         return block.dtype
     # A GPU's schedule has no runs, and a symbolic depth may be any.
     is_unbounded = "gpu" in target.keys and block.dtype == "float32" and not extents.known(block.terms)
@@ -178,9 +194,10 @@ def widen_sums(target: Any) -> Any:
     return run
 
 
-def strictly(function: Any) -> Any:
-    is_ours = _tvm.OUR_KERNEL in function.attrs
-    return function if is_ours else function.with_body(ieee.strict(ieee.from_infinity(function.body)))
+def strictly(function: Any, *, for_llvm: bool) -> Any:
+    if _tvm.OUR_KERNEL in function.attrs:
+        return function
+    return function.with_body(ieee.strict(ieee.from_infinity(function.body), for_llvm=for_llvm))
 
 
 def follow_ieee(target: Any) -> list[Any]:
@@ -189,7 +206,8 @@ def follow_ieee(target: Any) -> list[Any]:
 
     @tirx.transform.prim_func_pass(opt_level=0, name="tvm_random.FollowIEEE")
     def strict(function: Any, *_: Any) -> Any:
-        return strictly(function.with_body(with_library_functions(function.body, target)))
+        function = function.with_body(with_library_functions(function.body, target))
+        return strictly(function, for_llvm=target.kind.name == "llvm")
 
     # WebGPU has no 64-bit integers, and TVM cannot narrow the indices inside an opaque operation.
     narrow = [tirx.transform.ForceNarrowIndexToInt32()] if target.kind.name == "webgpu" else []

@@ -47,7 +47,7 @@ def fold_constants(mod: Any, _: Any) -> Any:
     mod = rewrite_calls("FoldWeights", {"reshape": _reshaped, "call_tir": functools.partial(_laid_out, kernel_of)})(mod)
     stock = {name: mod[name] for name in _called_on_constants(mod)}
     strict = mod.clone()
-    strict.update({name: strictly(function) for name, function in stock.items()})
+    strict.update({name: strictly(function, for_llvm=True) for name, function in stock.items()})
     folded = relax.transform.FoldConstant()(strict)
     folded.update(stock)
     return folded

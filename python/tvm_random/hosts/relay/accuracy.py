@@ -28,7 +28,8 @@ from ...core.running import running_call
 from ..accuracy import AVERAGE_POOLS, CONVOLUTIONS, MOMENTS, is_extreme, wide_dtype
 from . import byte_products, operators, ops
 from .exprs import constant, from_relay
-from .fusion import mark_products
+from .fusion import mark_products, reduced_axes
+from .places import places_of
 from .products import MATRIX_PRODUCTS, without_empty_axes
 from .registry import make
 from .rewriting import Rule, each_function, nodes_in, op_name, retyped, rewritten, with_attributes
@@ -153,10 +154,26 @@ def _variance(has_float64: bool, call: Graph, rebuilt: Graph) -> Graph | None:
 
 
 def _first_extreme(call: Graph, rebuilt: Graph) -> Graph:
-    attrs, dtype = call.attrs, _dtype(call.args[0])
-    axes = None if attrs.axis is None else list(map(int, attrs.axis))
-    is_candidate = is_extreme(operators, op_name(call), rebuilt.args[0], dtype, axes, exclude=bool(attrs.exclude))
-    return relay.Call(tvm.ir.Op.get("argmax"), [relay.cast(is_candidate, "int32")], attrs)
+    """Writes `argmax` or `argmin` with plain reductions. Relay prints a dump of its own as it compiles them."""
+    axes = list(reduced_axes(call))
+    if not axes:
+        return relay.cast(relay.zeros_like(rebuilt.args[0]), "int32")
+    is_candidate = is_extreme(operators, op_name(call), rebuilt.args[0], _dtype(call.args[0]), axes)
+    keepdims = bool(call.attrs.keepdims)
+    if call.attrs.select_last_index:
+        return relay.max(places_of(is_candidate, axes, -1), axes, keepdims)
+    return relay.min(places_of(is_candidate, axes, np.iinfo("int32").max), axes, keepdims)
+
+
+def _sort_along_last_axis(call: Graph, rebuilt: Graph) -> Graph | None:
+    """On a GPU, Relay prints a dump of a sort whose kernel ends in a transposition. So those get their own kernels."""
+    order = list(range(len(_shape(call))))
+    axis = int(call.attrs.axis) % len(order)
+    if axis == order[-1]:
+        return None
+    order[axis], order[-1] = order[-1], order[axis]
+    swapped = relay.transpose(rebuilt.args[0], order)
+    return relay.transpose(relay.Call(call.op, [swapped], with_attributes(call.attrs, axis=-1)), order)
 
 
 def _cast(call: Graph, rebuilt: Graph) -> Graph | None:
@@ -222,7 +239,7 @@ def rewrite_for_accuracy(mod: Any, target: Any, *, tuned: bool) -> Any:
         **dict.fromkeys(("cast", "cast_like"), _cast),
         "negative": _negative,
         "variance": partial(_variance, has_float64),
-        **({} if on_gpu else {"erf": _erf}),
+        **(dict.fromkeys(("sort", "argsort"), _sort_along_last_axis) if on_gpu else {"erf": _erf}),
     }
     mod = _applied(mod, rules)
     has_kernel = target.kind.name in ("llvm", "cuda")
@@ -259,7 +276,8 @@ def following_ieee(target: Any, running: Running | None, *disabled: str) -> Any:
 
     @tir.transform.prim_func_pass(opt_level=0, name="tvm_random.FollowIEEE")
     def strict(function: Any, *_: Any) -> Any:
-        body = ieee.strict(ieee.from_infinity(with_library_functions(function.body, target)))
+        body = ieee.from_infinity(with_library_functions(function.body, target))
+        body = ieee.strict(body, for_llvm=target.kind.name == "llvm")
         if target.kind.name == "llvm":
             body = _tvm.rewrite_calls(body, lambda call: byte_products.corrected(_exact_tanh(call)))
             body = _tvm.rewrite_nodes(body, {tir.For: _vectorizable})

@@ -21,7 +21,7 @@ from .constants import fold_constants, without_reshaped_constants
 from .exprs import from_relay
 from .fusion import fuse_regions
 from .loops import expanded
-from .patches import refusing_tests_of_conditions, shape_functions
+from .patches import default_schedules, refusing_tests_of_conditions, shape_functions
 from .rewriting import (
     each_function,
     is_finished,
@@ -102,9 +102,8 @@ def _built(mod: Any, target: Any, running: Running | None, *disabled_passes: str
         mod = relay.transform.InferType()(each_function(mod, cut_dynamic_broadcasts))
     if not is_fused_by_relay:
         mod = each_function(mod, lambda function: cut_long_chains(fuse_regions(function)))
-    # With no context of its own, Relay would try to download tuning logs.
     with (
-        tvm.autotvm.utils.EmptyContext() if _has_autotvm_context() else tvm.autotvm.apply_history_best([]),
+        nullcontext() if _has_autotvm_context() else default_schedules(),
         following_ieee(target, running, *disabled_passes),
         shape_functions() if needs_vm else nullcontext(),
     ):

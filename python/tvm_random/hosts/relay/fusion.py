@@ -44,7 +44,7 @@ def _children(node: Graph) -> list[Graph]:
     return [part for part in parts if isinstance(part, relay.Expr)]
 
 
-def _reduced_axes(call: Graph) -> tuple[int, ...]:
+def reduced_axes(call: Graph) -> tuple[int, ...]:
     rank, given = len(call.args[0].checked_type.shape), call.attrs.axis
     named = set(range(rank)) if given is None else {int(axis) % rank for axis in given}
     return tuple(axis for axis in range(rank) if (axis in named) != bool(call.attrs.exclude and given is not None))
@@ -65,7 +65,7 @@ def _shape(node: Graph) -> extents.Shape:
 
 def _relay_would_err(call: Graph) -> bool:
     """Its reductions add one term after another in their own type, and on a GPU drop NaN."""
-    sizes = [_shape(call.args[0])[axis] for axis in _reduced_axes(call)]
+    sizes = [_shape(call.args[0])[axis] for axis in reduced_axes(call)]
     is_long = min(sizes) < 0 or math.prod(sizes) > _LONGEST_STOCK_SUM
     return "float" in call.checked_type.dtype and (is_long or op_name(call) in ("max", "min"))
 
@@ -81,7 +81,7 @@ def _step(node: Graph, fixed: set[Graph]) -> Step:
         return Step(node, "other", inputs)
     if name == PREFIX + "product":
         return Step(node, "product", inputs, max(map(_shape, node.args[:2]), key=math.prod), needs_our_kernel=True)
-    if name in _REDUCTIONS and types[0].dtype != "bool" and _reduced_axes(node):
+    if name in _REDUCTIONS and types[0].dtype != "bool" and reduced_axes(node):
         return Step(node, "reduction", inputs, _shape(node.args[0]), _relay_would_err(node))
     if node in fixed:
         return Step(node, "other", inputs)
@@ -120,7 +120,7 @@ def _primitive(region: Region, arguments: list[Graph]) -> Any:
         call: Graph = step.name
         operands = [values.get(x, anchor if isinstance(x, relay.Call) else x) for x in call.args]
         if step.kind == "reduction":
-            options = {"kind": op_name(call), "axes": _reduced_axes(call), "keepdims": bool(call.attrs.keepdims)}
+            options = {"kind": op_name(call), "axes": reduced_axes(call), "keepdims": bool(call.attrs.keepdims)}
             values[call] = make("reduce", [*operands, anchor], encode(options, ()))
         elif axes := _transposition(call):
             values[call] = relay.transpose(operands[0], axes)

@@ -15,7 +15,7 @@ from topi_kernels.extents import Extent, Shape
 
 from .registry import entries, shape_vector
 
-_UNARY = "abs sign trunc sin cos tan sinh cosh asin acos atan asinh acosh atanh erf rsqrt log2 log10 round"
+_UNARY = "abs sign trunc sin cos sinh cosh asin acos atan asinh acosh atanh erf log10"
 _Sizes = dict[str, Extent]  # By the letter of the axis in the layout.
 
 
@@ -89,3 +89,15 @@ SHAPE_FUNCTIONS = {
     # At opt_level 3, Relay puts these in place of conv2d on x86.
     **{f"nn.contrib_{kind}conv2d_NCHWc": partial(_by_layout, _convolved, "HW") for kind in ("", "depthwise_")},
 }
+# TVM has a shape function for each of these operators, but a wrong one. For the others, it has none.
+WRONG_IN_TVM = (
+    "bitwise_not",
+    "nn.conv1d",
+    "nn.conv2d",
+    "nn.conv3d",
+    "nn.conv1d_transpose",
+    "nn.conv2d_transpose",
+    "nn.max_pool2d",
+    "nn.avg_pool2d",
+    "nn.contrib_conv2d_NCHWc",
+)
