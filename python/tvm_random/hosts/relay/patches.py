@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import itertools
 import logging
+import os
 import re
 import threading
 from collections.abc import Iterator
@@ -26,6 +27,16 @@ _CONDITIONS = re.compile("(not_)?equal|(less|greater)(_equal)?|logical_.*|any|al
 _LOCK = threading.RLock()  # One thread must not undo a change that another still needs.
 _STOCK_LEVEL = 10  # The priority at which TVM registers its own shape functions.
 _AT_IMPORT = {name: tvm.ir.Op.get(name).get_attr("FShapeFunc") for name in WRONG_IN_TVM}
+
+
+def _renew_lock() -> None:
+    """A forked child lacks the thread that may have been compiling, which would never release the lock."""
+    global _LOCK
+    _LOCK = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)
 
 
 def _is_true(call: Any) -> bool:
@@ -64,7 +75,8 @@ def _is_replaceable(op: Any) -> bool:
     function = op.get_attr("FShapeFunc")
     if function is None:
         return True
-    if op.name not in _AT_IMPORT or function.handle.value != _AT_IMPORT[op.name].handle.value:
+    at_import = _AT_IMPORT.get(op.name)
+    if at_import is None or function.handle.value != at_import.handle.value:
         return False
     return _level_of(op, "FShapeFunc") == _STOCK_LEVEL  # A user may have overridden TVM's before our import.
 
