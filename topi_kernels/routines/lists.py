@@ -34,7 +34,9 @@ class Lists:
         with machine.each(self._heads.size) as span:
             span.store(self._heads, const(-1, "int32"))
         with self.each() if machine.has_atomics else in_turn(*shape) as (base, n):
-            self._links[base + n] = exchange(self._heads, (base + place_of(base + n)).stored(), n.to("int32"))
+            self._links[base + n] = exchange(
+                self._heads, (base + place_of(base + n).to("int64")).stored(), n.to("int32")
+            )
 
     @contextmanager
     def each(self) -> Iterator[tuple[Value, Value]]:
