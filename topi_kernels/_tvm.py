@@ -305,7 +305,17 @@ def unaligned(function: Any) -> Any:
     """The function, for tensors at any address. TVM would count on multiples of 64, which NumPy does not give."""
 
     def loosened(buffer: Buffer, **more: Any) -> Buffer:
-        return tir.decl_buffer(buffer.shape, str(buffer.dtype), buffer.name, data_alignment=1, **more)
+        return tir.decl_buffer(
+            buffer.shape,
+            str(buffer.dtype),
+            buffer.name,
+            strides=buffer.strides,
+            elem_offset=buffer.elem_offset,
+            scope=buffer.scope(),
+            data_alignment=1,
+            offset_factor=buffer.offset_factor,
+            **more,
+        )
 
     if HAS_RELAY:
         buffers = {handle: loosened(buffer, data=buffer.data) for handle, buffer in function.buffer_map.items()}

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -117,9 +118,24 @@ class Refusal:
 
 def raise_any_refusal(error: Exception) -> None:
     """Raises the error that a kernel meant. TVM knows few classes of error, and TVM 0.19 keeps only the message."""
-    classes = {kind.__name__: kind for kind in (IndexError, OverflowError, ValueError, np.linalg.LinAlgError)}
+    kinds = (IndexError, MemoryError, OverflowError, ValueError, np.linalg.LinAlgError)
+    classes = {kind.__name__: kind for kind in kinds}
     if found := re.search(rf"\[({'|'.join(classes)})\] (.*)", str(error)):
         raise classes[found[1]](found[2]) from error
+    if re.search(r"\bbad_alloc\b|CUDA.*out of memory", str(error)):
+        raise MemoryError(
+            "A shape asks for more memory than this process can have. Lower it, or work in parts."
+        ) from error
+
+
+@contextmanager
+def raising_refusals() -> Iterator[None]:
+    """Applies `raise_any_refusal` to the errors of TVM's runtime. It is too slow for the shortest calls."""
+    try:
+        yield
+    except (IndexError, MemoryError, RuntimeError, ValueError) as error:
+        raise_any_refusal(error)
+        raise
 
 
 @dataclass(frozen=True, kw_only=True)

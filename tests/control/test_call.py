@@ -74,3 +74,13 @@ def test_it_has_a_gradient():
 def test_refused(message, arguments):
     with refused(match=message):
         tr.jit(noisy())(*arguments)
+
+
+def test_a_result_whose_shape_depends_on_data():
+    def find(x):
+        return op.argwhere(x) if HAS_RELAY else op.nonzero(x), x
+
+    x = np.float32([0, 3, 0, 5])
+    find_places = tr.jit(module(find, var("x", (4,), "float32")))
+    same(find_places(x)[0].ravel().astype("int64"), np.int64([1, 3]))
+    assert find_places(x * 0)[0].size == 0

@@ -87,10 +87,17 @@ def expand(text: str, tensors: Sequence[Graph], target: Any, *, for_key_check: b
     variable = graphs.variable_like(loop.key)
     uses_key = variable in set(postorder(loop.step(variable, loop.state, loop.outside), graphs.operands, hash))
     count = host.loops.as_size("loop", "n", loop.count) if loop.steps is None else loop.steps
-    key = apply(_START, [0 if extents.known(count) else count], key=loop.key, replay=not uses_key)
+    key = apply(_START, [_negative_part(count)], key=loop.key, replay=not uses_key)
     loop = replace(loop, key=host.unwrap(key))
     has_kernels = target is not None and target.kind.name in ("llvm", "cuda")
     return (has_kernels and _as_one_kernel(loop, target)) or _in_the_virtual_machine(loop, count, target)
+
+
+def _negative_part(count: Any) -> Any:
+    """The lesser of the count and 0. A count must not be negative, but it may be larger than any shape."""
+    if extents.known(count):
+        return 0
+    return host.unwrap(np.minimum(wrap(count), 0)) if host.is_graph(count) else extents.smaller(count, 0)
 
 
 def _in_the_virtual_machine(loop: Loop, count: Any, target: Any) -> list[Graph]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
@@ -13,6 +14,7 @@ from topi_kernels.kernel import Draw, KeyFunction, Source
 
 from .op import FLOATS, INTEGERS, NATIVE, Call, Graph, KeyType, Op, Type, batch_of, line_up
 from .roles import Role
+from .sizes import limit_elements
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -62,6 +64,8 @@ class DrawOp(Op):
         return dtype
 
     def compute(self, call: Call, tensors: dict[str, Tensor], result: Type) -> Tensor:
+        if not extents.known(*result.shape):  # A draw that is fused is never allocated, and so has no other check.
+            call.checks.append(limit_elements(self.name, result.shape))
         constants = _picked(call.options, *self.parameters, *self.extras)
         offset = self.tensor(call.options, Role.OFFSET) or 0
         kernel = Draw(
@@ -147,6 +151,11 @@ def broadcast_shapes(a: Shape, b: Shape = ()) -> Shape:
     return tuple(map(either, (1,) * (rank - len(a)) + a, (1,) * (rank - len(b)) + b))
 
 
+def work_of_sorting(shape: Shape, axis: int = -1) -> float:
+    """The work of sorting a tensor of known shape along an axis, in elements."""
+    return math.prod(shape) * math.log2(max(shape[axis], 1))
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class RoutineOp(Op):
     """Makes launches of its own. Its three rules are plain functions."""
@@ -154,6 +163,8 @@ class RoutineOp(Op):
     shape_rule: Callable[[Call], Shape]
     dtype_rule: Callable[[Call], str]
     stages: Callable[[Call, dict[str, Tensor], Type], Tensor]
+    # The work beyond one pass over its tensors, in elements. It is asked only of a call whose shapes are all known.
+    extra_work: Callable[[Call], float] = field(default=lambda call: 0)
 
     kind: ClassVar[Literal["routine"]] = "routine"
 

@@ -17,6 +17,7 @@ from topi_kernels.interrupts import Running
 
 from ...core.op import Graph
 from . import cuda
+from .allocations import TIR_PIPELINE
 from .binding import TraceBuilder, closing_on_error
 from .exprs import known_type
 from .pipeline import pipeline
@@ -70,9 +71,9 @@ def compile(code: Any, target: Any, database: Any = None, *, running: Running | 
         raise ValueError(f"compile: {next(iter(backend))} is for Relay. Relax has one executor, so leave it out.")
     with target, cuda.compiler_for(target):  # With no current target, NVRTC compiles for the GPU at hand.
         if isinstance(code, tvm.tirx.PrimFunc):
-            return tvm.compile(code.with_attr("global_symbol", "main"), target)
+            return tvm.compile(code.with_attr("global_symbol", "main"), target, tir_pipeline=TIR_PIPELINE)
         passes = pipeline(target, database, running=running)
-        return tvm.compile(code, target, relax_pipeline=passes)
+        return tvm.compile(code, target, relax_pipeline=passes, tir_pipeline=TIR_PIPELINE)
 
 
 def is_tuning() -> bool:

@@ -12,7 +12,8 @@ from topi_kernels import extents
 from topi_kernels._tvm import Expr, Tensor
 from topi_kernels.extents import Extent, Shape
 
-from ...core.op import NEGATIVE_SIZE, Graph
+from ...core.op import Graph
+from ...core.sizes import limit_sign
 from .calls import as_call
 from .exprs import known_type
 from .formulas import Formula, Product
@@ -84,7 +85,7 @@ class Kernel:
         raw = {tirx.Var("size", "int64"): size for size in doubtful.values()}
         # FoldConstant would bake in a draw from a constant key, but it leaves alone a call with a scalar argument.
         scalars |= {**raw, tirx.Var("unused", "int64"): extents.expr(0)}
-        checks = [(var >= 0, f"{self._op_name}: {NEGATIVE_SIZE}") for var in raw]
+        checks = [limit_sign(self._op_name, var) for var in raw]
         self._record("results", results)
         types = [(extents.shape_of(x), str(x.dtype)) for x in self._tensors.values()]
         recipe = object() if self._sizes else (*self._recipe, *types)

@@ -17,7 +17,8 @@ from topi_kernels.interrupts import Running
 from ...schedules import Convolution, Elementwise, Matmul, Reduction
 from ...schedules.blocks import plain_blocks
 from .accuracy import follow_ieee, rewrite_for_accuracy, widen_sums
-from .arrays import copy_shared_results, suit_to_python
+from .allocations import check_allocations
+from .arrays import copy_shared_results, suit_to_python, take_any_address
 from .constants import compute_empty_constants, fold_constants
 from .cpu.forms import rewrite_for_registers
 from .fusion import fuse_draws
@@ -151,7 +152,12 @@ def schedule(target: Any, database: Any) -> Any:
 def pipeline(target: Any, database: Any = None, *, running: Running | None = None) -> Any:
     """`running` suits `main` to calls from Python, with which it shares memory."""
     tunable = database is not None or meta_schedule.Database.current() is not None
-    finish = [*_backend(target).dataflow_lower_passes(target), *_backend(target).finalize_passes(target)]
+    finish = [
+        take_any_address(target),
+        *_backend(target).dataflow_lower_passes(target),
+        check_allocations(target),
+        *_backend(target).finalize_passes(target),
+    ]
     finish = [step for step in finish if step.info.name != "RewriteDataflowReshape"]
     stages = [lower(target, tunable=tunable), schedule(target, database), _under(target, "Finish", finish)]
     if running:

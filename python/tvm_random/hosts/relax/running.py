@@ -11,7 +11,7 @@ import tvm
 import tvm_ffi
 from tvm import relax
 
-from topi_kernels.kernel import raise_any_refusal
+from topi_kernels.kernel import raise_any_refusal, raising_refusals
 
 from ...core.arrays import NARROW_FLOATS, from_dlpack, to_dlpack
 from ...core.op import Graph
@@ -55,7 +55,9 @@ def kernel_runner(compiled: Any, target: Any) -> Callable[..., None]:
     device = _device(target)
 
     def run(*arrays: np.ndarray) -> None:
-        main(*(tensors := [tvm.runtime.tensor(array, device) for array in arrays]))
+        with raising_refusals():
+            tensors = [tvm.runtime.tensor(array, device) for array in arrays]
+            main(*tensors)
         arrays[-1][...] = tensors[-1].numpy()
 
     return run
@@ -69,7 +71,7 @@ def _sharing(function: Callable[..., Any], *arrays: Any) -> Any:
         if not any(isinstance(x, np.ndarray) and x is not y for x, y in zip(arrays, exported, strict=True)):
             raise
         return _sharing(function, *exported)
-    except (IndexError, RuntimeError, ValueError) as error:
+    except (IndexError, MemoryError, RuntimeError, ValueError) as error:
         raise_any_refusal(error)
         raise
 

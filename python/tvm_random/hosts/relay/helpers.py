@@ -14,18 +14,22 @@ from topi_kernels._tvm import Tensor
 from topi_kernels.extents import Shape
 from topi_kernels.fusion.product import product
 
-from ...core.op import NEGATIVE_SIZE
 from ...core.options import decode
+from ...core.sizes import MOST_AT_RUN_TIME, limit_elements, limit_sign
 from .registry import PREFIX, define, entries
 
 
 def _checked_sizes(text: str, sizes: Tensor) -> Shape:
-    """Run-time sizes, through a stage that refuses a negative one. The text names the operator that asked for them."""
+    """Run-time sizes, through a stage that refuses a negative or a huge one. The text names their operator."""
 
     def body(inputs: list[Any], outputs: list[Any]) -> Any:
         entries = [inputs[0][n] for n in range(int(sizes.shape[0]))]
-        refusal = _tvm.assertion(tir.all(*(size >= 0 for size in entries)), f"{text or 'a draw'}: {NEGATIVE_SIZE}")
-        return _tvm.sequence([refusal, *(tir.BufferStore(outputs[0], size, [n]) for n, size in enumerate(entries))])
+        op = text or "a draw"
+        checks = [limit_sign(op, size) for size in entries]
+        checks += [limit_elements(op, (size,), MOST_AT_RUN_TIME) for size in entries]
+        checks.append(limit_elements(op, tuple(entries)))
+        stores = [tir.BufferStore(outputs[0], size, [n]) for n, size in enumerate(entries)]
+        return _tvm.sequence([*(_tvm.assertion(*check) for check in checks), *stores])
 
     return entries(te.extern([sizes.shape], [sizes], body, "sizes", "int64"))
 

@@ -14,7 +14,7 @@ from tvm.contrib.graph_executor import GraphModule
 from tvm.runtime.vm import Executable, VirtualMachine
 
 from topi_kernels._tvm import own_dtype
-from topi_kernels.kernel import raise_any_refusal
+from topi_kernels.kernel import raise_any_refusal, raising_refusals
 
 from ...core.op import Graph
 from .exprs import to_device, to_numpy
@@ -42,26 +42,36 @@ class Runner:
 
     def __init__(self, compiled: Any, target: Any, last_arguments: Sequence[Any] = ()) -> None:
         compiled, self.device = _runnable(compiled, target), tvm.device(target.get_target_device_type(), 0)
-        if _is_for_the_vm(compiled):
-            self._vm, self.graph = VirtualMachine(compiled, self.device), None
-        else:
-            self._vm, self.graph = None, GraphModule(compiled["default"](self.device))
-
+        self._compiled = compiled
+        self._vm: Any = None
+        self.graph: Any = None
+        if not _is_for_the_vm(compiled):
+            with raising_refusals():
+                self.graph = GraphModule(compiled["default"](self.device))
         self._last_arguments = [x.copyto(self.device) for x in last_arguments]
 
     def __call__(self, arrays: dict[str, np.ndarray]) -> list[np.ndarray]:
         """`arrays` has every parameter before the last arguments, in order. Those are named arg and their place."""
         tensors = {name: to_device(array, self.device) for name, array in arrays.items()}
         tensors |= {f"arg{n}": x for n, x in enumerate(self._last_arguments, len(arrays))}
-        try:
+        with raising_refusals():
             return self._run(tensors)
-        except RuntimeError as error:
-            raise_any_refusal(error)
+
+    def _run_in_the_vm(self, tensors: dict[str, Any]) -> list[np.ndarray]:
+        """A machine keeps for ever the frames of a call that fails. So it is used again only after a success."""
+        if self._vm is None:
+            # The pool keeps memory of every size that it has seen. A GPU's allocations are too slow to do without it.
+            is_a_cpu = self.device.device_type == tvm.cpu().device_type
+            self._vm = VirtualMachine(self._compiled, self.device, "naive" if is_a_cpu else "pooled")
+        try:
+            return _flat(self._vm.invoke("main", *tensors.values()))
+        except RuntimeError:
+            self._vm = None
             raise
 
     def _run(self, tensors: dict[str, Any]) -> list[np.ndarray]:
         if self.graph is None:
-            return _flat(self._vm.invoke("main", *tensors.values()))
+            return self._run_in_the_vm(tensors)
         for name, tensor in tensors.items():
             if self.graph.get_input_index(name) >= 0:
                 self.graph.set_input(name, tensor)
@@ -75,14 +85,22 @@ def _flat(result: Any) -> list[np.ndarray]:
 
 def kernel_runner(compiled: Any, target: Any) -> Callable[..., None]:
     kernel, device = _runnable(compiled, target)["kernel"], tvm.device(target.get_target_device_type(), 0)
-    if target.kind.name == "llvm":
-        return lambda *arrays: kernel(*[shared(x) if isinstance(x, np.ndarray) else x for x in arrays])
 
-    def run(*arrays: np.ndarray) -> None:
-        kernel(*(tensors := [to_device(array, device) for array in arrays]))
+    def run_in_place(*arrays: np.ndarray) -> None:
+        tensors = [shared(x) if isinstance(x, np.ndarray) else x for x in arrays]
+        try:
+            kernel(*tensors)
+        except RuntimeError as error:
+            raise_any_refusal(error)
+            raise
+
+    def run_on_copies(*arrays: np.ndarray) -> None:
+        with raising_refusals():
+            tensors = [to_device(array, device) for array in arrays]
+            kernel(*tensors)
         arrays[-1][...] = to_numpy(tensors[-1])
 
-    return run
+    return run_in_place if target.kind.name == "llvm" else run_on_copies
 
 
 def shared(array: np.ndarray) -> Any:
