@@ -23,6 +23,7 @@ Running = Literal["inline", "parallel"]  # On the caller's thread alone, or on T
 _POINT = _tvm.register_intrinsic("interruption_point", {"default": lambda _: tir.const(0, "int32")}, effect=3)
 # Inside a branch, TVM's simplifier takes the branch's condition to hold for ever. A number makes each read differ.
 _FRESH_READ = _tvm.register_intrinsic("fresh_read", {"default": lambda call: call.args[0]}, effect=3)
+TERMS_PER_ELEMENT = 16  # Work is counted in elements. A matrix product adds this many terms in the time of one.
 _WORK_BETWEEN_POINTS = 1 << 23  # Elements: from a few milliseconds to a fifth of a second.
 
 

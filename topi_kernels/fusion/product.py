@@ -13,6 +13,7 @@ from tvm import te
 from .. import _tvm, accuracy, extents
 from .._tvm import Target, Tensor
 from ..extents import Shape, ceil_div
+from ..interrupts import TERMS_PER_ELEMENT, allow_interrupt
 from ..lang import Memory, Value, const, fold, index, loop, minimum, otherwise, when
 from ..lang.value import bits_of
 from ..launch.machine import current_machine
@@ -114,6 +115,7 @@ class _Product:
             totals[n] = const(0, "float64")
         first_chunk = (part * self.chunks // self.parts).stored()
         with loop((part + 1) * self.chunks // self.parts - first_chunk) as turn:
+            allow_interrupt(turn, self.block * self.chunk * (1 + self.padded // TERMS_PER_ELEMENT), self.chunks)
             start = ((first_chunk + turn) * self.chunk).stored()
             terms = _left(self.depth, start, self.chunk)
             self._pack(panels, start, terms)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,11 @@ from .core import Array, asarray, called, implements
 from .shapes import broadcast_arrays, fixed_size
 
 
+def _work_of_elimination(call: Call) -> float:
+    """Each element is updated once for each of about half the rows, and a vector updates several at once."""
+    return sum(math.prod(found.shape) * found.shape[-2] / 8 for found in call.types.values())
+
+
 def _on_matrices(name: str, operands: str, function: Callable[..., None], derivative: Gradient) -> RoutineOp:
     """The result has the type of the last operand."""
     last = operands.split()[-1]
@@ -28,6 +34,7 @@ def _on_matrices(name: str, operands: str, function: Callable[..., None], deriva
         shape_rule=lambda call: call.types[last].shape,
         dtype_rule=lambda call: call.expect(last, FLOATS, rank=2).dtype,
         stages=lambda call, tensors, result: call.stage(Routine(function), tensors, result),
+        extra_work=_work_of_elimination,
         derivative=derivative,
     )
 

@@ -3,14 +3,67 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
 
 from topi_kernels import extents
+from topi_kernels.extents import Shape
+from topi_kernels.interrupts import TERMS_PER_ELEMENT
 
 from ..array.traces import is_transparent, nodes_behind
+from ..core.kinds import RoutineOp, work_of_sorting
 from ..core.op import Graph
 from ..hosts import host
+from ..hosts.accuracy import CONVOLUTIONS
 from .body import Loop, graphs
+
+
+def _work_of_a_product(attrs: Any, result: Shape, a: Shape, *_: Shape) -> float:
+    depth = a[-2] if getattr(attrs, "transpose_a", False) else a[-1]
+    return math.prod(result) * depth / TERMS_PER_ELEMENT
+
+
+def _work_of_a_convolution(attrs: Any, result: Shape, _: Shape, weights: Shape) -> float:
+    filters = weights[str(attrs.kernel_layout).index("O")]
+    return math.prod(result) * math.prod(weights) / max(filters, 1) / TERMS_PER_ELEMENT
+
+
+def _work_of_a_pool(attrs: Any, result: Shape, _: Shape) -> float:
+    return math.prod(result) * math.prod(map(int, attrs.pool_size))
+
+
+def _work_of_attention(_: Any, result: Shape, queries: Shape, keys: Shape, *__: Shape) -> float:
+    return (math.prod(queries) + math.prod(result)) * keys[1] / TERMS_PER_ELEMENT
+
+
+def _work_of_a_sort(attrs: Any, _: Shape, x: Shape, *__: Shape) -> float:
+    return work_of_sorting(x, int(attrs.axis))
+
+
+# Our operators declare `RoutineOp.extra_work`, and this table stands in for that on the hosts' own.
+# Each rule takes the attributes, the shape of the result, and those of the operands.
+_EXTRA_WORK_OF_STOCK: dict[str, Callable[..., float]] = {
+    **dict.fromkeys(("matmul", "nn.matmul", "nn.dense", "nn.batch_matmul"), _work_of_a_product),
+    **dict.fromkeys(CONVOLUTIONS, _work_of_a_convolution),
+    **{f"nn.{kind}_pool{rank}d": _work_of_a_pool for kind in ("max", "avg") for rank in (1, 2, 3)},
+    **dict.fromkeys(("nn.attention", "nn.attention_bias"), _work_of_attention),
+    **dict.fromkeys(("sort", "argsort", "topk"), _work_of_a_sort),
+}
+
+
+def _extra_work(node: Graph, shape: Shape) -> float:
+    """The work of a node beyond one pass over its tensors. `shape` is that of its result."""
+    if rule := _EXTRA_WORK_OF_STOCK.get(graphs.op_name(node)):
+        shapes = [found.shape for x in node.args if (found := graphs.tensor_type(x))]
+        is_known = len(shapes) == len(node.args) and all(extents.known(*own) for own in shapes)
+        return rule(node.attrs, shape, *shapes) if is_known else math.inf
+    if not (parsed := graphs.our_call(node)):
+        return 0
+    call = parsed[0]
+    if not isinstance(call.op, RoutineOp):
+        return 0
+    is_known = all(extents.known(*found.shape) for found in call.types.values())
+    return call.op.extra_work(call) if is_known else math.inf
 
 
 def _own_work(node: Graph) -> float:
@@ -22,11 +75,11 @@ def _own_work(node: Graph) -> float:
     if not is_transparent(node) and host.constant_value(node) is None:
         return math.inf
     shape = found.shape if (found := graphs.tensor_type(node)) else ()
-    return math.prod(shape) if extents.known(*shape) else math.inf
+    return math.prod(shape) + _extra_work(node, shape) if extents.known(*shape) else math.inf
 
 
 def work_of(results: Sequence[Graph], inputs: Collection[Graph]) -> float:
-    """The elements of all the tensors from the inputs to the results."""
+    """The elements of all the tensors from the inputs to the results, and the extra work of their operators."""
     nodes = nodes_behind(results)
     types = filter(None, map(graphs.tensor_type, inputs))
     read = sum(math.prod(found.shape) if extents.known(*found.shape) else math.inf for found in types)
