@@ -74,12 +74,18 @@ def test_a_scan_and_its_gradient_refuse_a_huge_count(tmp_path):
     in_a_process(scan_too_far, tmp_path, seconds=120)
 
 
+def spread(x, *counts):
+    return tr.asarray(host.operators.broadcast_to(host.unwrap(x), list(map(size, counts))))
+
+
 def draw_too_much():
     draws = [
         lambda key, n: tr.uniform(key, (size(n), size(n)))[1],
         lambda key, n: tr.uniform(key, (size(n), size(n), size(n)))[1].sum(),
         lambda key, n: tr.split_many(tr.split_many(key, size(n)), size(n)),
-        lambda key, n: host.operators.broadcast_to(host.unwrap(key[0]), [size(n), size(n)]),
+        lambda key, n: spread(key[0], n, n),
+        lambda key, n: spread(key[0], n, n, n).max(),
+        lambda key, n: np.log1p(spread(key[0], n, n, n)).sum(),
     ]
     functions = list(map(tr.jit, draws))
     firsts = [function(KEY, 3) for function in functions]
@@ -95,6 +101,20 @@ def draw_too_much():
 
 def test_products_of_sizes_are_refused():
     in_a_process(draw_too_much, seconds=120)
+
+
+def reshape_too_far():
+    def add_up(x, rows):
+        return tr.asarray(host.operators.reshape(host.unwrap(x), [size(rows), size(rows), 4])).sum(axis=(0, 1))
+
+    function = tr.jit(add_up)
+    same(function(np.ones(16), 2), np.full(4, 4.0))
+    with pytest.raises(ValueError, match="reshape: a run-time count or shape"):
+        function(np.ones(16), 2**31)
+
+
+def test_the_product_of_a_reshape_must_not_overflow():
+    in_a_process(reshape_too_far, seconds=120)
 
 
 def overflow_a_dimension():
@@ -122,7 +142,7 @@ def take_too_much_workspace(folder):
         main = tvm.relax.VirtualMachine(library, tvm.cpu())["main"]
         run = functools.partial(main, a, b)
     allow_only(300 * MB)
-    with pytest.raises((MemoryError, RuntimeError), match="MemoryError. the workspace"):
+    with pytest.raises((MemoryError, RuntimeError), match=r"\[MemoryError\] the workspace"):
         run()
 
 

@@ -6,6 +6,7 @@ Each host runs `check_tensor` before it allocates such a tensor, and `check_memo
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 
 from tvm.target.codegen import llvm_get_system_triple
 
@@ -35,15 +36,18 @@ def limit_sign(op: str, size: Expr) -> Check:
     return size >= 0, f"[ValueError] {_label(op)}: {NEGATIVE_SIZE}"
 
 
-def _limit_arithmetic(shape: Shape) -> list[Expr]:
-    """The conditions under which no sum or product within a dimension overflows."""
+def _limit_products(shape: Shape) -> list[Expr]:
+    """The conditions under which no product within a dimension overflows.
+
+    Sums are left out, since the size of a slice may add to the largest int64 in a branch that is not taken.
+    """
     conditions = []
     for size in shape:
         for node in _tvm.nodes_of(extents.expr(size)):
-            if isinstance(node, (tir.Add, tir.Sub, tir.Mul)):
-                true_value = type(node)(node.a.astype("float64"), node.b.astype("float64"))
-                conditions.append(true_value < tir.const(2.0**63, "float64"))
-                conditions.append(true_value > tir.const(-(2.0**63), "float64"))
+            if isinstance(node, tir.Mul):
+                product = node.a.astype("float64") * node.b.astype("float64")
+                conditions.append(product <= tir.const(2.0**63, "float64"))
+                conditions.append(product >= tir.const(-(2.0**63), "float64"))
     return conditions
 
 
@@ -54,7 +58,18 @@ def limit_elements(op: str, shape: Shape, most: int = MOST_ELEMENTS) -> Check:
         room = tir.truncdiv(room, extents.expr(extents.larger(size, 1)))
     limit = "2**44" if most == MOST_ELEMENTS else str(most)
     message = f"a run-time count or shape asks for more than {limit} elements. Lower it, or work in parts."
-    return room > 0, f"[ValueError] {_label(op)}: {message}"
+    return tir.all(*_limit_products(shape), room > 0), f"[ValueError] {_label(op)}: {message}"
+
+
+def limit_unstored(op: str, shapes: Iterable[Shape], stored: Iterable[Shape]) -> list[Check]:
+    """The checks of the tensors within a fused kernel. A shape that is also `stored` has been checked already."""
+    checks = []
+    seen = list(stored)
+    for shape in shapes:
+        if not extents.known(*shape) and not any(extents.same_shape(shape, other) for other in seen):
+            checks.append(limit_elements(op, shape))
+            seen.append(shape)
+    return checks
 
 
 def _is_for_linux(target: Target) -> bool:
@@ -90,10 +105,9 @@ def check_memory(op: str, size: Expr, target: Target) -> list[Stmt]:
 
 def check_tensor(op: str, shape: Shape, itemsize: int, cpu: Target | None) -> list[Stmt]:
     """Raises an error unless a tensor can be allocated. `cpu` is None for a GPU, whose allocator refuses by itself."""
-    checks = [limit_sign(op, size) for size in shape if not extents.known(size)]
-    is_within, message = limit_elements(op, shape, MOST_AT_RUN_TIME)
-    statements = [_tvm.assertion(tir.all(*_limit_arithmetic(shape), is_within), message)]
-    statements += [_tvm.assertion(*check) for check in checks]
+    checks = [limit_elements(op, shape, MOST_AT_RUN_TIME)]
+    checks += [limit_sign(op, size) for size in shape if not extents.known(size)]
+    statements = [_tvm.assertion(*check) for check in checks]
     if cpu is None:
         return statements
     copies = 2 if _label(op) == "scan" else 1  # A scan copies its outputs once its last step has run.

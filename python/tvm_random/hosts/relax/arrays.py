@@ -80,6 +80,7 @@ _ADDRESS = register_intrinsic("address", {"default": lambda call: tirx.reinterpr
 
 def _refuse_misaligned(function: Any) -> Any:
     """A GPU faults on a misaligned vector, and then refuses all further work of the process."""
+    function = unaligned(function)  # Otherwise LLVM takes the addresses to be aligned, and drops the check.
     addresses = [tirx.call_intrin("uint64", _ADDRESS, tensor.data) for tensor in _tensors_of(function)]
     if not addresses:
         return function

@@ -13,7 +13,7 @@ from topi_kernels._tvm import Expr, Tensor
 from topi_kernels.extents import Extent, Shape
 
 from ...core.op import Graph
-from ...core.sizes import limit_sign
+from ...core.sizes import limit_sign, limit_unstored
 from .calls import as_call
 from .exprs import known_type
 from .formulas import Formula, Product
@@ -86,6 +86,8 @@ class Kernel:
         # FoldConstant would bake in a draw from a constant key, but it leaves alone a call with a scalar argument.
         scalars |= {**raw, tirx.Var("unused", "int64"): extents.expr(0)}
         checks = [limit_sign(self._op_name, var) for var in raw]
+        stored = [extents.shape_of(x) for x in (*inputs, *outputs)]
+        checks += limit_unstored(self._op_name or "a result", map(extents.shape_of, self._tensors.values()), stored)
         self._record("results", results)
         types = [(extents.shape_of(x), str(x.dtype)) for x in self._tensors.values()]
         recipe = object() if self._sizes else (*self._recipe, *types)

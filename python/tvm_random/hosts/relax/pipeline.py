@@ -17,7 +17,7 @@ from topi_kernels.interrupts import Running
 from ...schedules import Convolution, Elementwise, Matmul, Reduction
 from ...schedules.blocks import plain_blocks
 from .accuracy import follow_ieee, rewrite_for_accuracy, widen_sums
-from .allocations import check_allocations
+from .allocations import check_allocations, check_fused_tensors
 from .arrays import copy_shared_results, suit_to_python, take_any_address
 from .constants import compute_empty_constants, fold_constants
 from .cpu.forms import rewrite_for_registers
@@ -159,7 +159,8 @@ def pipeline(target: Any, database: Any = None, *, running: Running | None = Non
         *_backend(target).finalize_passes(target),
     ]
     finish = [step for step in finish if step.info.name != "RewriteDataflowReshape"]
-    stages = [lower(target, tunable=tunable), schedule(target, database), _under(target, "Finish", finish)]
+    scheduling = check_fused_tensors(schedule(target, database))
+    stages = [lower(target, tunable=tunable), scheduling, _under(target, "Finish", finish)]
     if running:
         stages[1:2] = [copy_shared_results, stages[1], suit_to_python(running)]
     return tvm.transform.Sequential(stages, name="tvm_random")

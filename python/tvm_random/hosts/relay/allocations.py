@@ -42,6 +42,30 @@ declare("check_size", ["shape"], OpPattern.OPAQUE, lambda *_: relay.TensorType((
 implement("check_size", _count_bytes, lambda outputs, _: te.create_schedule(outputs[0].op))
 
 
+def _copy_shape(_: str, tensors: list[Tensor], *__: Any) -> list[Tensor]:
+    rank = int(tensors[0].shape[0])
+
+    def body(inputs: list[Any], outputs: list[Any]) -> Any:
+        shape = tuple(inputs[0][axis] for axis in range(rank))
+        stores = [tir.BufferStore(outputs[0], size, [axis]) for axis, size in enumerate(shape)]
+        return _tvm.sequence([*check_tensor("reshape", shape, 0, None), *stores])
+
+    return [te.extern([tensors[0].shape], tensors, body, "shape", "int64")]
+
+
+# The shape of a reshape, once it has been checked. TVM would let the product of its sizes overflow, and then agree.
+declare("check_size_of_view", ["shape"], OpPattern.OPAQUE, lambda types, _: types[0])
+implement("check_size_of_view", _copy_shape, lambda outputs, _: te.create_schedule(outputs[0].op))
+
+
+def _replace_view(attrs: Any, operands: Any, _: Any) -> Graph | None:
+    """This rule is for a CPU alone. Beside a GPU, the check would be placed on the device."""
+    data, shape = operands
+    if not isinstance(shape, relay.Var):  # A fixed shape is a constant.
+        return None
+    return relay.Call(tvm.ir.Op.get("vm.reshape_tensor"), [data, make("check_size_of_view", [shape])], attrs)
+
+
 def _replace_size(on_a_cpu: bool, _: Any, operands: Any, __: Any) -> Graph | None:
     """Relay writes the size of a tensor as `prod(shape) * ((bits + 7) / 8)`. Other products are in kernels by now."""
     elements, itemsize = operands
@@ -56,16 +80,19 @@ def _replace_size(on_a_cpu: bool, _: Any, operands: Any, __: Any) -> Graph | Non
 _RULES = {True: "FTvmRandomCheckSizeOnCpu", False: "FTvmRandomCheckSizeOnDevice"}
 for _on_a_cpu, _attribute in _RULES.items():
     tvm.ir.register_op_attr("multiply", _attribute, functools.partial(_replace_size, _on_a_cpu))
+tvm.ir.register_op_attr("vm.reshape_tensor", _RULES[True], _replace_view)
 
 
 @tvm.instrument.pass_instrument
 class _Guard:
     def __init__(self, target: Any) -> None:
         self._check_sizes = relay.transform.Legalize(_RULES[target.kind.name == "llvm"])
+        self._has_checked_sizes = False
 
     def run_after_pass(self, mod: Any, info: Any) -> None:
         name = info.name
-        if name == "ManifestAllocImpl":
+        if name == "ManifestAllocImpl" and not self._has_checked_sizes:  # Its later runs add only fixed sizes.
+            self._has_checked_sizes = True
             mod.update(self._check_sizes(mod))
         if name == "tir.LowerTVMBuiltin":
             for variable, function in mod.functions_items():
