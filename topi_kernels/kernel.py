@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -118,6 +119,8 @@ class Refusal:
 
 def raise_any_refusal(error: Exception) -> None:
     """Raises the error that a kernel meant. TVM knows few classes of error, and TVM 0.19 keeps only the message."""
+    # TVM 0.19's own frames refer to the error, and that cycle would keep the call's memory until Python collects it.
+    traceback.clear_frames(error.__traceback__)
     kinds = (IndexError, MemoryError, OverflowError, ValueError, np.linalg.LinAlgError)
     classes = {kind.__name__: kind for kind in kinds}
     if found := re.search(rf"\[({'|'.join(classes)})\] (.*)", str(error)):

@@ -1,10 +1,12 @@
 """The package leaves its process alone: threads, CPUs, signals, forks and TVM's registries."""
 
+import gc
 import os
 import signal
 import sys
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -108,6 +110,21 @@ def interrupt_with_each_thread_count():
 
 def test_ctrl_c_stops_a_loop_and_a_long_sum_on_any_number_of_threads():
     in_a_process(interrupt_with_each_thread_count)
+
+
+def interrupt_and_drop_the_argument():
+    walk = tr.jit(lambda key, n, x: tr.loop(key, n, lambda key, i, x: x + tr.normal_like(key, x)[1], x)[1])
+    interrupt(lambda: walk(tr.key_data(0), 2**60, np.zeros(4096)))  # Compiling leaves cycles of its own.
+    arguments = [tr.key_data(0), 2**60, np.zeros(4096)]
+    argument = weakref.ref(arguments[-1])
+    gc.disable()
+    interrupt(lambda: walk(*arguments))
+    arguments.clear()
+    assert argument() is None
+
+
+def test_an_interrupted_call_leaves_no_memory_to_the_collector():
+    in_a_process(interrupt_and_drop_the_argument)
 
 
 def interrupt_beside_another_call():

@@ -87,6 +87,8 @@ class _Helper(threading.Thread):
             del call  # It holds the user's arrays.
         for thread in threads:
             del self._helper_of[thread]
+        # Nobody takes the error of an interrupted call. Its traceback would keep this helper and the call's memory.
+        self.outcomes = queue.SimpleQueue()
 
     def _start_pool(self) -> None:
         """TVM makes a thread for each entry of the first list that it is given. A later list only moves them."""
@@ -163,6 +165,12 @@ def tracing_lock() -> threading.RLock:
     return _process_of(os.getpid()).tracing
 
 
+def _return_free_memory() -> None:
+    """glibc keeps the large aligned blocks that a helper freed as it ended, but seldom gives them to the next one."""
+    if trim := getattr(_runtime(), "malloc_trim", None):
+        trim(ctypes.c_size_t(0))
+
+
 def run_on_a_helper(function: Callable[..., Any], *arguments: Any) -> Any:
     process = _process_of(os.getpid())
     helper = process.take_helper()
@@ -172,6 +180,7 @@ def run_on_a_helper(function: Callable[..., Any], *arguments: Any) -> Any:
     except BaseException:  # From the handler of a signal.
         helper.dismiss()
         helper.join(_SECONDS_TO_STOP)  # A kernel of TVM's own cannot be stopped, and ends in the background.
+        _return_free_memory()
         raise
     process.idle_helpers.put(helper)
     if error is not None:
