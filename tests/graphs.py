@@ -107,7 +107,7 @@ def kernels(mod, target=None, build=built):
     return [
         text
         for name, text in found.items()
-        if "shape_func" not in name and not re.match("vm_mod_fused_(prod|multiply)(_\\d+)?$", name)
+        if not re.search(r"shape_func|check_size|^vm_mod_fused_(prod|multiply)(_\d+)?$", name)
     ]
 
 

@@ -18,7 +18,7 @@ from topi_kernels.launch.thread_group import halvings
 from topi_kernels.routines import sorting
 
 from ..core import roles
-from ..core.kinds import RoutineOp
+from ..core.kinds import RoutineOp, work_of_sorting
 from ..core.op import DTYPES, Call, Graph, Op, Type
 from ..hosts import host
 from .core import FUNCTIONS, Array, asarray, called, implements, operand, wrap
@@ -69,6 +69,7 @@ _SORT = RoutineOp(
     stages=lambda call, tensors, result: call.stage(
         Routine(sorting.sort, {"ranks": call.options["ranks"], "length": call.options["length"]}), tensors, result
     ),
+    extra_work=lambda call: work_of_sorting(call.types["x"].shape),
     derivative=_by_order,
 )
 

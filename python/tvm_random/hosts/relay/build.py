@@ -16,6 +16,7 @@ from topi_kernels.interrupts import Running
 
 from ...core.op import Graph
 from .accuracy import following_ieee, rewrite_for_accuracy, widen_long_sums
+from .allocations import guarding_allocations
 from .chains import cut_dynamic_broadcasts, cut_long_chains
 from .constants import fold_constants, without_reshaped_constants
 from .exprs import from_relay
@@ -70,7 +71,8 @@ def _needs_vm(node: Graph) -> bool:
 
 def compile(code: Any, target: Any, database: Any = None, *, running: Running | None = None, **backend: Any) -> Any:
     if isinstance(code, tvm.tir.PrimFunc):
-        return tvm.build(code, target=target, name="kernel")
+        with guarding_allocations(target):
+            return tvm.build(code, target=target, name="kernel")
     if database is not None:
         raise ValueError("compile: database is for Relax. On Relay, compile inside the database's or tuner's context.")
     mod = relay.transform.InferType()(expanded(code, target))
@@ -105,6 +107,7 @@ def _built(mod: Any, target: Any, running: Running | None, *disabled_passes: str
     with (
         nullcontext() if _has_autotvm_context() else default_schedules(),
         following_ieee(target, running, *disabled_passes),
+        guarding_allocations(target),
         shape_functions() if needs_vm else nullcontext(),
     ):
         if needs_vm:
