@@ -307,7 +307,7 @@ class Program:
         return names["program"](rng, *arguments)
 
     def loss(self, rng, *arguments):
-        return sum(np.sin(x).sum() for x in self.results(rng, *arguments))
+        return sum(np.arctan(x).sum() for x in self.results(rng, *arguments))
 
     def traced(self, key, *arguments):
         """The results, or for a program with a gradient, the loss and its gradients by `a` and `b`."""

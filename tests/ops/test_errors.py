@@ -164,8 +164,15 @@ def rayleigh(key, shape, dtype="float32", *, engine="threefry", offset=0):
 
 own, ours = tr.jit(lambda key: (rayleigh(key, 99)[1], tr.rayleigh(tr.fold_in(key, 1), 99)[1]))(tr.key_data(0))
 assert (own < 0).all() and (ours > 0).all() and (tr.default_rng(0).rayleigh(size=2**16) > 0).all()
-with pytest.raises(ValueError, match="already declared"):
-    declare("rayleigh", negative)
+for name in ("rayleigh", "mine"):  # A notebook's cell runs again, with other code and other parameters.
+    for count, parameters in enumerate(["", "a", "a b", ""], 1):
+        def constant(element, count=count, **given):
+            return open_unit(element.raw) * 0 + sum(map(element.real, given.values()), count)
+        op, ones = declare(name, constant, parameters=parameters), dict.fromkeys(parameters.split(), 1.0)
+        assert op.name == {"rayleigh": "own_rayleigh", "mine": "mine"}[name]
+        f = tr.jit(lambda key, ones: draw(op, key, 2, dtype="float32", engine="threefry", offset=0, **ones)[1])
+        assert (f(tr.key_data(0), ones) == count + len(ones)).all()
+assert (tr.jit(lambda key: tr.rayleigh(key, 99)[1])(tr.key_data(0)) % 1 > 0).all()
 """
     output_of(program)
 

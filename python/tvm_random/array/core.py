@@ -21,7 +21,7 @@ from ..core.arrays import NARROW_FLOATS, as_numpy
 from ..core.op import DTYPES, TRACING, Call, Graph, Op, Type
 from ..hosts import host
 from .storage import Storage, View
-from .traces import advise_static, refuse_value
+from .traces import advise_static, count_operators, refuse_value
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -414,6 +414,7 @@ def wrap(expr: Graph, kind: type[Array] = Array, *, like: Array | None = None) -
     """Makes an Array of an expression, unless it is one. `like` has the same type, which saves inferring that again."""
     if type(expr) is kind:
         return expr
+    count_operators([host.unwrap(expr)])
     array = host.wrap(kind, expr)
     array.made_in = TRACING.get()
     if like is not None:

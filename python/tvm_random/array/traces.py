@@ -6,7 +6,7 @@ import linecache
 import re
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import FrameType
@@ -16,6 +16,8 @@ from topi_kernels.fusion.graph import postorder
 
 from ..core.op import TRACING, Graph
 from ..hosts import host
+
+MOST_OPERATORS = 20_000  # In one traced function. Compiling that many takes minutes.
 
 
 class NoValueError(TypeError, ValueError):
@@ -27,6 +29,7 @@ class Trace:
     """One call of a jitted function, of a loop's body, or of a function that is differentiated."""
 
     arguments: Mapping[Graph, str]  # The names of the arguments of `jit`, by their variables.
+    operators: set[int]  # The identity of each call that has been made in it.
     # The variables of the traces that have ended inside this one, each with the way to get a value out of its trace.
     expired: dict[Graph, str] = field(default_factory=dict)
     # The last NoValueError, with the frame and the instruction that caused it.
@@ -39,7 +42,8 @@ def tracing(
 ) -> Iterator[None]:
     """Marks the trace of a function of these variables. Only the Arrays that are made in it may be changed in it."""
     outer = TRACING.get()
-    trace = Trace(arguments or (outer.arguments if outer else {}))
+    is_inlined = outer and not variables and not arguments
+    trace = Trace(arguments or (outer.arguments if outer else {}), outer.operators if is_inlined else set())
     token = TRACING.set(trace)
     try:
         yield
@@ -58,6 +62,18 @@ def tracing(
             outer.expired |= trace.expired | dict.fromkeys(variables, way_out)
 
 
+def count_operators(nodes: Iterable[Graph]) -> None:
+    """Adds the calls among these nodes to the present trace, and stops a trace that has grown past the limit."""
+    if (trace := TRACING.get()) is None:
+        return
+    trace.operators.update(hash(x) for x in nodes if hash(x) not in trace.operators and host.graphs.op_name(x))
+    if len(trace.operators) > MOST_OPERATORS:
+        raise ValueError(
+            f"The graph has more than {MOST_OPERATORS:,} operators, which is the limit. A Python loop copies its body "
+            "into the graph at every step: use tr.loop or tr.scan, which put it there once."
+        )
+
+
 def is_transparent(node: Graph) -> bool:
     """Whether a node is made of its operands alone, unlike a branch or a call of a function."""
     return bool(host.graphs.op_name(node)) or host.graphs.tuple_of(node) is not None or isinstance(node, host.Tuple)
@@ -72,10 +88,11 @@ def nodes_behind(results: Sequence[Graph]) -> list[Graph]:
     return postorder(list(map(host.unwrap, results)), visible_operands, hash)
 
 
-def refuse_leaks(results: Sequence[Graph]) -> None:
-    """Raises an error if the present trace's results use an Array that was kept from a trace inside it."""
-    expired = TRACING.get().expired
-    if way_out := expired and next((expired[node] for node in nodes_behind(results) if node in expired), None):
+def check_results(results: Sequence[Graph]) -> None:
+    """Ends a trace. It must be within the limit, and its results must use no Array that was kept from an inner one."""
+    expired, nodes = TRACING.get().expired, nodes_behind(results)
+    count_operators(nodes)
+    if way_out := next((expired[node] for node in nodes if node in expired), None):
         raise ValueError(
             "An Array was kept from inside a loop's body or a differentiated function, as by appending it to a list, "
             f"and was used after that had ended. {way_out}"

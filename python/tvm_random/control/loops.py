@@ -16,7 +16,7 @@ from topi_kernels.targets import machine_for
 from ..array import asarray, like, natural, wrap
 from ..array.core import is_number, operand, stand_in_for
 from ..array.elementwise import common_dtype, converted
-from ..array.traces import is_transparent, refuse_leaks, tracing
+from ..array.traces import check_results, is_transparent, tracing
 from ..core import roles
 from ..core.kinds import KeyOp
 from ..core.op import INTEGERS, PER_STEP, Graph
@@ -152,7 +152,7 @@ def _traced(op: str, key: Any, count: Any, body: Any, state: Any, cond: Any) -> 
         with tracing(
             [key, *tensors], "A body is traced, and not run for each step: return it as an output of tr.scan."
         ):
-            refuse_leaks(results := call_body(key, tensors))
+            check_results(results := call_body(key, tensors))
         return results
 
     def call_body(key: Graph, tensors: list[Graph]) -> list[Graph]:

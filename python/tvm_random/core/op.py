@@ -41,7 +41,7 @@ _RESERVED = ("after", "anchor", "dtype", "replay", "sizes")
 
 
 def register_with(registrar: Callable[[Op], None]) -> None:
-    """How a host hears of every operator, whether that is declared already or later."""
+    """How a host hears of every operator, whether that is declared already or later, and of its replacements."""
     _REGISTRARS.append(registrar)
     for op in OPS.values():
         registrar(op)
@@ -226,11 +226,17 @@ class Op(ABC):
     def __post_init__(self) -> None:
         if taken := set(self.operands) & set(_RESERVED):
             raise ValueError(f"{self.name}: graphs store {taken.pop()!r} for their own use. Rename that operand.")
-        if self.name in OPS:
+        if self.name in OPS and OPS[self.name].is_built_in:
             raise ValueError(f"{self.name}: an operator of this name is already declared. Choose another name.")
         OPS[self.name] = self
         for registrar in _REGISTRARS:
             registrar(self)
+
+    @property
+    def is_built_in(self) -> bool:
+        """Whether it is the package's. A user's operator may be declared again, as in a notebook, which replaces it."""
+        function = getattr(self, "function", Op)
+        return getattr(function, "__module__", "").partition(".")[0] in ("tvm_random", "topi_kernels")
 
     @cached_property
     def operands(self) -> dict[str, Operand]:

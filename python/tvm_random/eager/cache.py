@@ -54,8 +54,7 @@ def _compilers() -> str:
 def _entry(description: Callable[[], str], target: Any) -> Path | None:
     """None if the code depends on something that cannot be described: a tuner, an instrument, or a user's kernel."""
     context = tvm.transform.PassContext.current()
-    modules = {getattr(op, "function", _entry).__module__.partition(".")[0] for op in OPS.values()}
-    is_plain = not context.instruments and not host.is_tuning() and modules <= {"tvm_random", "topi_kernels"}
+    is_plain = not context.instruments and not host.is_tuning() and all(op.is_built_in for op in OPS.values())
     if target.kind.name != "llvm" or not is_plain or not _capacity():
         return None
     settings = [context.opt_level, context.required_pass, context.disabled_pass, sorted(context.config.items())]

@@ -23,7 +23,7 @@ from topi_kernels.interrupts import Running
 from .. import compiler
 from ..array import Weak, asarray, wrap
 from ..array.core import is_number, operand, stand_in_for
-from ..array.traces import refuse_leaks, tracing
+from ..array.traces import check_results, tracing
 from ..compiler import as_target, warn_of_reuse
 from ..control import call
 from ..control.body import operator_names
@@ -235,7 +235,7 @@ def _trace_once(fn: Callable[..., Any], arguments: _Arguments, target: Any) -> _
         for leaf in [None] if returned is None else leaves:
             if not host.is_graph(leaf):
                 raise TypeError(f"jit: fn must return tensors of the graph, or tuples or dicts of them, got {leaf!r}.")
-        refuse_leaks(leaves)
+        check_results(leaves)
         results.extend(map(host.unwrap, leaves))
         return results
 

@@ -88,7 +88,7 @@ def declare(
     A draw that the package adds has a name that starts with "tr.", since a user's saved graph may hold a draw of
     their own under the bare name.
     """
-    if name in OPS:  # A user's draw goes on working when the package gains one of the same name.
+    while name in OPS and OPS[name].is_built_in:  # A user's draw goes on working if the package gains its name.
         name = f"own_{name}"
     if slope:
         twin_details = {**details, "extras": ("by", *details.get("extras", ()))}

@@ -14,7 +14,7 @@ from tvm.relax.script import parser
 
 from topi_kernels import extents
 
-from ...core.op import Call, Graph, Op, Type
+from ...core.op import OPS, Call, Graph, Op, Type
 from ...core.options import encode
 from ...core.roles import Role
 from .calls import PREFIX, as_call, parse
@@ -22,10 +22,15 @@ from .exprs import to_relax
 from .kernels import Kernel
 
 parser.tvm_random = SimpleNamespace()  # What TVMScript prints as R.tvm_random.
+_REGISTERED: set[str] = set()
 
 
 def register(op: Op) -> None:
+    """The rules find the operator by its name, and so also serve one that replaces it."""
     name = PREFIX + op.name
+    if name in _REGISTERED:
+        return
+    _REGISTERED.add(name)
 
     def legalize(builder: Any, expr: Graph) -> Graph:
         target = tvm.target.Target.current()
@@ -42,7 +47,7 @@ def register(op: Op) -> None:
     tvm_ffi.get_global_func("ir.RegisterOp")(name, "")
     tvm.ir.register_op_attr(name, "FPurity", True)
     tvm.ir.register_op_attr(
-        name, "FInferType", lambda expr, _: to_relax(op.infer(as_call(expr)), expr.args[0].ty.vdevice)
+        name, "FInferType", lambda expr, _: to_relax(OPS[op.name].infer(as_call(expr)), expr.args[0].ty.vdevice)
     )
     # ToMixedPrecision gives such a call its operands in their first types. Its "never" fails on a shape.
     tvm.ir.register_op_attr(name, "TMixedPrecisionPolicy", -1)

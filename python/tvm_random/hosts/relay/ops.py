@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from tvm import relay, te, tir, topi
@@ -25,12 +26,13 @@ from ...core.options import decode, encode
 from ...core.roles import Role
 from . import helpers  # noqa: F401 (it registers them)
 from .exprs import from_relay, to_relay
-from .registry import PREFIX, define, entries, make
+from .registry import PREFIX, change_inputs, define, entries, make
 
 _LONGEST_CHAIN = 16  # Of key operators in one kernel. Short pieces compile in linear time, and repeat.
 _PATTERNS = {"draw": OpPattern.ELEMWISE, "key": OpPattern.BROADCAST, "routine": OpPattern.OPAQUE}
 _PATTERNS["function"] = OpPattern.OPAQUE  # Stock `relay.build` gives it a kernel of its own, and `fusion` fuses it.
 FUSED = ".fused"  # Ends the name of a function's elementwise twin. Relay allows no opaque operator inside a kernel.
+_REGISTERED: set[str] = set()
 
 
 def _slots(op: Op) -> list[str]:
@@ -67,26 +69,34 @@ def parse(expr: Graph) -> tuple[Op, dict[str, Any], dict[str, Graph]] | None:
     return op, options, {name: item for name, item in zip(_slots(op), expr.args, strict=True) if name in names}
 
 
+def _compute(name: str, text: str, inputs: list[Tensor], result: Any, target: Any) -> Tensor:
+    op = OPS[name]
+    options, tensors, shape = _unpack(op, text, inputs, extents.shape_of)
+    tensors = {operand: _unfenced(t) if is_fenced(op, operand) else t for operand, t in tensors.items()}
+    output = op.lower(options, tensors, shape)
+    has_its_anchor = op.kind == "draw" and isinstance(inputs[0].op, te.ComputeOp)
+    return output if op.kind in ("routine", "function") or has_its_anchor else finish(output, result.shape, target)
+
+
+def _type(name: str, text: str, types: list[Any]) -> Any:
+    return to_relay(OPS[name].infer(as_call(OPS[name], text, types, from_relay)))
+
+
+def _shape(name: str, text: str, shapes: list[Tensor]) -> Shape:
+    return OPS[name].shape(as_call(OPS[name], text, shapes, lambda vector: Type(entries(vector), "")))
+
+
 def register(op: Op) -> None:
-    def compute(text: str, inputs: list[Tensor], result: Any, target: Any) -> Tensor:
-        options, tensors, shape = _unpack(op, text, inputs, extents.shape_of)
-        tensors = {name: _unfenced(t) if is_fenced(op, name) else t for name, t in tensors.items()}
-        output = op.lower(options, tensors, shape)
-        is_ours = op.kind in ("routine", "function") or (
-            op.kind == "draw" and isinstance(inputs[0].op, te.ComputeOp)
-        )  # The anchor.
-        return output if is_ours else finish(output, result.shape, target)
-
-    def relation(text: str, types: list[Any]) -> Any:
-        return to_relay(op.infer(as_call(op, text, types, from_relay)))
-
-    def shape(text: str, shapes: list[Tensor]) -> Shape:
-        return op.shape(as_call(op, text, shapes, lambda vector: Type(entries(vector), "")))
-
-    define(op.name, _slots(op), _PATTERNS[op.kind], relation, compute, shape)
+    """The rules find the operator by its name, and so also serve one that replaces it."""
+    if op.name in _REGISTERED:
+        change_inputs(op.name, _slots(op))
+        return
+    _REGISTERED.add(op.name)
+    rules = [partial(rule, op.name) for rule in (_type, _compute, _shape)]
+    define(op.name, _slots(op), _PATTERNS[op.kind], *rules)
     if op.kind == "function":
-        define(op.name + FUSED, _slots(op), OpPattern.BROADCAST, relation, compute, shape)
-    registry.register_gradient(PREFIX + op.name, lambda expr, grad: _gradient(op, expr, grad))
+        define(op.name + FUSED, _slots(op), OpPattern.BROADCAST, *rules)
+    registry.register_gradient(PREFIX + op.name, lambda expr, grad: _gradient(OPS[op.name], expr, grad))
 
 
 def _unfenced(tensor: Tensor) -> Tensor:

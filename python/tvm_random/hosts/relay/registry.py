@@ -70,6 +70,14 @@ def declare(name: str, inputs: Sequence[str], pattern: int, relation: Callable) 
     registry.register_stateful(full, True)  # Or FoldConstant would bake a draw from a constant key into the library.
 
 
+def change_inputs(name: str, inputs: Sequence[str]) -> None:
+    """Gives a declared operator another number of inputs, and forgets the types that it has had."""
+    op = registry.get(PREFIX + name)
+    op.set_num_inputs(len(inputs))
+    op.add_type_rel(PREFIX + name)  # This finds the relation that it has by its name.
+    _inferred.cache_clear()
+
+
 def implement(name: str, compute: Callable, schedule: Callable) -> None:
     """`compute(text, tensors, result type, target)` gives the outputs, and `schedule(outputs, target)` a schedule."""
 
