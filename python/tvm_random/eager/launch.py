@@ -33,7 +33,7 @@ _LEAST_ALIGNED = 1 << 13  # Elements. For fewer, aligning a result takes longer 
 Form = tuple[str, str, tuple[str | int, ...]]  # An operand's name, its dtype, and its sizes: numbers or names.
 
 
-@functools.cache
+@functools.lru_cache(maxsize=1024)
 def _kernel(
     name: str, options: str, forms: tuple[Form, ...], shape: tuple[str, ...], running: Running
 ) -> Callable[..., None]:
