@@ -4,6 +4,7 @@ import numpy as np
 
 import tvm_random as tr
 from graphs import KEY, same
+from processes import in_a_process
 from tiers import full_on_relay
 
 STEPS = 2_000_000
@@ -50,3 +51,17 @@ def test_the_gradient_of_a_while_loop_inside_a_loop():
 
     f = tr.jit(tr.value_and_grad(grow))
     np.testing.assert_allclose([f(3.0), f(1.1)], [(3.0**6, 6 * 3.0**5), (1.1**10, 10 * 1.1**9)])
+
+
+def trace_a_deep_body():
+    def step(key, i, x):
+        for _ in range(19_900):
+            x = np.sqrt(x)
+        return x
+
+    assert not tr.check_keys(tr.jit(lambda x: tr.loop(KEY, 3, step, x)[1]).module(np.ones(3)))
+
+
+@full_on_relay
+def test_a_body_as_deep_as_the_limit_allows_overflows_no_stack():
+    in_a_process(trace_a_deep_body)

@@ -25,6 +25,7 @@ from .noise import refuse_frozen_noise
 
 graphs = host.graphs
 
+_MOST_NESTED = 500
 FOR_EVER = 2**62  # The count of a `while_loop` that has no `max_steps`.
 
 
@@ -119,7 +120,7 @@ class Loop:
 
     def step(self, key: Graph, state: Sequence[Graph], outside: Sequence[Graph]) -> list[Graph]:
         """The next state and the outputs, in terms of these."""
-        parameters, results = unpacked(self.body).fields
+        *_, parameters, results = unpacked(self.body).fields
         return substituted(list(results.fields), dict(zip(parameters.fields, [key, *state, *outside], strict=True)))
 
 
@@ -128,7 +129,7 @@ def operator_names(nodes: Iterable[Graph]) -> Iterator[str]:
     for node in nodes:
         yield graphs.op_name(node)
         if parsed := host.loops.parse(node):
-            _, results = unpacked(Loop.of(*parsed).body).fields
+            *_, results = unpacked(Loop.of(*parsed).body).fields
             yield from operator_names(postorder(list(results.fields), graphs.operands, hash))
 
 
@@ -180,7 +181,9 @@ def traced(
     outside = _invariants(results, variables, set(per_step))
     parameters = list(map(graphs.stand_in, (*variables, *outside)))
     closed = substituted(results, dict(zip([*variables, *outside], parameters, strict=True)))
-    body = packed(host.Tuple([host.Tuple(parameters), host.Tuple(closed)]))
+    # TVM's serializer recurses as far as the nearest node that it has seen, so some of a deep body's calls come first.
+    calls = list(filter(graphs.op_name, postorder(closed, graphs.operands, hash)))
+    body = packed(host.Tuple([*calls[_MOST_NESTED::_MOST_NESTED], host.Tuple(parameters), host.Tuple(closed)]))
     tensor = host.unwrap(host.operators.cast(count, "int64") if host.is_graph(count) else _count(count))
     stacked = [rows(wrap(output)) for output in results[len(state) :]]
     return Loop(state, stacked, key, tensor, outside, body, count if extents.known(count) else None, stops, replay)

@@ -70,6 +70,7 @@ _FOLLOWING = RoutineOp(
     stages=lambda call, tensors, result: call.stage(Routine(_following, call.options), tensors, result),
 )
 
+_MOST_NODES_IN_A_KERNEL = 5000  # The time to compile one kernel grows faster than its length.
 _KERNEL_DTYPES = ("float32", "float64", "bool", *INTEGERS)
 # The hosts' operators that a loop's kernel can compute.
 _IN_KERNELS = {
@@ -151,7 +152,10 @@ def _as_one_kernel(loop: Loop, target: Any) -> list[Graph] | None:
     results = loop.step(variables[len(state)], state, [x if is_built_in(x) else next(inside) for x in loop.outside])
     stages = {x: te.placeholder([*map(extents.expr, wrap(x).shape)], wrap(x).dtype.name) for x in variables}
     placeholders = list(stages.values())
-    for node in postorder(results, sources_of, hash):
+    nodes = postorder(results, sources_of, hash)
+    if len(nodes) > _MOST_NODES_IN_A_KERNEL:
+        return None
+    for node in nodes:
         if node not in stages and graphs.tensor_type(node) is not None:
             if not _fits_a_kernel(node) or (stage := _as_stage(node, stages)) is None:
                 return None

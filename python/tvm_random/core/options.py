@@ -29,7 +29,7 @@ def decode(text: str) -> tuple[dict[str, Any], list[str]]:
 
 
 def packed(body: Any) -> str:
-    """A loop's body, as a name. It is a tuple of the tuple of its parameters and the tuple of its results."""
+    """A loop's body, as a name. It is a tuple that ends in the tuple of its parameters and that of its results."""
     compressed = zlib.compress(tvm.ir.save_json(body).encode())
     return "b" + base64.b32encode(compressed).decode().replace("=", "_")
 
