@@ -6,7 +6,7 @@ import pytest
 import tvm_random as tr
 from graphs import built, module, same, symbol, var
 from programs import at
-from tiers import cuda_in_ci, full, marked, quick
+from tiers import cuda_in_ci, full, full_on_relay, marked, quick
 
 
 def agree(function, *arrays, target=None):
@@ -104,3 +104,25 @@ def test_the_gradient_of_a_running_product_of_a_symbolic_size_survives_underflow
     slope = tr.value_and_grad(GRADIENTS["cumprod"])
     f = built(module(lambda x: slope(tr.asarray(x))[1], var("x", (symbol(),), "float32")))
     np.testing.assert_allclose(f(np.float32([1e-30, 1e-20, 2]))[0], [1, 3e-30, 0], 1e-6)
+
+
+def test_a_constant_power_prints_nothing(capfd):
+    def powers(x):
+        looped = tr.loop(tr.key_data(0), 1, lambda key, i, y: y**3, x)[1]
+        return x**3, x[0] ** 4, abs(x) ** 7.5, looped, tr.value_and_grad(lambda x: (x**4).sum())(x)[1]
+
+    x = np.array([-2.0, 3.0])
+    for got, want in zip(tr.jit(powers)(x), [x**3, 16.0, abs(x) ** 7.5, x**3, 4 * x**3], strict=True):
+        np.testing.assert_allclose(got, want, 1e-14, strict=True)
+    assert capfd.readouterr() == ("", "")
+
+
+@full_on_relay
+def test_gradients_by_a_tiny_shape_parameter_are_zero():
+    def total(rng, a):
+        return (rng.gamma(a) + rng.chisquare(a) + rng.beta(a, 2)).sum()
+
+    same(
+        tr.jit(tr.value_and_grad(total, 1))(np.random.default_rng(0), np.array([1e-310, 1e-300, 1e-160]))[1],
+        np.zeros(3),
+    )

@@ -22,6 +22,11 @@ def repeat(x, n):
         x = x - 1
 
 
+def store(x, n):
+    q = np.zeros(3)
+    q[0] = x[0]
+
+
 def append(x, n):
     rows = []
     tr.loop(KEY, 3, lambda key, i, x: rows.append(x) or x + 1, x)
@@ -43,6 +48,11 @@ CASES = [
     (lambda x, n: math.log(x[0]), r"math.*np\.log"),
     (lambda x, n: special.logsumexp(x), r"logsumexp.*np\.logaddexp\.reduce"),
     (lambda x, n: np.zeros(3)[x.argmax()], r"tr\.asarray"),
+    (store, r"a NumPy array cannot hold it.*tr\.asarray"),
+    (lambda x, n: np.random.normal(x), "a generator that is an argument"),
+    (lambda x, n: x[x > 0], r"To update, write x\[\.\.\.\] = np\.where"),
+    (lambda x, n: tr.loop(KEY, 2, lambda key, i, x: x.fill(0), x), "returned None"),
+    (lambda x, n: tr.loop(tr.Rng(tr.asarray(KEY)), 2, lambda rng, i, x: x, x), r"\(rng, state\)"),
     (append, r"tr\.scan"),
     (keep_from_a_gradient, "has_aux"),
     (lambda x, n: np.zeros(n), NAMES_N),

@@ -5,22 +5,11 @@ import pytest
 
 import tvm_random as tr
 from graphs import KEY, built, like, module, run, same, symbol, var
+from programs import UFUNCS, at
 from tiers import cuda_in_ci, full, full_on_relay, marked, quick
 
 RNG = np.random.default_rng(0)
-UFUNCS = {"add": np.add, "multiply": np.multiply, "min": np.minimum, "max": np.maximum}
 WAYS = ["set", *UFUNCS]
-
-
-def updated(x, index, how, values):
-    if isinstance(x, tr.Array):
-        return getattr(x.at[index], how)(values)
-    x = x.copy()
-    if how == "set":
-        x[index] = values
-    else:
-        UFUNCS[how].at(x, index, values)
-    return x
 
 
 def agree(function, *arrays, target=None):
@@ -37,7 +26,7 @@ def test_each_way_with_repeated_indices(target, dtype):
     x, values = (RNG.integers(-3, 4 if "float" in dtype else 99, size).astype(dtype) for size in (9, 20))
     if "float" in dtype:
         x[0] = values[3] = np.nan
-    agree(lambda x, i, v: [updated(x, i, how, v) for how in WAYS], x, RNG.integers(-9, 9, 20), values, target=target)
+    agree(lambda x, i, v: [at(x, i, how, v) for how in WAYS], x, RNG.integers(-9, 9, 20), values, target=target)
 
 
 @quick
@@ -53,7 +42,7 @@ def test_every_kind_of_index():
             np.s_[..., 0],
         ]
         indices += [mask, np.s_[2:2], np.s_[0, :, i], ()]
-        return [updated(x, index, "add", x[index] * 2) for index in indices]
+        return [at(x, index, "add", x[index] * 2) for index in indices]
 
     agree(every, RNG.integers(99, size=(3, 4, 5)), np.array([2, -2]))
 
@@ -103,7 +92,7 @@ def test_gradients():
     x, values = RNG.normal(size=5), np.array([0.3, 0, -1.2, 0.8, 1.7, -0.4])
 
     def total(x, values):
-        return sum((updated(x, index, how, values) * w).sum() for how, w in zip(WAYS, weights, strict=True))
+        return sum((at(x, index, how, values) * w).sum() for how, w in zip(WAYS, weights, strict=True))
 
     by_x, by_values = run(tr.value_and_grad(total, (0, 1)), x, values)[1]
     for got, shifted, size in (
@@ -116,14 +105,14 @@ def test_gradients():
 def swaps(i, x, y, total):
     """It reads the old elements, the new ones, and each tensor while the other changes."""
     a, b = i * 7 % len(x), i * i % len(x)
-    first = updated(x, (a, 1), "set", x[b, 0] + y[a])
-    second = updated(first, (np.array([0, 0, 1]) + b // 2, 0), "add", first[a, 1] % 5)
-    return second, updated(y, b, "max", x[a, 1]), total + second[b, 0] + x[a].sum()
+    first = at(x, (a, 1), "set", x[b, 0] + y[a])
+    second = at(first, (np.array([0, 0, 1]) + b // 2, 0), "add", first[a, 1] % 5)
+    return second, at(y, b, "max", x[a, 1]), total + second[b, 0] + x[a].sum()
 
 
 def needs_both(i, x, y, total):
-    new = updated(x, (i % len(x), 0), "add", 3)
-    return new, updated(y, 0, "add", 1), total + x[new[i % len(x), 0] % len(x), 0]
+    new = at(x, (i % len(x), 0), "add", 3)
+    return new, at(y, 0, "add", 1), total + x[new[i % len(x), 0] % len(x), 0]
 
 
 @cuda_in_ci

@@ -1,11 +1,14 @@
 """A step costs what it touches, under a gradient too. Touching the whole array at each step would take hours here."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 
 import tvm_random as tr
-from graphs import KEY, same
+from graphs import KEY, relay_only, same
 from processes import in_a_process
-from tiers import full_on_relay
+from tiers import full, full_on_relay
 
 STEPS = 2_000_000
 
@@ -65,3 +68,28 @@ def trace_a_deep_body():
 @full_on_relay
 def test_a_body_as_deep_as_the_limit_allows_overflows_no_stack():
     in_a_process(trace_a_deep_body)
+
+
+def run_a_deep_graph(depth):
+    def chain(x):
+        for _ in range(depth // 2):
+            x = x * 0.5 + 1
+        return x
+
+    same(tr.jit(chain)(np.zeros(3)), np.full(3, 2.0))
+
+
+def run_a_deep_graph_on_a_small_stack():
+    threading.stack_size(1 << 20)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(run_a_deep_graph, 3000).result()
+
+
+@relay_only
+def test_relay_compiles_a_deep_graph_on_a_stack_of_its_own():
+    in_a_process(run_a_deep_graph_on_a_small_stack)
+
+
+@full
+def test_a_graph_as_deep_as_the_limit_allows_runs():
+    in_a_process(run_a_deep_graph, 19_990)

@@ -88,7 +88,8 @@ def _log_slope(alpha: Value, g: Value, boost: Value) -> Value:
         next_alpha.set(next_alpha.peek() + 1)
     excess = (g.to("float64") - alpha) / alpha
     expansion = select(excess.eq(0), 1, log1p(excess) / excess) / alpha + 1 / (alpha * x * 6)
-    return valid_if(valid, select(summed, total.peek(), expansion))
+    # For a tiny alpha the sum overflows, where x is 0. It is kept finite, so that their product is 0 and not NaN.
+    return valid_if(valid, select(summed, minimum(total.peek(), floats.LARGEST["float64"]), expansion))
 
 
 def gamma(element: Element, alpha: Operand, scale: Operand, by: str) -> Value:

@@ -138,7 +138,11 @@ def _power(x: Array, y: Array) -> Array:
     exponent = known(y)
     if is_float(x):
         shortcuts = {2: lambda: x * x, 1: lambda: x, 0.5: lambda: np.sqrt(x), -1: lambda: 1 / x}
-        scalar = exponent.item() if exponent is not None and exponent.ndim == 0 else None
+        is_one_number = exponent is not None and exponent.size == 1 and exponent.ndim <= x.ndim
+        scalar = exponent.item() if is_one_number else None
+        if scalar is not None and scalar >= 3:  # TVM prints a needless warning for such a scalar, but not for a vector.
+            power = stock("power", np.atleast_1d(x), asarray(exponent.reshape(1)))
+            return power if x.ndim else power[0]
         return shortcuts.get(scalar, lambda: stock("power", x, y))()
     if exponent is not None and np.any(exponent < 0):
         raise ValueError("power: integers cannot be raised to negative powers. Cast the base to a float.")

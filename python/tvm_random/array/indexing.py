@@ -84,7 +84,10 @@ def _entries(x: Array, index: Any) -> list[Any]:
             continue
         entry = entry if isinstance(entry := operand(entry), Array) else np.asarray(entry)
         if entry.dtype == bool and (known(entry) is None or not entry.ndim):
-            raise TypeError("indexing: a mask would give a size that is not known. Use np.where(mask, x, 0).")
+            raise TypeError(
+                "indexing: a mask would give a size that is not known. To read, use np.where(mask, x, 0). "
+                "To update, write x[...] = np.where(mask, new, x)."
+            )
         if entry.dtype.kind not in "biu" and (isinstance(entry, Array) or entry.size):
             raise IndexError(f"indexing: an index must hold integers, got {entry.dtype}. Cast it.")
         entries += (

@@ -130,13 +130,15 @@ _REFUSALS = {
     ),
     "array": (
         "it cannot become a NumPy array",
-        f"Join arrays with np.stack. {_WRAP} In place of another library's function, use NumPy's.",
+        f"Join arrays with np.stack. {_WRAP} "
+        "To draw with it, use a generator that is an argument. In place of another library's function, use NumPy's.",
     ),
     "item": ("it cannot become a Python number", "Use the Array itself, which computes as a number does."),
 }
 # Closer words for some uses, by a pattern of the line of source and the function that it is in.
 _CONSTRUCTS = [
     ("truth", r"(?<![.\w])(max|min)\(", "Python's max and min cannot compare it", _EXTREME),
+    ("float", r"\]\s*[-+*/]?=(?!=)(?!.*\b(math\.|float\())", "a NumPy array cannot hold it", _WRAP),
     ("truth", r"\bsorted\(", "Python cannot sort it", "Use np.sort."),
     ("truth", r"^\s*while\b", "while cannot test it", "Use tr.while_loop."),
     ("truth", r"\bif\b", "if cannot test it", _CHOOSE),

@@ -69,7 +69,7 @@ def _refuse(name: str) -> NoReturn:
         f"{name} draws from a generator of NumPy's or Python's own, or otherwise differs from one trace to the next. "
         "Its values would be frozen into the graph, and be the same at every call and step. Pass a generator as an "
         "argument of the jitted function, give it to any loop in place of a key, and draw from the one that you are "
-        "passed. Or draw outside, and pass the array."
+        "passed. Or draw outside, and pass the array. If it draws nothing, move its side effects outside."
     )
 
 

@@ -233,6 +233,8 @@ def _trace_once(fn: Callable[..., Any], arguments: _Arguments, target: Any) -> _
             returned = arguments.call(fn, iter(given))
         rebuilders.append(flatten(returned, leaves, host.fields))
         for leaf in [None] if returned is None else leaves:
+            if isinstance(leaf, generators.TRACED):
+                raise TypeError("jit: fn cannot return a generator. A loop returns (rng, state): take its [1].")
             if not host.is_graph(leaf):
                 raise TypeError(f"jit: fn must return tensors of the graph, or tuples or dicts of them, got {leaf!r}.")
         check_results(leaves)

@@ -14,7 +14,7 @@ from tvm.runtime.vm import Executable
 from topi_kernels.extents import Shape
 from topi_kernels.interrupts import Running
 
-from ...core.op import Graph
+from ...core.op import TRACING, Graph
 from .accuracy import following_ieee, rewrite_for_accuracy, widen_long_sums
 from .allocations import guarding_allocations
 from .chains import cut_dynamic_broadcasts, cut_long_chains
@@ -34,6 +34,7 @@ from .rewriting import (
     without_empty_tensors,
 )
 from .running import Runner
+from .stacks import run_with_stack_for
 
 
 def module(parameters: Sequence[Graph], results: Any) -> Any:
@@ -75,8 +76,13 @@ def compile(code: Any, target: Any, database: Any = None, *, running: Running | 
             return tvm.build(code, target=target, name="kernel")
     if database is not None:
         raise ValueError("compile: database is for Relax. On Relay, compile inside the database's or tuner's context.")
-    mod = relay.transform.InferType()(expanded(code, target))
-    return _built(retyped(mod, lambda function: fold_constants(function, _evaluated)), target, running, **backend)
+
+    def build() -> Any:
+        mod = relay.transform.InferType()(expanded(code, target))
+        return _built(retyped(mod, lambda function: fold_constants(function, _evaluated)), target, running, **backend)
+
+    # A database belongs to this thread, and so do the locks that a trace holds.
+    return build() if _has_database() or TRACING.get() else run_with_stack_for(code, build)
 
 
 def _evaluated(constants: list[Graph]) -> list[np.ndarray]:
