@@ -8,7 +8,7 @@ import pytest
 import tvm_random as tr
 from graphs import KEY, runner, same
 from programs import Program, check
-from tiers import ci, cuda_in_ci, full, marked, quick
+from tiers import ci, cuda_in_ci, full, full_on_relay, marked, quick
 from tvm_random.hosts import host
 
 pytestmark = pytest.mark.filterwarnings("error::tvm_random.KeyReuseWarning")
@@ -79,3 +79,8 @@ def test_a_read_of_the_old_state_at_a_place_that_the_new_one_gives():
     x = np.arange(20_000) + 2
     _, total = tr.jit(lambda x: tr.loop(KEY, 2, step, (x, 0))[1])(x)
     assert total == (5 + 5 + 6) + (3 + 3 + 4)
+
+
+@full_on_relay
+def test_the_gradient_of_a_while_loop_inside_a_scan_of_a_run_time_count():
+    check([Program.of(1350)])

@@ -122,6 +122,7 @@ def lower(target: Any, *, tunable: bool) -> Any:
         fold_constants,
         compute_empty_constants,
         fuse_within_buffers if on_the_web else transform.FuseOps(),
+        define_symbols_first,  # FuseTIR fails if a loop's function is called before its sizes are defined.
         transform.FuseTIR(),
         define_symbols_first,
         *([] if own_forms else [views]),
