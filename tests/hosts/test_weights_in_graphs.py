@@ -39,8 +39,9 @@ def test_fans_come_from_the_operator():
         return tr.init.kaiming_uniform(key, shape, dtype)
 
     weights = tr.init.compile(model(), {"*": rule}, skip=["x", "rows"])(KEY)
-    assert seen == [fans for _, _, fans in USES.values()] * 2  # A jitted function is traced twice.
-    np.testing.assert_allclose([w.std() for w in weights.values()], [(2 / n) ** 0.5 for n, _ in seen], rtol=0.03)
+    fans = [fans for _, _, fans in USES.values()]
+    assert seen == fans * 2  # A jitted function is traced twice.
+    np.testing.assert_allclose([w.std() for w in weights.values()], [(2 / n) ** 0.5 for n, _ in fans], rtol=0.03)
 
 
 def permute(x, axes):

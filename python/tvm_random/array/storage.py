@@ -60,4 +60,5 @@ class Storage:
             part = whole
             for view in array.path:
                 part = view.read(part)
+            array.type = part.type  # Asking for it also gives the new expression its type, which operators read.
             host.repoint(array, host.unwrap(part))
