@@ -14,7 +14,7 @@ NAMES = [
     "(lambda v, a: v.__iadd__(a))(x, y); z = x",
     "for p in [x, y]: p -= 1\nz = y",
     "for z in x: z /= 2",
-    "z = x[::-2]; x[i, 0] = 1.5; z = np.rint(z)",
+    "z = x[::-2]; y += z.sum(); x[i, 0] = 1.5; z = np.rint(z)",
     "z = x.sum(); old = z; z += 1; y[0] = old",
     "z = np.zeros_like(y[0]); other = z; other += 1",
     "z = i[0]; z += 0.5",

@@ -82,5 +82,7 @@ def test_a_read_of_the_old_state_at_a_place_that_the_new_one_gives():
 
 
 @full_on_relay
-def test_the_gradient_of_a_while_loop_inside_a_scan_of_a_run_time_count():
-    check([Program.of(1350)])
+def test_gradients_of_while_loops_define_their_run_time_sizes_in_order():
+    """Relax's fusion moves the casts that define the sizes of these two programs."""
+    for seed in (1350, 1899):
+        check([Program.of(seed)])

@@ -18,14 +18,23 @@ def _ordered(block: Any, defined: set[Any]) -> Any:
     if not any(isinstance(binding, relax.MatchCast) for binding in block.bindings):
         return block
     makers = {binding.var: binding for binding in block.bindings}
-    for binding in block.bindings:
-        if isinstance(binding, relax.MatchCast):
-            sizes = getattr(getattr(binding.ty, "shape", binding.ty), "values", None) or []
-            makers |= {n: binding for n in sizes if isinstance(n, tirx.Var) and n not in defined and n not in makers}
+    sources = {b.var: [x for x in relax.analysis.free_vars(b.value) if x in makers] for b in block.bindings}
+    used = {b.var: _symbols(b.value) for b in block.bindings}
+    casts: dict[Any, list[Any]] = {}  # For each new size, the casts that name it.
+    for binding in (b for b in block.bindings if isinstance(b, relax.MatchCast)):
+        for size in getattr(getattr(binding.ty, "shape", binding.ty), "values", None) or []:
+            if isinstance(size, tirx.Var) and size not in defined:
+                casts.setdefault(size, []).append(binding)
+
+    def is_computed_from(size: Any, cast: Any) -> bool:
+        return any(size in used[var] for var in postorder(sources[cast.var], sources.__getitem__, lambda var: var))
+
+    for size, candidates in casts.items():  # A cast of a tensor that was allocated with the size only confirms it.
+        makers[size] = next((cast for cast in candidates if not is_computed_from(size, cast)), candidates[0])
 
     def needs(binding: Any) -> list[Any]:
-        used = [*relax.analysis.free_vars(binding.value), *_symbols(binding.value), *_symbols(binding.var.ty)]
-        return [makers[x] for x in used if x in makers and not makers[x].same_as(binding)]
+        names = [*sources[binding.var], *used[binding.var], *_symbols(binding.var.ty)]
+        return [makers[x] for x in names if x in makers and not makers[x].same_as(binding)]
 
     return type(block)(list(postorder(list(block.bindings), needs, lambda binding: binding.var)))
 
