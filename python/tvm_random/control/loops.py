@@ -55,7 +55,9 @@ def _leaves(op: str, path: str, state: Any, result: Any) -> list[tuple[str, Any]
     if state is None and result is None:
         return []
     if result is None:
-        raise TypeError(f"{op}: body returned None for {path}. Return the next state, even if it changed in place.")
+        raise TypeError(
+            f"{op}: body must return the next state, even if it changed that in place, but returned None for {path}."
+        )
     if isinstance(state, dict) and isinstance(result, dict) and state.keys() == result.keys():
         return [leaf for name in state for leaf in _leaves(op, f"{path}[{name!r}]", state[name], result[name])]
     parts = result if isinstance(result, (tuple, list)) else host.fields(host.unwrap(result))
