@@ -9,8 +9,8 @@ from typing import Any
 
 import tvm
 
-from .loops import parse
-from .rewriting import nodes_in
+from .registry import PREFIX
+from .rewriting import nodes_in, op_name
 
 _MOST_ON_ANY_STACK = 2000  # Nodes.
 _BYTES_FOR_A_NODE = 16 << 10
@@ -21,7 +21,7 @@ _SETTING = threading.Lock()  # Python has one setting for the stacks of all new 
 def _count_nodes(mod: Any) -> int:
     """An upper bound, which includes the bodies of loops."""
     nodes = nodes_in(mod)
-    texts = (parsed[0] for parsed in map(parse, nodes) if parsed)
+    texts = (node.attrs.mode for node in nodes if op_name(node) == PREFIX + "repeat")
     return len(nodes) + sum(map(len, texts)) // _CHARACTERS_FOR_A_NODE
 
 
